@@ -1,0 +1,17 @@
+"""The one error that bad input raises."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Input that cannot be used. The message names the cause; the command line exits with status 2."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """The error for a name that does not exist, listing the nearest ones that do."""
+    names = list(known)
+    if len(names) <= 8:
+        return InputError(f"Unknown {kind} {name!r}. Choose from: {', '.join(names)}.")
+    nearest = difflib.get_close_matches(str(name), names, n=5, cutoff=0)
+    return InputError(f"Unknown {kind} {name!r}. The nearest are: {', '.join(nearest)}.")

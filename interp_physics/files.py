@@ -1,0 +1,97 @@
+"""Writes that leave either the old content or the new, and never overwrite a result unasked."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from interp_physics.errors import InputError
+
+
+def _beside(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+
+
+def write(path: Path, content: str | bytes) -> None:
+    draft = _beside(path)
+    try:
+        with draft.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    """Save as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def as_text(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+
+    safe = table.rename(columns=as_text)
+    for column in safe.select_dtypes(exclude=["number", "bool"]):
+        safe[column] = safe[column].map(as_text)
+    write(path, safe.to_csv(index=False, float_format="%.7g"))
+
+
+def contents(folder: Path) -> list[Path]:
+    """What a folder holds, leaving out locks and unfinished writes."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file; a folder is needed.")
+    return [path for path in folder.glob("*") if path.name != ".lock" and path.suffix != ".partial"]
+
+
+def require_empty(folder: Path) -> None:
+    if contents(folder):
+        raise InputError(f"{folder} is not empty, and nothing is overwritten. Choose a new folder.")
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """A folder to fill, which appears at `folder` only when it is complete."""
+    require_empty(folder)
+    folder = folder.resolve()
+    draft = _beside(folder)
+    draft.mkdir()
+    try:
+        yield draft
+        draft.replace(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other processes out of a folder. The lock dies with its process."""
+    contents(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"Another run is writing to {folder}. Wait for it, or choose a new folder.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def claim(folder: Path, name: str, plan: str) -> None:
+    """Tie a folder to one piece of work, so that the same work may resume there and no other may enter."""
+    record = folder / name
+    if not record.exists():
+        require_empty(folder)
+        write(record, plan)
+    elif record.read_text(encoding="utf-8-sig") != plan:
+        raise InputError(
+            f"{folder} holds a run with other settings (see its {name}), and nothing is overwritten. "
+            "Repeat those settings to resume it, or choose a new folder."
+        )

@@ -1,0 +1,1 @@
+"""The hooked transformer, the graph network, the three injections, and checkpoints."""

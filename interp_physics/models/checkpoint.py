@@ -1,0 +1,133 @@
+"""Checkpoints: `model.safetensors` beside `config.json`. Nothing is ever unpickled."""
+
+import json
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+
+from interp_physics import files
+from interp_physics.errors import InputError
+from interp_physics.models.config import ModelConfig
+from interp_physics.models.transformer import Transformer
+from interp_physics.worlds.registry import world
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+
+# A wheel carries the checkpoints inside the package; a checkout has them beside it.
+_PACKAGE = Path(__file__).parents[1]
+SHIPPED = (_PACKAGE if (_PACKAGE / "checkpoints").is_dir() else _PACKAGE.parent) / "checkpoints"
+
+
+def shipped_names() -> list[str]:
+    return sorted(path.parent.relative_to(SHIPPED).as_posix() for path in SHIPPED.rglob(CONFIG))
+
+
+def resolve_device(device: str | torch.device) -> torch.device:
+    """`auto` is CUDA where there is one."""
+    if device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, index = str(device).partition(":")
+    if kind not in ("cpu", "cuda") or not (index or "0").isdigit():
+        raise InputError(f"Unknown device {device!r}. Choose from: auto, cpu, cuda, cuda:N.")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        raise InputError(f"Device {device!r} is not available: {torch.cuda.device_count()} CUDA devices found.")
+    return torch.device(device)
+
+
+def describe(model: Transformer) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "model": model.config.model_dump(mode="json"),
+        "world": {"name": model.world.name, **model.world.model_dump(mode="json")},
+        "recipe": model.recipe,
+        "seed": model.seed,
+    }
+
+
+def write_tensors(path: Path, tensors: dict[str, torch.Tensor]) -> None:
+    files.write(path, safetensors.torch.save({k: v.detach().cpu().contiguous() for k, v in tensors.items()}))
+
+
+def read_tensors(path: Path) -> dict[str, torch.Tensor]:
+    try:
+        return safetensors.torch.load(path.read_bytes())
+    except (SafetensorError, FileNotFoundError) as error:
+        raise InputError(f"{path} is missing, cut off or not a safetensors file ({error}).") from None
+
+
+def write_into(model: Transformer, folder: Path) -> None:
+    """The config goes last, so a folder that has one is whole."""
+    write_tensors(folder / WEIGHTS, model.state_dict())
+    versions = {name: version(name) for name in ("interp-physics", "torch", "transformer-lens")}
+    files.write(folder / CONFIG, json.dumps({**describe(model), "versions": versions}, indent=2) + "\n")
+
+
+def save(model: Transformer, folder: str | Path) -> None:
+    """Save a model to a new or empty folder."""
+    with files.new_folder(Path(folder)) as draft:
+        write_into(model, draft)
+
+
+def locate(name: str | Path) -> Path:
+    """A shipped name is always the shipped model; write `./baseline` for a folder of the same name."""
+    if isinstance(name, str) and name in shipped_names():
+        return SHIPPED / name
+    folder = Path(name).expanduser()
+    if folder.is_file():
+        raise InputError(
+            f"{folder} is a file, but a checkpoint is a folder with {CONFIG} and {WEIGHTS}. "
+            "Pickles (.pt, .pth, .pkl) are never loaded."
+        )
+    if not folder.is_dir():
+        names = ", ".join(shipped_names())
+        raise InputError(f"{str(name)!r} is neither a checkpoint folder nor a shipped model ({names}).")
+    if not (folder / CONFIG).is_file():
+        unfinished = " Its training is unfinished: repeat the command to resume it."
+        raise InputError(f"{folder} has no {CONFIG}." + unfinished * (folder / "training.json").exists())
+    return folder
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        saved = json.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from None
+    if not isinstance(saved, dict) or not isinstance(saved.get("format_version"), int):
+        raise InputError(f"{path} is not an interp-physics config: it has no format_version.")
+    if saved["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {saved['format_version']}, newer than this release's "
+            f"{FORMAT_VERSION}. Upgrade interp-physics."
+        )
+    for key, kind in [("model", dict), ("world", dict), ("seed", int), ("recipe", dict | None)]:
+        if not isinstance(saved.get(key), kind):  # type: ignore[arg-type]
+            raise InputError(f"{path} has no valid {key!r}.")
+    return saved
+
+
+def load(name: str | Path, device: str | torch.device = "cpu") -> Transformer:
+    """Load a shipped model by name, or a checkpoint folder.
+
+    >>> import interp_physics as ip
+    >>> ip.load("baseline").window
+    99
+    """
+    folder, target = locate(name), resolve_device(device)
+    saved = _read_config(folder / CONFIG)
+    config, gnn = ModelConfig(**saved["model"]), None
+    if config.uses_gnn:
+        from interp_physics.models.gnn import build_gnn  # torch-geometric takes seconds to import
+
+        gnn = build_gnn(config.gnn)
+    model = Transformer(config, world(**saved["world"]), saved["seed"], gnn)
+    model.recipe = saved.get("recipe")
+    try:
+        model.load_state_dict(read_tensors(folder / WEIGHTS))
+    except RuntimeError as error:
+        raise InputError(f"The weights in {folder} do not fit its {CONFIG}: {error}") from None
+    return model.to(target)

@@ -1,0 +1,1 @@
+"""Recipes, pre-training of the graph network, and the one training loop."""

@@ -1,0 +1,88 @@
+"""Muon on matrices and AdamW on the rest, behind one step."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from interp_physics.training.recipe import Recipe
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Five quintic Newton–Schulz steps, which bring each wide matrix's singular values near 1."""
+    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp_min(1e-7)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x
+
+
+class Muon(torch.optim.Optimizer):
+    """`torch.optim.Muon` with `match_rms_adamw` and no decay, for all matrices of one shape at once."""
+
+    def __init__(self, matrices: Iterable[nn.Parameter], lr: float) -> None:
+        by_shape = defaultdict(list)
+        for matrix in matrices:
+            by_shape[tuple(sorted(matrix.shape))].append(matrix)
+        super().__init__([{"params": group} for group in by_shape.values()], {"lr": lr})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        def wide(matrix: Tensor) -> Tensor:
+            return matrix.T if matrix.shape[0] > matrix.shape[1] else matrix
+
+        for group in self.param_groups:
+            gradients = torch.stack([wide(matrix.grad) for matrix in group["params"]])
+            state = self.state[group["params"][0]]
+            momentum = state.setdefault("momentum", torch.zeros_like(gradients)).lerp_(gradients, 0.05)
+            updates = orthogonalise(gradients.lerp(momentum, 0.95))
+            for matrix, update in zip(group["params"], updates, strict=True):
+                wide(matrix).sub_(update, alpha=group["lr"] * 0.2 * update.shape[1] ** 0.5)
+
+
+class Optimizer:
+    """A recipe's optimizers and schedule. `matrices` names the weights that Muon may take."""
+
+    def __init__(self, weights: dict[str, nn.Parameter], matrices: set[str], recipe: Recipe) -> None:
+        self.recipe = recipe
+        by_muon = [name for name in weights if name in matrices and recipe.optimizer == "muon"]
+        gates = [name for name in weights if name.endswith(".gate")]
+        groups = [
+            {"params": [weights[name] for name in weights if name not in {*by_muon, *gates}]},
+            {"params": [weights[name] for name in gates], "multiple": recipe.gate_rate},
+        ]
+        adamw = torch.optim.AdamW(groups, betas=recipe.betas, weight_decay=0.0, fused=True)
+        self.parts: list[torch.optim.Optimizer] = [adamw]
+        if by_muon:
+            self.parts.append(Muon([weights[name] for name in by_muon], recipe.learning_rate))
+
+    def step(self, step: int) -> None:
+        for part in self.parts:
+            for group in part.param_groups:
+                group["lr"] = self.recipe.learning_rate * self.recipe.rate_at(step) * group.get("multiple", 1)
+            part.step()
+            part.zero_grad()
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {
+            f"{number}/{weight}/{key}": value
+            for number, part in enumerate(self.parts)
+            for weight, state in part.state_dict()["state"].items()
+            for key, value in state.items()
+        }
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        states: list[dict[int, dict[str, Tensor]]] = [defaultdict(dict) for _ in self.parts]
+        for name, value in tensors.items():
+            number, weight, key = name.split("/")
+            states[int(number)][int(weight)][key] = value
+        for part, state in zip(self.parts, states, strict=True):
+            part.load_state_dict({**part.state_dict(), "state": dict(state)})
+
+
+def has_native_bf16(device: torch.device) -> bool:
+    """Emulated, bf16 is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
