@@ -12,7 +12,7 @@ _EXPORTS = {
     "worlds.registry": ["world"],
     "worlds.bayes": ["bayes_predictions"],
     "models.config": ["GraphConfig", "ModelConfig", "variant"],
-    "models.checkpoint": ["load", "save"],
+    "models.checkpoint": ["load", "save", "snapshots"],
     "models.planted": ["planted"],
     "training.recipe": ["recipe"],
     "training.pretrain": ["pretrain_gnn"],

@@ -1,11 +1,13 @@
 """Writes that leave either the old content or the new, and never overwrite a result unasked."""
 
+import json
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from filelock import FileLock, Timeout
@@ -40,6 +42,24 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
     for column in safe.select_dtypes(exclude=["number", "bool"]):
         safe[column] = safe[column].map(as_text)
     write(path, safe.to_csv(index=False, float_format="%.7g"))
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """A JSON file of ours, unless a later release wrote it."""
+    try:
+        saved = json.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from None
+    if not isinstance(saved, dict) or not isinstance(saved.get("format_version"), int):
+        raise InputError(f"{path} was not written by interp-physics: it has no format_version.")
+    if saved["format_version"] > newest:
+        raise InputError(
+            f"{path} has format version {saved['format_version']}, newer than this release's {newest}. "
+            "Upgrade interp-physics."
+        )
+    return saved
 
 
 def contents(folder: Path) -> list[Path]:

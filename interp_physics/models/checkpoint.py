@@ -16,7 +16,7 @@ from interp_physics.models.transformer import Transformer
 from interp_physics.worlds.registry import world
 
 FORMAT_VERSION = 1
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
+CONFIG, WEIGHTS, PLAN, SNAPSHOTS = "config.json", "model.safetensors", "training.json", "snapshots"
 
 # A wheel carries the checkpoints inside the package; a checkout has them beside it.
 _PACKAGE = Path(__file__).parents[1]
@@ -88,22 +88,12 @@ def locate(name: str | Path) -> Path:
         raise InputError(f"{str(name)!r} is neither a checkpoint folder nor a shipped model ({names}).")
     if not (folder / CONFIG).is_file():
         unfinished = " Its training is unfinished: repeat the command to resume it."
-        raise InputError(f"{folder} has no {CONFIG}." + unfinished * (folder / "training.json").exists())
+        raise InputError(f"{folder} has no {CONFIG}." + unfinished * (folder / PLAN).exists())
     return folder
 
 
 def _read_config(path: Path) -> dict[str, Any]:
-    try:
-        saved = json.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON: {error}.") from None
-    if not isinstance(saved, dict) or not isinstance(saved.get("format_version"), int):
-        raise InputError(f"{path} is not an interp-physics config: it has no format_version.")
-    if saved["format_version"] > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {saved['format_version']}, newer than this release's "
-            f"{FORMAT_VERSION}. Upgrade interp-physics."
-        )
+    saved = files.read_versioned(path, FORMAT_VERSION)
     for key, kind in [("model", dict), ("world", dict), ("seed", int), ("recipe", dict | None)]:
         if not isinstance(saved.get(key), kind):  # type: ignore[arg-type]
             raise InputError(f"{path} has no valid {key!r}.")
@@ -131,3 +121,11 @@ def load(name: str | Path, device: str | torch.device = "cpu") -> Transformer:
     except RuntimeError as error:
         raise InputError(f"The weights in {folder} do not fit its {CONFIG}: {error}") from None
     return model.to(target)
+
+
+def snapshots(folder: str | Path, device: str | torch.device = "cpu") -> dict[int, Transformer]:
+    """The snapshots of a training run, by step."""
+    found = sorted(Path(folder).glob(f"{SNAPSHOTS}/step-*"))
+    if not found:
+        raise InputError(f"{folder} has no snapshots. Ask for them with `snapshots=` or `--snapshots`.")
+    return {int(path.name.removeprefix("step-")): load(path, device) for path in found}

@@ -1,6 +1,6 @@
 """The transformer's parts, with HookedTransformer's hook names and weight shapes."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import einops
 import torch
@@ -12,18 +12,8 @@ from interp_physics.models.config import LensConfig, ModelConfig
 from interp_physics.models.hooks import Site
 
 
-@dataclass
-class Past:
-    """One layer's keys and values at every position, so that a pass can compute only some positions."""
-
-    keys: Float[Tensor, "batch head pos d_head"]
-    values: Float[Tensor, "batch head pos d_head"]
-    remember: bool
-    """Keep what each pass computes, as in a rollout. Otherwise every pass starts from the same run."""
-
-    def merge(self, keys: Tensor, values: Tensor, at: Tensor, length: int) -> tuple[Tensor, Tensor]:
-        merge = Tensor.index_copy_ if self.remember else Tensor.index_copy
-        return merge(self.keys, 2, at, keys)[:, :, :length], merge(self.values, 2, at, values)[:, :, :length]
+Past = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+"""Joins a pass's keys and values, [batch, head, pos, d_head], to those of positions that it skips."""
 
 
 class LayerNorm(nn.Module):
@@ -85,14 +75,14 @@ class Attention(Heads):
         by_head = einops.einsum(x, self._by_head(linear), "b pos head d, head d e -> b pos head e")
         return by_head + linear.bias.view(self.n_heads, -1)
 
-    def forward(self, inputs: list[Tensor], mask: Tensor, at: Tensor, past: Past | None) -> Tensor:
+    def forward(self, inputs: list[Tensor], mask: Tensor, past: Past | None) -> Tensor:
         """`inputs` feed Q, K and V. `mask` is [query, key], and its queries are the last of those given."""
         q = self.hook_q(self.project(self.query, inputs[0][:, -len(mask) :]))
         k = self.hook_k(self.project(self.key, inputs[1]))
         v = self.hook_v(self.project(self.value, inputs[2]))
         q, k, v = (einops.rearrange(t, "batch pos head d -> batch head pos d") for t in (q, k, v))
         if past is not None:
-            k, v = past.merge(k, v, at, mask.shape[1])
+            k, v = past(k, v)
         scores = self.hook_attn_scores(((q * self.scale) @ k.mT).add_(mask.to(q.dtype)))
         pattern = self.hook_pattern(scores.softmax(-1))
         z = self.hook_z(einops.rearrange(pattern @ v, "batch head pos d -> batch pos head d"))
@@ -108,6 +98,7 @@ class CrossAttention(Heads):
     def __init__(self, cfg: LensConfig, config: ModelConfig) -> None:
         super().__init__(cfg, config.gnn.d_hidden)
         self.ln = nn.LayerNorm(cfg.d_model)
+        self.key.bias.requires_grad_(False)
         start = torch.tensor(config.gate_start)
         self.gate = None if config.gate == "none" else nn.Parameter(start, config.gate == "learned")
         self.hook_q, self.hook_k, self.hook_v = Site(head_dim=2), Site(head_dim=3), Site(head_dim=3)
@@ -120,12 +111,23 @@ class CrossAttention(Heads):
 
     def forward(self, residual: Tensor, graph: Float[Tensor, "batch pos source d"]) -> Tensor:
         q = self.hook_q(self.project(self.query, self.ln(residual)))
-        k, v = self.hook_k(self.project(self.key, graph)), self.hook_v(self.project(self.value, graph))
-        scores = einops.rearrange((q[:, :, None] * k).sum(-1), "batch pos source head -> batch head pos source")
-        pattern = self.hook_pattern((scores * self.scale).softmax(-1))
-        weights = einops.rearrange(pattern, "batch head pos source -> batch pos source head 1")
-        z = self.hook_z((weights * v).sum(2))
-        return self.hook_gate(self.opening.expand(*residual.shape[:2], 1)) * self.out(z.flatten(2))
+        # Each key and value serves one query, so unless they are hooked it is cheaper never to form them:
+        # q·(W_K s + b) = (W_Kᵀ q)·s + a constant that softmax drops, and Σ p (W_V s + b) = W_V Σ p s + b Σ p.
+        if self.hook_k.hooked:
+            k = self.hook_k(self.project(self.key, graph))
+            scores = einops.einsum(q, k, "b pos head e, b pos source head e -> b pos head source")
+        else:
+            scores = einops.einsum(q, self.W_K, "b pos head e, head d e -> b pos head d") @ graph.mT
+        scores = einops.rearrange(scores * self.scale, "b pos head source -> b head pos source")
+        pattern = einops.rearrange(self.hook_pattern(scores.softmax(-1)), "b head pos s -> b pos head s")
+        if self.hook_v.hooked:
+            v = self.hook_v(self.project(self.value, graph))
+            z = einops.einsum(pattern, v, "b pos head source, b pos source head e -> b pos head e")
+        else:
+            z = einops.einsum(pattern @ graph, self.W_V, "b pos head d, head d e -> b pos head e")
+            z = z + pattern.sum(-1, keepdim=True) * self.b_V
+        gate = self.hook_gate(self.opening.expand(*residual.shape[:2], 1))
+        return gate * self.out(self.hook_z(z).flatten(2))
 
 
 class MLP(nn.Module):
@@ -168,10 +170,10 @@ class Block(nn.Module):
         return [normalized[:, :, None] + (self.ln1.plain(site(copies)) - untouched) for site in sites]
 
     def forward(
-        self, residual: Tensor, graph: Tensor | None, mask: Tensor, at: Tensor, past: Past | None
+        self, residual: Tensor, graph: Tensor | None, mask: Tensor, past: Past | None
     ) -> Tensor:
         residual = self.hook_resid_pre(residual)
-        attended = self.hook_attn_out(self.attn(self._attention_inputs(residual), mask, at, past))
+        attended = self.hook_attn_out(self.attn(self._attention_inputs(residual), mask, past))
         residual = self.hook_resid_mid(residual[:, -len(mask) :] + attended)
         mlp_in = self.hook_mlp_in(residual) if self.cfg.use_hook_mlp_in else residual
         residual = residual + self.hook_mlp_out(self.mlp(self.ln2(mlp_in)))

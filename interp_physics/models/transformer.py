@@ -1,11 +1,14 @@
 """The one hooked transformer. Enrichment, cross-attention and the bottleneck are its config."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 import torch
+from jaxtyping import Float
 from torch import Tensor, nn
 
 from interp_physics import seeds
@@ -25,6 +28,19 @@ _SWITCHES = {
     "hook_mlp_in": "use_hook_mlp_in",
     "hook_result": "use_attn_result",
 }
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """Which tokens of a window one pass computes."""
+
+    positions: slice | Tensor
+    mask: Float[Tensor, "token key"]
+    """0 where a token may attend, and −∞ elsewhere."""
+    outputs: int
+    """How many of the tokens, counted from the end, need a prediction."""
+    past: Sequence[Past] = ()
+    """For each layer, the keys and values of the other positions."""
 
 
 def _stacked(part: str, weight: str) -> Any:
@@ -85,47 +101,42 @@ class Transformer(HookedModel):
                 weight.zero_()
 
     def predict(
-        self,
-        x: Tensor,
-        graph: Tensor | None = None,
-        embedding: Embedding | None = None,
-        last: bool = False,
-        at: Tensor | None = None,
-        past: list[Past] | None = None,
+        self, x: Tensor, graph: Tensor | None = None, embedding: Embedding | None = None, last: bool = False
     ) -> Tensor:
-        """With `past`, only the positions `at` are computed, and `embedding` covers only those."""
-        steps, pick = x.shape[1], slice(None) if at is None else at
-        at = torch.arange(steps, device=x.device) if at is None else at
+        steps = x.shape[1]
+        outputs = 1 if last and not self.hooked_by_user else steps
+        return self.run(x, graph, embedding, Tokens(slice(steps), self.mask[:steps, :steps], outputs))
+
+    def run(self, x: Tensor, graph: Tensor | None, embedding: Embedding | None, tokens: Tokens) -> Tensor:
+        """The forward pass. `x` and `graph` cover the window; `embedding` covers only the tokens."""
+        at, outputs = tokens.positions, slice(-tokens.outputs, None)
         given, x = x, self.hook_input(x)
         if self.gnn is not None:
             if embedding is None or x is not given or (self._needs_whole_graph and embedding[1] is None):
-                embedding = self.embed_graph(x[:, pick], None if graph is None else graph[:, pick])
+                embedding = self.embed_graph(x[:, at], None if graph is None else graph[:, at])
             assert embedding is not None
             nodes, edges = self.hook_gnn_nodes(embedding[0]), embedding[1]
             edges = None if edges is None else self.hook_gnn_edges(edges)
 
         # bf16 cannot hold a coordinate, so the maps in and out stay in full precision.
         with torch.autocast(x.device.type, enabled=False):
-            residual = self.hook_embed(self.embed(x[:, pick]))
-        residual = residual + self.hook_pos_embed(self.W_pos[at].expand(len(x), -1, -1))
+            residual = self.hook_embed(self.embed(x[:, at]))
+        residual = residual + self.hook_pos_embed(self.W_pos[at].clone().expand(len(x), -1, -1))
         if self.config.enrichment:
             residual = residual + self.hook_enrich(self.enrich(self.squeeze(nodes[:, :, 0])))
 
-        sources = torch.cat([nodes, edges], 2) if self.config.cross_attention else None  # type: ignore[list-item]
-        mask = self.mask[at, :steps]
+        sources = torch.cat([nodes, edges], 2) if self.config.cross_attention and edges is not None else None
         for layer, block in enumerate(self.blocks):
-            # Nothing reads the last block's earlier positions, except as keys and values.
-            if last and block is self.blocks[-1] and not self.hooked_by_user:
-                mask = mask[-1:]
-            residual = block(residual, sources, mask, at, past[layer] if past else None)
+            # In the last block, tokens whose output is not wanted serve only as keys and values.
+            mask = tokens.mask[outputs] if layer == self.cfg.n_layers - 1 else tokens.mask
+            residual = block(residual, sources, mask, tokens.past[layer] if tokens.past else None)
 
         with torch.autocast(x.device.type, enabled=False):
             output = self.unembed(self.ln_final(residual))
             if not self.config.bottleneck:
                 return output
-            planet, at = nodes[:, -len(mask) :, 0].to(x.dtype), at[-len(mask) :]
-            acceleration = self.hook_bottleneck(output + self.unembed_graph(planet))
-        return self.extrapolate(x)[:, at] + acceleration * self.world.dt**2
+            acceleration = self.hook_bottleneck(output + self.unembed_graph(nodes[:, outputs, 0].to(x.dtype)))
+        return self.extrapolate(x)[:, at][:, outputs] + acceleration * self.world.dt**2
 
     def extrapolate(self, x: Tensor) -> Tensor:
         """2·x_t − x_{t−1}, with x_{t−1} = x_t at a window's first step."""
@@ -148,16 +159,20 @@ class Transformer(HookedModel):
         shape = (self.cfg.n_layers, 2, rows, self.cfg.n_heads, self.window, self.cfg.d_head)
         store, known = self.W_pos.new_empty(shape), 0
 
+        def remember(keys: Tensor, values: Tensor, at: slice, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+            keys[:, :, at], values[:, :, at] = k, v
+            return keys[:, :, : at.stop], values[:, :, : at.stop]
+
         def next_position(x: Tensor, graph: Tensor | None) -> Tensor:
             nonlocal known
             if x.shape[1] > self.window:
                 return self.predict_next(x, graph)
-            at, known = torch.arange(known, x.shape[1], device=x.device), x.shape[1]
-            size, outputs = self.rows_in_a_pass(len(at)), []
+            at, known = slice(known, x.shape[1]), x.shape[1]
+            size, outputs = self.rows_in_a_pass(at.stop - at.start), []
             for part in (slice(row, row + size) for row in range(0, rows, size)):
-                past = [Past(keys[part], values[part], remember=True) for keys, values in store]
-                graphs = None if graph is None else graph[part]
-                outputs.append(self.predict(x[part], graphs, last=True, at=at, past=past)[:, -1])
+                past = [partial(remember, keys[part], values[part], at) for keys, values in store]
+                tokens = Tokens(at, self.mask[at, :known], 1, past)
+                outputs.append(self.run(x[part], None if graph is None else graph[part], None, tokens)[:, 0])
             return torch.cat(outputs)
 
         return next_position
@@ -187,6 +202,18 @@ class Transformer(HookedModel):
     def residual_sites(self) -> list[str]:
         last = self.cfg.n_layers - 1
         return [*(f"blocks.{layer}.hook_resid_pre" for layer in range(last + 1)), f"blocks.{last}.hook_resid_mid"]
+
+    @property
+    def gnn_sites(self) -> list[str]:
+        return super().gnn_sites[: 2 if self.config.cross_attention else 1]
+
+    def first_layer_to_spread(self, site: str) -> int:
+        """The first layer whose attention can carry a change at this site to other positions."""
+        if not site.startswith("blocks."):
+            return self.cfg.n_layers if site.startswith(("ln_final", "hook_bottleneck")) else 0
+        _, layer, part = site.split(".", 2)
+        feeds_keys = part.startswith(("hook_resid_pre", "ln1", "hook_k_", "hook_v_", "attn.hook_k", "attn.hook_v"))
+        return int(layer) + (not feeds_keys)
 
     def switched_off(self, name: str) -> str | None:
         switch = _SWITCHES.get(name.rpartition(".")[2])

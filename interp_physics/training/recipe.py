@@ -9,7 +9,7 @@ from interp_physics.settings import Settings
 
 
 class Recipe(Settings):
-    steps: int = Field(3000, ge=1, le=10_000_000)
+    steps: int = Field(2000, ge=1, le=10_000_000)
     batch: int = Field(32, ge=1, le=65_536)
     """Trajectories in a step."""
     trajectories: int = Field(10_000, ge=1)

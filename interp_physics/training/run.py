@@ -18,7 +18,7 @@ from interp_physics.training.batches import Batch
 from interp_physics.training.optimizer import Optimizer, has_native_bf16
 from interp_physics.training.recipe import Recipe
 
-PLAN, STATE, LOG, LAST_GOOD, SNAPSHOTS = "training.json", "resume.safetensors", "log.csv", "last-good", "snapshots"
+STATE, LOG, LAST_GOOD = "resume.safetensors", "log.csv", "last-good"
 
 
 class TrainingDiverged(RuntimeError):
@@ -101,7 +101,7 @@ class Run:
         )
 
     def _resume(self, folder: Path) -> None:
-        files.claim(folder, PLAN, json.dumps(checkpoint.describe(self.model), indent=2) + "\n")
+        files.claim(folder, checkpoint.PLAN, json.dumps(checkpoint.describe(self.model), indent=2) + "\n")
         if (folder / checkpoint.CONFIG).exists():
             self.model.load_state_dict(checkpoint.read_tensors(folder / checkpoint.WEIGHTS))
             self.rows, self.step = pd.read_csv(folder / LOG).to_numpy().tolist(), self.recipe.steps
@@ -126,4 +126,4 @@ class Run:
 
     def snapshot(self) -> None:
         if self.folder is not None:
-            checkpoint.write_into(self.model, self.folder / SNAPSHOTS / f"step-{self.step:06d}")
+            checkpoint.write_into(self.model, self.folder / checkpoint.SNAPSHOTS / f"step-{self.step:06d}")

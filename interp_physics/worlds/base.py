@@ -189,6 +189,12 @@ class Trajectories:
             offset = true + world.graph_noise * torch.empty_like(true).normal_(generator=rng) - seen
         return replace(self, observations=world.with_positions(self.observations, seen), graph_offset=offset)
 
+    def with_shuffled_graph(self, seed: int = 0) -> "Trajectories":
+        """The graph sees another trajectory's positions: resample ablation of the GNN, for any analysis."""
+        seen = self.world.positions(self.observations)
+        donors = seeds.derangement(len(self), seeds.generator(seed, "graph donors"))
+        return replace(self, graph_offset=seen[donors] - seen)
+
     def to(self, device: torch.device | str) -> "Trajectories":
         return Trajectories(
             self.world,

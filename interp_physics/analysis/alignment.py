@@ -1,0 +1,163 @@
+"""Distributed alignment search (Geiger et al., arXiv:2303.02536), with a regression loss."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import einops
+import pandas as pd
+import torch
+from jaxtyping import Float
+from matplotlib.axes import Axes
+from torch import Tensor
+from torch.nn import functional as F
+
+from interp_physics import plotting, seeds
+from interp_physics.analysis.concepts import middle_site
+from interp_physics.analysis.linear import directions
+from interp_physics.analysis.replay import Replay
+from interp_physics.analysis.result import Result
+from interp_physics.analysis.statistics import estimate, means
+from interp_physics.analysis.window import Positions, Sites, Window, one_step, passes, require
+from interp_physics.errors import InputError, unknown
+from interp_physics.models.hooked import HookedModel
+from interp_physics.worlds.base import Counterfactual, Trajectories
+
+MAX_TRAJECTORIES = 10_000
+_STEPS, _ROWS_IN_A_STEP = 150, 128
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Alignment(Result):
+    """`score` is 1 when a swap moves the prediction just as physics says, and 0 when it is no nearer than before.
+
+    A search can succeed by writing along a direction in which the activations never vary that way (Makelov et
+    al., arXiv:2311.17030). So "searched" is followed by "natural", which makes the same change in the
+    subspace by moving the activations as they do move with it. "aligned", the lower of the two, is the finding.
+    """
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        rows = self.table[self.table.condition != "aligned"]
+        rows = rows.assign(label=rows.variable + (" at " + rows.site if rows.site.nunique() > 1 else ""))
+        ax = plotting.dots(rows, "label", "score", "condition", ax=ax, title="Alignment search", marks=(0, 1))
+        ax.set_xlim(max(-1.0, ax.get_xlim()[0]), 1.05)
+        return ax
+
+
+class _Swaps:
+    """Trajectories, each with the next as its donor, and what physics says of swapping each variable."""
+
+    def __init__(
+        self, model: HookedModel, trajectories: Trajectories, window: Window, site: str, variables: list[str]
+    ) -> None:
+        self.site, self.replays = site, []
+        for start in range(0, len(trajectories), _ROWS_IN_A_STEP):
+            for one in passes(model, trajectories[start : start + _ROWS_IN_A_STEP], window, [site]):
+                self.replays.append((slice(start + one.rows.start, start + one.rows.stop), Replay(one, [site])))
+        self.own = torch.cat([replay.activations[site][:, -1].flatten(1) for _, replay in self.replays])
+        self.change, state = self.own.roll(-1, 0) - self.own, trajectories.state.cpu()
+        self.truths: list[Counterfactual] = [
+            trajectories.world.interchange(variable, state, state.roll(-1, 0), window.steps[0]) for variable in variables
+        ]
+        self.outcomes = torch.stack([truth.outcome for truth in self.truths], 1).to(self.own)
+
+    def directions(self, index: int, values: Tensor) -> Float[Tensor, "value feature"]:
+        held = self.truths[index].held
+        return directions(values, held.roll(-1, 0) - held, self.change)
+
+    def moves(self, batch: int, read: Tensor, write: Tensor) -> Float[Tensor, "row search coordinate"]:
+        """The prediction's change when the donor's coordinates along `read` are written along `write`."""
+        rows, replay = self.replays[batch % len(self.replays)]
+        push = einops.einsum(self.change[rows] @ read, write, "search row k, search d k -> row search d")
+        values = (self.own[rows, None] + push).view(*push.shape[:2], *replay.activations[self.site].shape[2:])
+        return replay.branches(self.site, [replay.last] * len(read), values) - replay.prediction[:, None]
+
+    def scores(self, read: Tensor, write: Tensor, outcomes: Tensor, seed: int) -> Float[Tensor, "draw search"]:
+        moved = torch.cat([self.moves(batch, read, write) for batch in range(len(self.replays))])
+        return 1 - means((moved - outcomes).norm(dim=-1), seed) / means(outcomes.norm(dim=-1), seed)
+
+
+def _orthonormal(raw: Tensor, used: Tensor) -> Tensor:
+    return torch.linalg.qr(raw).Q * used
+
+
+def _search(swaps: _Swaps, start: Tensor, used: Tensor, outcomes: Tensor) -> Tensor:
+    """All searches side by side, each minimising the distance from its own outcomes."""
+    raw = torch.linalg.qr(start).Q.contiguous().requires_grad_()
+    optimizer = torch.optim.Adam([raw], betas=(0.9, 0.95))
+    for step in range(_STEPS):
+        with torch.enable_grad():
+            basis, rows = _orthonormal(raw, used), swaps.replays[step % len(swaps.replays)][0]
+            loss = (swaps.moves(step, basis, basis) - outcomes[rows]).norm(dim=-1).mean(0).sum()
+            (raw.grad,) = torch.autograd.grad(loss, raw, materialize_grads=True)
+        optimizer.param_groups[0]["lr"] = 0.2 * raw.shape[1] ** -0.5 * (1 - step / _STEPS) ** 2
+        optimizer.step()
+    return _orthonormal(raw.detach(), used)
+
+
+def _align_site(fitting: _Swaps, scoring: _Swaps, controls: bool, seed: int) -> dict[str, Tensor]:
+    count, width = len(fitting.truths), fitting.own.shape[1]
+    ranks = torch.tensor([min(truth.variable.shape[1], width) for truth in fitting.truths])
+    rank = int(ranks.max())
+    used = (torch.arange(rank) < ranks[:, None, None]).to(fitting.own)
+
+    def padded(axes: list[Tensor]) -> Tensor:
+        return torch.stack([F.pad(a.T[:, :rank], (0, max(0, rank - len(a)))) for a in axes])
+
+    noise = torch.randn(count, width, rank, generator=seeds.generator(seed, "subspaces")).to(fitting.own)
+    start = padded([fitting.directions(i, truth.variable) for i, truth in enumerate(fitting.truths)])
+    start = F.normalize(start, dim=1) + 1e-3 * noise
+    # Arbitrary labels are the outcomes of another pair, two rows on so that it shares no trajectory.
+    copies = 2 if controls else 1
+    labels = [torch.cat([s.outcomes, s.outcomes.roll(2, 0)][:copies], 1) for s in (fitting, scoring)]
+    found = _search(fitting, start.repeat(copies, 1, 1), used.repeat(copies, 1, 1), labels[0])
+    searched, basis = scoring.scores(found, found, labels[1], seed), found[:count]
+    natural = padded([fitting.directions(i, fitting.change @ basis[i]) for i in range(count)])
+    draws = {"searched": searched[:, :count], "natural": scoring.scores(basis, natural, scoring.outcomes, seed)}
+    draws["aligned"] = torch.minimum(draws["searched"], draws["natural"])
+    if controls:
+        random = _orthonormal(noise, used)
+        draws["arbitrary labels"] = searched[:, count:]
+        draws["random subspace"] = scoring.scores(random, random, scoring.outcomes, seed)
+    return draws
+
+
+@torch.no_grad()
+def align(
+    model: HookedModel,
+    trajectories: Trajectories,
+    *,
+    hypotheses: str | Sequence[str] | None = None,
+    sites: Sites = None,
+    positions: Positions = "last",
+    seed: int = 0,
+) -> Alignment:
+    """For each variable of each hypothesis, search for a subspace whose swap acts as swapping the variable.
+
+    The hypotheses for orbits are "position and velocity", "ellipse and phase" and "force". Two thirds of the
+    trajectories train the search, which starts from the variable's regression directions; the rest score it.
+    The controls are arbitrary labels, a random subspace, and the "aligned" score of the untrained model.
+
+    >>> import interp_physics as ip
+    >>> reader = ip.planted("reader")
+    >>> bool(ip.align(reader, reader.world.sample(200), hypotheses="force").row(condition="aligned").score > 0.8)
+    True
+    """
+    window, known = one_step(model, trajectories, positions, "Alignment search"), trajectories.world.hypotheses
+    require(trajectories, 60, "alignment search")
+    if len(trajectories) > MAX_TRAJECTORIES:
+        raise InputError(f"Alignment search keeps its runs in memory: at most {MAX_TRAJECTORIES:,} trajectories.")
+    chosen = list(known) if hypotheses is None else [hypotheses] if isinstance(hypotheses, str) else hypotheses
+    for name in set(chosen or [""]) - known.keys():
+        raise unknown("hypothesis", name, known)
+    variables = {variable: name for name in chosen for variable in known[name]}
+    split, tables = 2 * len(trajectories) // 3, []
+    for site in model.site_names(middle_site(model) if sites is None else sites):
+        draws = {}
+        for trained, which in [(True, model), (False, model.untrained(seed))]:
+            parts = (trajectories[:split], trajectories[split:])
+            fitting, scoring = (_Swaps(which, part, window, site, list(variables)) for part in parts)
+            found = _align_site(fitting, scoring, trained, seed)
+            draws |= found if trained else {"untrained": found["aligned"]}
+        described = {"site": site, "hypothesis": list(variables.values()), "variable": list(variables)}
+        tables += [pd.DataFrame({**described, "condition": c, **estimate(d, "score")}) for c, d in draws.items()]
+    return Alignment(pd.concat(tables, ignore_index=True))

@@ -1,0 +1,35 @@
+"""What erasure and steering share: which concepts they act on, and where."""
+
+from collections.abc import Sequence
+
+from interp_physics.analysis.window import Sites, site_groups
+from interp_physics.errors import InputError, unknown
+from interp_physics.models.hooked import HookedModel
+from interp_physics.worlds.base import World
+
+Concepts = str | Sequence[str] | None
+
+
+def concept_quantities(world: World, concepts: Concepts) -> dict[str, tuple[str, ...]]:
+    """The quantities of each concept; by default, of all that the world names."""
+    names = list(world.concepts) if concepts is None else [concepts] if isinstance(concepts, str) else concepts
+    if not names:
+        raise InputError(f"No concept was picked. The {world.name} world has: {', '.join(world.concepts) or 'none'}.")
+    for name in set(names) - world.concepts.keys():
+        raise unknown("concept", name, world.concepts)
+    return {name: world.group(world.concepts[name]) for name in names}
+
+
+def middle_site(model: HookedModel) -> str:
+    """The residual stream where a state has been computed, and the prediction has not yet been."""
+    return model.residual_sites[max(0, len(model.residual_sites) - 2)]
+
+
+def concept_sites(model: HookedModel, sites: Sites) -> dict[str, list[str]]:
+    """By default, the GNN's output and the middle of the residual stream."""
+    default = ["gnn"] * bool(model.gnn_sites) + [middle_site(model)]
+    groups = site_groups(model, default if sites is None else sites)
+    for name in groups:
+        if model.sites[groups[name][0]].pos_dim != 1:
+            raise InputError(f"{name} holds attention weights, which have no direction to erase or steer.")
+    return groups

@@ -1,0 +1,69 @@
+"""Least squares from running sums: one float64 Gram matrix serves every target and ridge strength."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+_ROUNDING = 1e-11
+"""Directions with less than this share of the largest variance hold only float32 rounding."""
+
+
+@dataclass(frozen=True)
+class LinearMap:
+    weights: Float[Tensor, "*ridge feature target"]
+    bias: Float[Tensor, "*ridge target"]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return x.double() @ self.weights + self.bias
+
+
+class Moments:
+    """Sums of products, taken about the first batch's mean so that large means cost no precision."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def add(self, x: Float[Tensor, "row feature"], y: Float[Tensor, "row target"]) -> "Moments":
+        if not self.count:
+            self.x_origin, self.y_origin = x.double().mean(0), y.double().mean(0)
+        x, y = x - self.x_origin, y - self.y_origin
+        sums = [x.sum(0), y.sum(0), x.T @ x, x.T @ y, torch.linalg.vecdot(y, y, dim=0)]
+        self.sums: list[Tensor] = [a + b for a, b in zip(self.sums, sums, strict=True)] if self.count else sums
+        self.count += len(x)
+        return self
+
+    def centred(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+        """The means of x and y, Cov(x, x), Cov(x, y) and Var(y)."""
+        x, y, xx, xy, yy = (total / self.count for total in self.sums)
+        return x + self.x_origin, y + self.y_origin, xx - x.outer(x), xy - x.outer(y), yy - y**2
+
+    def solve(self, ridges: Sequence[float]) -> LinearMap:
+        """Minimise mean squared error + ridge·|w|², with w on standardised features."""
+        x_mean, y_mean, xx, xy, _ = self.centred()
+        variance = xx.diagonal()
+        varies = variance > _ROUNDING * (x_mean**2 + variance.max())
+        scale = torch.where(varies, variance.rsqrt(), 0)
+        values, vectors = torch.linalg.eigh(scale[:, None] * xx * scale)
+        inverse = torch.where(values > _ROUNDING * values[-1], 1 / (values + xx.new_tensor(ridges)[:, None]), 0)
+        vectors = scale[:, None] * vectors
+        weights = vectors @ (inverse[..., None] * (vectors.T @ xy))
+        return LinearMap(weights, y_mean - x_mean @ weights)
+
+    def mean_squared_error(self, fitted: LinearMap) -> Float[Tensor, "*ridge target"]:
+        x_mean, y_mean, xx, xy, yy = self.centred()
+        w = fitted.weights
+        return yy + (w * (xx @ w - 2 * xy)).sum(-2) + (x_mean @ w + fitted.bias - y_mean) ** 2
+
+
+def regress(x: Float[Tensor, "row feature"], y: Float[Tensor, "row target"], ridge: float = 0.0) -> LinearMap:
+    fitted = Moments().add(x, y).solve([ridge])
+    return LinearMap(fitted.weights[0], fitted.bias[0])
+
+
+def directions(values: Tensor, held: Tensor, activations: Tensor) -> Float[Tensor, "value feature"]:
+    """How the activations move with each value while `held` stays as it is."""
+    both = torch.cat([values.to(activations), held.to(activations)], -1)
+    return regress(both, activations).weights[: values.shape[-1]].to(activations)

@@ -1,0 +1,78 @@
+"""Linear probes: what can be decoded, which is not yet what is used."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+
+from interp_physics.analysis.features import Features, Source
+from interp_physics.analysis.linear import LinearMap, Moments
+from interp_physics.analysis.scoring import Key, Probes, Scorer, Targets, target_names, three_way_split
+from interp_physics.analysis.window import Positions, Sites, require
+from interp_physics.errors import InputError, unknown
+from interp_physics.worlds.base import Trajectories
+
+Protocol = Literal["held-out", "paper"]
+RIDGES = {"held-out": (0.0, 1e-8, 1e-6, 1e-4, 1e-2, 1.0), "paper": (0.0,)}
+PAPER_TRAJECTORIES = 1000
+
+
+def _gather(features: Features, targets: Targets, rows: range) -> dict[Key, Moments]:
+    moments: dict[Key, Moments] = defaultdict(Moments)
+    for part, block in features.blocks(rows):
+        y = targets(part).flatten(0, 1)
+        for key, x in block.items():
+            moments[key].add(x.flatten(0, 1), y[:, targets.columns(key)])
+    return moments
+
+
+@torch.no_grad()
+def probe(
+    model: Source,
+    trajectories: Trajectories,
+    *,
+    targets: str | Sequence[str] = "published",
+    sites: Sites = None,
+    positions: Positions | None = None,
+    protocol: Protocol = "held-out",
+    ridge: float | Sequence[float] | None = None,
+    controls: bool = True,
+    seed: int = 0,
+) -> Probes:
+    """Fit a linear probe for every site and target, pooling the rows of all `positions` (by default, the last).
+
+    "held-out" fits on half of the trajectories, chooses the site and ridge strength on a quarter, and scores
+    on the rest. "paper" does all three on the first 1,000, by least squares. The controls are the untrained
+    model, the raw input window, and targets permuted between trajectories.
+
+    >>> import interp_physics as ip
+    >>> probes = ip.probe(ip.load("baseline"), ip.world("kepler").sample(200), targets="x")
+    >>> bool(probes.row(condition="trained", site="hook_embed").r2 > 0.999)
+    True
+    """
+    if protocol not in RIDGES:
+        raise unknown("protocol", protocol, RIDGES)
+    ridges = RIDGES[protocol] if ridge is None else list(ridge) if isinstance(ridge, Sequence) else [ridge]
+    if not ridges or not all(strength >= 0 for strength in ridges):
+        raise InputError(f"A ridge strength must be zero or more, got {ridge}.")
+    features = Features(model, trajectories, sites, positions, controls, seed)
+    require(trajectories, 200 if protocol == "paper" else 40, f"probing by the {protocol} protocol")
+    in_sample = range(min(len(trajectories), PAPER_TRAJECTORIES))
+    fit, choose, score = (in_sample,) * 3 if protocol == "paper" else three_way_split(len(trajectories))
+    names = target_names(trajectories.world, targets)
+    values = Targets(features, names, [fit, choose, score], seed)
+
+    fitting = _gather(features, values, fit)
+    choosing = fitting if choose == fit else _gather(features, values, choose)
+    decoders, errors = {}, {}
+    for key, moments in fitting.items():
+        fitted = moments.solve(ridges)
+        errors[key], strength = choosing[key].mean_squared_error(fitted).min(0)
+        column = torch.arange(len(strength), device=strength.device)
+        decoders[key] = LinearMap(fitted.weights[strength, :, column].T, fitted.bias[strength, column])
+
+    scorer = Scorer(score, names, seed)
+    for part, block in features.blocks(score):
+        scorer.add(part, values(part), {key: decoders[key](x) for key, x in block.items()})
+    return scorer.result(errors)

@@ -1,0 +1,94 @@
+"""Steering: move a concept inside the model, and compare the prediction's change with what physics says."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pandas as pd
+import torch
+from matplotlib.axes import Axes
+from torch import Tensor
+
+from interp_physics import plotting, seeds
+from interp_physics.analysis.concepts import Concepts, concept_quantities, concept_sites
+from interp_physics.analysis.linear import directions
+from interp_physics.analysis.result import Result
+from interp_physics.analysis.statistics import estimate, fraction_along, medians
+from interp_physics.analysis.window import Positions, Sites, one_step, passes, read_all, require
+from interp_physics.models.hooked import HookedModel
+from interp_physics.worlds.base import Trajectories
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Steering(Result):
+    """`gain` is the median change in the prediction along the physical one, as a fraction of it."""
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        rows = self.table.assign(label=self.table.concept + " at " + self.table.site)
+        axis = "gain (1 is what physics says)"
+        return plotting.dots(rows, "label", "gain", "condition", ax=ax, title="Steering", axis=axis, marks=(0, 1))
+
+
+def _at_last(push: Tensor) -> Callable[[Tensor], Tensor]:
+    return lambda seen: seen.select_scatter(seen[:, -1] + push.view(seen[:, -1].shape), 1, -1)
+
+
+def _scrambled(axes: Tensor, rng: torch.Generator) -> Tensor:
+    """Directions with the same lengths and angles, in a random subspace."""
+    basis = torch.linalg.qr(torch.randn(axes.shape[1], axes.shape[1], generator=rng)).Q
+    return axes @ basis.to(axes)
+
+
+@torch.no_grad()
+def steer(
+    model: HookedModel,
+    trajectories: Trajectories,
+    *,
+    concepts: Concepts = None,
+    sites: Sites = None,
+    positions: Positions = "last",
+    seed: int = 0,
+) -> Steering:
+    """Push each site, at one step, along the directions in which it moves with "force" or "geometry".
+
+    A change ΔF should move the prediction by ΔF·dt²; a change of ellipse, to where that ellipse leads. The
+    directions come from a regression on half of the trajectories that holds the present position fixed. The
+    tenth with the largest values is left out of it, since their tail would set the slope. The controls are
+    random directions of the same length, and the untrained model.
+
+    >>> import interp_physics as ip
+    >>> reader = ip.planted("reader")
+    >>> result = ip.steer(reader, reader.world.sample(100), concepts="force", sites="gnn")
+    >>> round(float(result.row(condition="trained").gain), 2)
+    1.0
+    """
+    window = one_step(model, trajectories, positions, "Steering")
+    require(trajectories, 40, "steering")
+    world, step, half = trajectories.world, window.steps[0], len(trajectories) // 2
+    wanted, groups = concept_quantities(world, concepts), concept_sites(model, sites)
+    names, rng = list(dict.fromkeys(itertools.chain(*groups.values()))), seeds.generator(seed, "steering")
+    nudges = {concept: world.nudge(concept, trajectories.state.cpu(), step, seed) for concept in wanted}
+
+    gains = defaultdict(list)
+    for condition, which in {"trained": model, "untrained": model.untrained(seed)}.items():
+        seen, axes = read_all(which, trajectories[:half], window, names), {}
+        for concept, site in itertools.product(wanted, names):
+            values = trajectories[:half, step].stack(wanted[concept])[:, 0].cpu()
+            usual = values.norm(dim=1) <= values.norm(dim=1).quantile(0.9)
+            found = directions(values[usual], nudges[concept].held[:half][usual], seen[site].flatten(1)[usual])
+            axes[concept, condition, site] = found
+            if condition == "trained":
+                axes[concept, "random directions", site] = _scrambled(found, rng)
+        for one in passes(which, trajectories[half:], window, names):
+            before = one.run(last=True)[0][:, -1]
+            for (concept, kind), (label, group) in itertools.product(dict.fromkeys(key[:2] for key in axes), groups.items()):
+                nudge = nudges[concept]
+                change, outcome = (part[half:][one.rows].to(before) for part in (nudge.variable, nudge.outcome))
+                changes = {site: _at_last(change @ axes[concept, kind, site]) for site in group}
+                gains[concept, label, kind].append(fraction_along(one.run(changes, last=True)[0][:, -1] - before, outcome))
+    rows = [
+        {"concept": concept, "site": label, "condition": kind, **estimate(medians(torch.cat(parts), seed), "gain")}
+        for (concept, label, kind), parts in gains.items()
+    ]
+    return Steering(pd.DataFrame(rows))

@@ -1,0 +1,143 @@
+"""The chart types. Where a table has `low` and `high` columns, they are drawn as the interval."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from interp_physics.plotting.style import COLOURS, MARKERS, prepare
+
+
+def _series(table: pd.DataFrame, hue: str | None) -> Iterator[tuple[int, str, pd.DataFrame]]:
+    groups = table.groupby(hue, sort=False) if hue else [("", table)]
+    for index, (name, rows) in enumerate(groups):
+        yield index, _text(name), rows
+
+
+def _text(label: object) -> str:
+    """A dollar sign in a user's name is not the start of a formula."""
+    return str(label).replace("$", r"\$")
+
+
+def _words(column: str) -> str:
+    return "R²" if column == "r2" else column.replace("_", " ")
+
+
+def _legend(ax: Axes) -> None:
+    """Below the axes, where it covers no data."""
+    if labels := ax.get_legend_handles_labels()[1]:
+        columns = 3 if max(map(len, labels)) < 18 else 2
+        ax.legend(frameon=False, fontsize=8.5, ncols=columns, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4.2)
+
+
+def dots(
+    table: pd.DataFrame,
+    label: str,
+    value: str = "value",
+    hue: str | None = None,
+    *,
+    ax: Axes | None = None,
+    title: str = "",
+    axis: str | None = None,
+    marks: tuple[float, ...] = (0.0,),
+) -> Axes:
+    """A row for each label, with a dot and whiskers for each hue. `marks` are reference lines."""
+    ax = prepare(ax, title)
+    rows = {name: row for row, name in enumerate(table[label].unique())}
+    count = table[hue].nunique() if hue else 1
+    for index, name, part in _series(table, hue):
+        y = part[label].map(rows).astype(float) + (index - (count - 1) / 2) * min(0.25, 0.7 / count)
+        if "low" in part:
+            ax.hlines(y, part["low"], part["high"], color=COLOURS[index % 8], linewidth=1.5)
+        ax.plot(part[value], y, MARKERS[index % 8], color=COLOURS[index % 8], markersize=5, label=name)
+    for row in range(1, len(rows), 2):
+        ax.axhspan(row - 0.5, row + 0.5, color="0.96", zorder=0)
+    for mark in marks:
+        ax.axvline(mark, color="0.6", linewidth=0.8, zorder=0.5)
+    ax.set_yticks(range(len(rows)), map(_text, rows))
+    ax.set(ylim=(len(rows) - 0.5, -0.5), xlabel=axis or _words(value))
+    _legend(ax)
+    return ax
+
+
+def lines(
+    table: pd.DataFrame,
+    x: str,
+    y: str = "value",
+    hue: str | None = None,
+    *,
+    ax: Axes | None = None,
+    title: str = "",
+    **axes: Any,
+) -> Axes:
+    """A line and a band for each hue. `axes` go to `Axes.set`, such as `yscale="log"`."""
+    ax = prepare(ax, title)
+    for index, name, part in _series(table, hue):
+        part = part.sort_values(x)
+        marker = MARKERS[index % 8] if 2 != len(part) <= 15 else None
+        ax.plot(part[x], part[y], color=COLOURS[index % 8], marker=marker, markersize=4, label=name)
+        if "low" in part:
+            ax.fill_between(part[x], part["low"], part["high"], color=COLOURS[index % 8], alpha=0.18, lw=0)
+    ax.set(**{"xlabel": _words(x), "ylabel": _words(y), **axes})
+    if axes.get("xscale") == "log" and table[x].nunique() <= 10:
+        ax.set_xticks(table[x].unique(), [f"{tick:g}" for tick in table[x].unique()])
+    _legend(ax)
+    return ax
+
+
+def heatmap(
+    table: pd.DataFrame,
+    row: str,
+    column: str,
+    value: str,
+    *,
+    ax: Axes | None = None,
+    title: str = "",
+    limits: tuple[float, float] | None = None,
+) -> Axes:
+    """Without `limits`, the colours diverge from zero. Undefined cells are grey."""
+    ax = prepare(ax, title)
+    grid = table.pivot(index=row, columns=column, values=value).loc[table[row].unique(), table[column].unique()]
+    values = grid.to_numpy(float)
+    reach = np.abs(np.nan_to_num(values)).max() or 1.0
+    low, high = limits or (-reach, reach)
+    ax.set_facecolor("0.8")
+    image = ax.imshow(values, cmap="viridis" if limits else "RdBu_r", vmin=low, vmax=high, aspect="auto")
+    ax.figure.colorbar(image, ax=ax, label=_words(value))
+    numeric = pd.api.types.is_numeric_dtype(grid.columns)
+    every = -(-len(grid.columns) // 12) if numeric else 1
+    ticks = np.arange(len(grid.columns))[::-every]
+    slant: dict[str, Any] = {} if numeric else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(ticks, map(_text, grid.columns[ticks]), fontsize=8, **slant)
+    ax.set_yticks(range(len(grid)), map(_text, grid.index), fontsize=8)
+    ax.set(xlabel=_words(column), ylabel=_words(row))
+    return ax
+
+
+def paths(table: pd.DataFrame, *, ax: Axes | None = None, title: str = "", legend: bool = True) -> Axes:
+    """Columns `path`, `x` and `y`. The path called "true" is a grey line; the sun is at the origin."""
+    ax = prepare(ax, title)
+    true = table[table["path"] == "true"]
+    ax.plot(true["x"], true["y"], ".-", color="0.7", linewidth=0.6, markersize=3, label="true")
+    for index, name, part in _series(table[table["path"] != "true"], "path"):
+        ax.plot(part["x"], part["y"], MARKERS[index % 8], color=COLOURS[index % 8], markersize=2.5, label=name)
+    ax.plot(0, 0, "*", color="k", markersize=8)
+    ax.set(xlabel="x", ylabel="y")
+    ax.set_aspect("equal", adjustable="datalim")
+    if legend:
+        _legend(ax)
+    return ax
+
+
+def points(
+    table: pd.DataFrame, x: str, y: str, colour: str | None = None, *, ax: Axes | None = None, title: str = ""
+) -> Axes:
+    """A scatter plot, coloured by a numeric column if one is named."""
+    ax = prepare(ax, title)
+    drawn = ax.scatter(table[x], table[y], c=table[colour] if colour else COLOURS[0], s=5, linewidths=0)
+    if colour:
+        ax.figure.colorbar(drawn, ax=ax, label=_words(colour))
+    ax.set(xlabel=_words(x), ylabel=_words(y))
+    return ax

@@ -1,0 +1,1 @@
+"""Whole experiments, and the runner that spreads them over workers."""

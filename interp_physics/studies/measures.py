@@ -1,0 +1,2 @@
+MEASURES = {}
+def measure(*a): raise NotImplementedError

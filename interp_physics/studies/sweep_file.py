@@ -1,0 +1,125 @@
+"""A sweep file: settings at the top, and `[[grid]]` tables whose lists are multiplied out into runs."""
+
+import hashlib
+import itertools
+import json
+import math
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from interp_physics.errors import InputError, unknown
+from interp_physics.models.config import GraphConfig, ModelConfig, variant
+from interp_physics.settings import Settings
+from interp_physics.training.recipe import Recipe, recipe
+from interp_physics.worlds.base import World
+from interp_physics.worlds.registry import world
+
+MAX_RUNS = 10_000
+_NAMED = {"label": "", "variant": "baseline", "world": "kepler", "recipe": "fast", "seed": 0}
+
+
+class SweepOptions(Settings):
+    """Keys that say what to do with a run, and leave its weights as they are."""
+
+    measures: tuple[str, ...] = ("accuracy", "delta_n")
+    test_trajectories: int = Field(4000, ge=1)
+    compile: bool = False
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    settings: Mapping[str, Any]
+    """As the file gives them; they become the table's columns."""
+    config: ModelConfig
+    world: World
+    recipe: Recipe
+    snapshots: tuple[int, ...]
+    options: SweepOptions
+
+    @property
+    def seed(self) -> int:
+        return int(self.settings["seed"])
+
+    @property
+    def name(self) -> str:
+        """The run's folder. Equal runs share it, whichever file asks for them."""
+        parts = [part.model_dump() for part in (self.config, self.world, self.recipe)]
+        identity = json.dumps([self.world.name, parts, self.snapshots], sort_keys=True)
+        digest = hashlib.blake2b(identity.encode(), digest_size=5).hexdigest()
+        injections = [key for key in ("enrichment", "cross_attention", "bottleneck") if getattr(self.config, key)]
+        return f"{'+'.join(injections) or 'baseline'}-{digest}-seed{self.seed}"
+
+
+def plan_run(given: Mapping[str, Any]) -> RunPlan:
+    settings = {**_NAMED, **given}
+    for key, default in _NAMED.items():
+        if type(settings[key]) is not type(default):
+            raise InputError(f"Key {key!r} needs a value like {default!r}, got {settings[key]!r}.")
+    snapshots = settings.pop("snapshots", [])
+    if not isinstance(snapshots, list) or not all(type(step) is int for step in snapshots):
+        raise InputError(f"Key 'snapshots' needs a list of steps, got {snapshots!r}.")
+    world_fields = type(world(settings["world"])).model_fields
+    fields = {
+        "world": {"trajectory_steps" if key == "steps" else key: key for key in world_fields},
+        "gnn": {f"gnn_{key}": key for key in GraphConfig.model_fields},
+        "model": {key: key for key in ModelConfig.model_fields if key != "gnn"},
+        "recipe": {key: key for key in Recipe.model_fields},
+        "options": {key: key for key in SweepOptions.model_fields},
+    }
+    known = [*_NAMED, "snapshots", *itertools.chain(*fields.values())]
+    for key in settings.keys() - known:
+        raise unknown("key", key, known)
+    values = {
+        owner: {field: settings[key] for key, field in keys.items() if key in settings}
+        for owner, keys in fields.items()
+    }
+    config = variant(settings["variant"], **values["model"])
+    plan = RunPlan(
+        {key: value for key, value in settings.items() if key not in fields["options"]},
+        config.replace(gnn=GraphConfig(**values["gnn"])) if config.uses_gnn else config,
+        world(settings["world"], **values["world"]),
+        recipe(settings["recipe"], **values["recipe"]),
+        tuple(sorted(snapshots)),
+        SweepOptions(**values["options"]),
+    )
+    if plan.config.context > plan.world.steps:
+        raise InputError(f"Context {plan.config.context} is longer than the world's {plan.world.steps} steps.")
+    return plan
+
+
+def _expand(grid: Mapping[str, Any]) -> list[dict[str, Any]]:
+    def is_one_value(key: str, value: Any) -> bool:
+        takes_list = key in ("measures", "snapshots", "betas", "eccentricity", "semi_major_axis", "sun_mass")
+        return not isinstance(value, list) or (takes_list and not (value and isinstance(value[0], list)))
+
+    axes = {key: [value] if is_one_value(key, value) else value for key, value in grid.items()}
+    for key in (key for key, axis in axes.items() if not axis):
+        raise InputError(f"Key {key!r} has an empty list, which leaves no runs.")
+    if (count := math.prod(map(len, axes.values()))) > MAX_RUNS:
+        raise InputError(f"A grid of {count:,} runs is past the limit of {MAX_RUNS:,}.")
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def read_sweep(path: Path, overrides: Mapping[str, Any]) -> list[RunPlan]:
+    """Every run is checked before any starts."""
+    try:
+        top = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        grids = top.pop("grid", [{}])
+        grids = grids if isinstance(grids, list) else [grids]
+        if not all(isinstance(grid, dict) for grid in grids):
+            raise InputError("'grid' must be a table: write [[grid]] above its keys.")
+        if not top and not any(grids):
+            raise InputError("The file has no settings.")
+        runs = [run for grid in grids for run in _expand({**top, **grid, **overrides})]
+        return [plan_run(run) for run in {repr(sorted(run.items())): run for run in runs}.values()]
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, InputError) as error:
+        raise InputError(f"{path}: {error}") from None

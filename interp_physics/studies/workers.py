@@ -1,0 +1,61 @@
+"""Run jobs in worker processes, so that a job which fails or crashes costs only itself."""
+
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import TypeVar
+
+import loky
+
+Job = TypeVar("Job")
+
+# One thread each; and glibc keeps freed memory, instead of faulting every large tensor in afresh.
+_ENVIRONMENT = {
+    **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"], "1"),
+    **dict.fromkeys(["MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"], str(2**30)),
+}
+
+
+def _die_with_parent(parent: int) -> None:
+    """An orphan would keep its run's folder locked against the sweep that resumes it."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _worker() -> loky.ProcessPoolExecutor:
+    return loky.ProcessPoolExecutor(1, initializer=_die_with_parent, initargs=(os.getpid(),), env=_ENVIRONMENT)
+
+
+def run_jobs(
+    function: Callable[[Job], None], jobs: Sequence[Job], workers: int
+) -> Iterator[tuple[Job, BaseException | None]]:
+    """Each job as it ends, with its error if it had one."""
+    idle: queue.Queue[loky.ProcessPoolExecutor] = queue.Queue()
+    started = [_worker() for _ in range(min(workers, len(jobs)))]
+    for worker in started:
+        idle.put(worker)
+
+    def attempt(job: Job) -> tuple[Job, BaseException | None]:
+        worker = idle.get()
+        error = worker.submit(function, job).exception()
+        if isinstance(error, loky.BrokenProcessPool):
+            started.append(worker := _worker())
+        idle.put(worker)
+        return job, error
+
+    threads = ThreadPoolExecutor(workers)
+    try:
+        for future in as_completed([threads.submit(attempt, job) for job in jobs]):
+            yield future.result()
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+        for worker in started:
+            worker.shutdown(kill_workers=True)
