@@ -33,6 +33,7 @@ _EXPORTS = {
     "analysis.alignment": ["align"],
     "analysis.behaviour": ["behaviour"],
     "analysis.gates": ["gate_usage"],
+    "analysis.bottleneck": ["bottleneck_content"],
     "analysis.attention": ["attention_stats"],
     "analysis.law": ["force_law"],
     "analysis.real_orbit": ["predict"],

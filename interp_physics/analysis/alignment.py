@@ -81,7 +81,10 @@ def _orthonormal(raw: Tensor, used: Tensor) -> Tensor:
 
 
 def _search(swaps: _Swaps, start: Tensor, used: Tensor, outcomes: Tensor) -> Tensor:
-    """All searches side by side, each minimising the distance from its own outcomes."""
+    """All searches side by side, each minimising the distance from its own outcomes.
+
+    A search that ends worse than it began, as when the optimum is narrower than its steps, keeps its start.
+    """
     raw = torch.linalg.qr(start).Q.contiguous().requires_grad_()
     optimizer = torch.optim.Adam([raw], betas=(0.9, 0.95))
     for step in range(_STEPS):
@@ -91,7 +94,9 @@ def _search(swaps: _Swaps, start: Tensor, used: Tensor, outcomes: Tensor) -> Ten
             (raw.grad,) = torch.autograd.grad(loss, raw, materialize_grads=True)
         optimizer.param_groups[0]["lr"] = 0.2 * raw.shape[1] ** -0.5 * (1 - step / _STEPS) ** 2
         optimizer.step()
-    return _orthonormal(raw.detach(), used)
+    first, last = _orthonormal(start, used), _orthonormal(raw.detach(), used)
+    before, after = (swaps.scores(basis, basis, outcomes, 0)[0] for basis in (first, last))
+    return torch.where((before > after).to(last.device)[:, None, None], first, last)
 
 
 def _align_site(fitting: _Swaps, scoring: _Swaps, controls: bool, seed: int) -> dict[str, Tensor]:
@@ -105,7 +110,7 @@ def _align_site(fitting: _Swaps, scoring: _Swaps, controls: bool, seed: int) -> 
 
     noise = torch.randn(count, width, rank, generator=seeds.generator(seed, "subspaces")).to(fitting.own)
     start = padded([fitting.directions(i, truth.variable) for i, truth in enumerate(fitting.truths)])
-    start = F.normalize(start, dim=1) + 1e-3 * noise
+    start = F.normalize(start, dim=1) + 1e-5 * noise
     # Arbitrary labels are the outcomes of another pair, two rows on so that it shares no trajectory.
     copies = 2 if controls else 1
     labels = [torch.cat([s.outcomes, s.outcomes.roll(2, 0)][:copies], 1) for s in (fitting, scoring)]

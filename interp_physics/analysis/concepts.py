@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+from jaxtyping import Bool, Float
+from torch import Tensor
+
 from interp_physics.analysis.window import Sites, site_groups
 from interp_physics.errors import InputError, unknown
 from interp_physics.models.hooked import HookedModel
@@ -18,6 +21,12 @@ def concept_quantities(world: World, concepts: Concepts) -> dict[str, tuple[str,
     for name in set(names) - world.concepts.keys():
         raise unknown("concept", name, world.concepts)
     return {name: world.group(world.concepts[name]) for name in names}
+
+
+def usual(values: Float[Tensor, "row value"]) -> Bool[Tensor, "row"]:
+    """All rows but the tenth with the largest values. Force is so heavy-tailed that those would set any fit."""
+    size = values.norm(dim=1)
+    return size <= size.quantile(0.9)
 
 
 def middle_site(model: HookedModel) -> str:

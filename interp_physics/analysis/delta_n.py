@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -13,7 +13,7 @@ from interp_physics.analysis.probes import probe
 from interp_physics.analysis.result import Result
 from interp_physics.analysis.scoring import Probes
 from interp_physics.analysis.statistics import estimate
-from interp_physics.worlds.base import Trajectories
+from interp_physics.worlds.base import Trajectories, World
 
 GROUPS = ("newton", "kepler", "robust_newton")
 
@@ -34,6 +34,26 @@ class DeltaN(Result):
     """Scores by condition and metric. "trained − untrained" is paired over the same trajectories."""
 
     probes: Probes
+
+    @classmethod
+    def of(cls, probes: Probes, world: World) -> Self:
+        """From probes of any kind that cover the Newton, Kepler and robust Newton targets."""
+        draws = {}
+        for condition in probes.best:
+            scores = {group: probes.score(condition, world.group(group)) for group in GROUPS}
+            draws[condition] = {
+                "delta_n": scores["newton"] - scores["kepler"],
+                "robust_delta_n": scores["robust_newton"] - scores["kepler"],
+                **scores,
+            }
+        if "untrained" in draws:
+            draws["trained − untrained"] = {m: d - draws["untrained"][m] for m, d in draws["trained"].items()}
+        rows = [
+            {"condition": condition, "metric": metric, **estimate(values)}
+            for condition, metrics in draws.items()
+            for metric, values in metrics.items()
+        ]
+        return cls(pd.DataFrame(rows), probes)
 
     def score(self, condition: str = "trained") -> Score:
         plain, robust, newton, kepler = (
@@ -64,20 +84,4 @@ def delta_n(model: Source, trajectories: Trajectories, *, targets: Sequence[str]
     >>> result.delta_n < 0 and result.untrained.delta_n < 0
     True
     """
-    probes = probe(model, trajectories, targets=[*targets, *GROUPS], **options)
-    draws = {}
-    for condition in probes.best:
-        scores = {group: probes.score(condition, trajectories.world.group(group)) for group in GROUPS}
-        draws[condition] = {
-            "delta_n": scores["newton"] - scores["kepler"],
-            "robust_delta_n": scores["robust_newton"] - scores["kepler"],
-            **scores,
-        }
-    if "untrained" in draws:
-        draws["trained − untrained"] = {m: d - draws["untrained"][m] for m, d in draws["trained"].items()}
-    rows = [
-        {"condition": condition, "metric": metric, **estimate(values)}
-        for condition, metrics in draws.items()
-        for metric, values in metrics.items()
-    ]
-    return DeltaN(pd.DataFrame(rows), probes)
+    return DeltaN.of(probe(model, trajectories, targets=[*targets, *GROUPS], **options), trajectories.world)

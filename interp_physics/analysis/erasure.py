@@ -13,7 +13,7 @@ from torch import Tensor
 
 from interp_physics import plotting, seeds
 from interp_physics.analysis.accuracy import roll_out, rollout_errors
-from interp_physics.analysis.concepts import Concepts, concept_quantities, concept_sites
+from interp_physics.analysis.concepts import Concepts, concept_quantities, concept_sites, usual
 from interp_physics.analysis.linear import regress
 from interp_physics.analysis.result import Result
 from interp_physics.analysis.statistics import estimate, means
@@ -22,7 +22,7 @@ from interp_physics.models.hooked import HookedModel
 from interp_physics.models.hooks import Edit
 from interp_physics.worlds.base import Trajectories
 
-_STEPS_FITTED, _ROLLOUTS = 8, 200
+_STEPS_FITTED, _ROLLOUTS = 8, 100
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,14 +78,17 @@ def _leace(x: Tensor, z: Tensor, rng: torch.Generator) -> LeaceEraser:
 
 
 def _erasers(rows: _Rows, site: str, quantities: tuple[str, ...], seed: int) -> dict[str, LeaceEraser]:
-    x, rng = rows.activations[site], seeds.generator(seed, "erasure")
-    concept, position = rows.points.stack(quantities)[:, 0], rows.points.positions[:, 0]
+    concept, rng = rows.points.stack(quantities)[:, 0], seeds.generator(seed, "erasure")
+    kept = usual(concept)
+    x, concept, position, recent = (
+        values[kept] for values in (rows.activations[site], concept, rows.points.positions[:, 0], rows.recent)
+    )
     waves = torch.randn(position.shape[1] + 1, len(quantities), generator=rng).to(position)
     other = (1.5 * position @ waves[1:] + 2 * waves[0]).cos()
     basis = torch.linalg.qr(torch.randn(x.shape[1], len(quantities), generator=rng)).Q.to(x)
     return {
-        "concept": _leace(x, _left_over(concept, rows.recent), rng),
-        "other function": _leace(x, _left_over(other, torch.cat([rows.recent, concept], 1)), rng),
+        "concept": _leace(x, _left_over(concept, recent), rng),
+        "other function": _leace(x, _left_over(other, torch.cat([recent, concept], 1)), rng),
         "random subspace": LeaceEraser(basis, basis.T, x.mean(0)),
     }
 
@@ -98,9 +101,11 @@ def _on_activations(eraser: LeaceEraser) -> Callable[[Tensor], Tensor]:
 
 def _refitted_r2(x: Tensor, rows: _Rows, quantities: tuple[str, ...], count: int, seed: int) -> Tensor:
     """Fit on half of the scored trajectories, and score on the other half."""
-    z = _left_over(rows.points.stack(quantities)[:, 0], rows.recent)
-    half = count // 2 * (len(x) // count)
-    miss = regress(x[:half], z[:half], ridge=1e-6)(x[half:]) - z[half:]
+    concept = rows.points.stack(quantities)[:, 0]
+    kept, half = usual(concept), count // 2 * (len(x) // count)
+    z = x.new_zeros(concept.shape).index_put([kept], _left_over(concept[kept], rows.recent[kept]))
+    decoder = regress(x[:half][kept[:half]], z[:half][kept[:half]], ridge=1e-4)
+    miss = (decoder(x[half:]) - z[half:]) * kept[half:, None]
     error, spread = (means(v.square().view(count - count // 2, -1).mean(1), seed) for v in (miss, z[half:]))
     return 1 - error / spread
 
@@ -119,7 +124,8 @@ def erase(
 
     Both are correlated with position, so only the part that is left after regressing on the last two positions
     is erased. The controls erase another nonlinear function of position, and a random subspace of the same
-    rank. Erasers are fitted on half of the trajectories and scored on the rest, with rollouts of at most 200.
+    rank. Erasers are fitted on half of the trajectories and scored on the rest, with rollouts of at most 100.
+    The tenth of the rows with the concept's largest values is left out of the fit and of the refitted probe.
 
     >>> import interp_physics as ip
     >>> reader = ip.planted("reader")

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from interp_physics import plotting, seeds
-from interp_physics.analysis.concepts import Concepts, concept_quantities, concept_sites
+from interp_physics.analysis.concepts import Concepts, concept_quantities, concept_sites, usual
 from interp_physics.analysis.linear import directions
 from interp_physics.analysis.result import Result
 from interp_physics.analysis.statistics import estimate, fraction_along, medians
@@ -22,7 +22,11 @@ from interp_physics.worlds.base import Trajectories
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Steering(Result):
-    """`gain` is the median change in the prediction along the physical one, as a fraction of it."""
+    """`gain` is the median change in the prediction along the physical one, as a fraction of it.
+
+    A large push can have a gain near 1 by chance, so read it with `error`, the median distance between the two
+    changes over the physical one's length: 0 is exact, and 1 is no nearer than not steering.
+    """
 
     def plot(self, ax: Axes | None = None) -> Axes:
         rows = self.table.assign(label=self.table.concept + " at " + self.table.site)
@@ -54,7 +58,7 @@ def steer(
 
     A change ΔF should move the prediction by ΔF·dt²; a change of ellipse, to where that ellipse leads. The
     directions come from a regression on half of the trajectories that holds the present position fixed. The
-    tenth with the largest values is left out of it, since their tail would set the slope. The controls are
+    tenth with the largest values is left out of it. The controls are
     random directions of the same length, and the untrained model.
 
     >>> import interp_physics as ip
@@ -70,13 +74,13 @@ def steer(
     names, rng = list(dict.fromkeys(itertools.chain(*groups.values()))), seeds.generator(seed, "steering")
     nudges = {concept: world.nudge(concept, trajectories.state.cpu(), step, seed) for concept in wanted}
 
-    gains = defaultdict(list)
+    gains, errors = defaultdict(list), defaultdict(list)
     for condition, which in {"trained": model, "untrained": model.untrained(seed)}.items():
         seen, axes = read_all(which, trajectories[:half], window, names), {}
         for concept, site in itertools.product(wanted, names):
             values = trajectories[:half, step].stack(wanted[concept])[:, 0].cpu()
-            usual = values.norm(dim=1) <= values.norm(dim=1).quantile(0.9)
-            found = directions(values[usual], nudges[concept].held[:half][usual], seen[site].flatten(1)[usual])
+            kept = usual(values)
+            found = directions(values[kept], nudges[concept].held[:half][kept], seen[site].flatten(1)[kept])
             axes[concept, condition, site] = found
             if condition == "trained":
                 axes[concept, "random directions", site] = _scrambled(found, rng)
@@ -86,9 +90,12 @@ def steer(
                 nudge = nudges[concept]
                 change, outcome = (part[half:][one.rows].to(before) for part in (nudge.variable, nudge.outcome))
                 changes = {site: _at_last(change @ axes[concept, kind, site]) for site in group}
-                gains[concept, label, kind].append(fraction_along(one.run(changes, last=True)[0][:, -1] - before, outcome))
-    rows = [
-        {"concept": concept, "site": label, "condition": kind, **estimate(medians(torch.cat(parts), seed), "gain")}
-        for (concept, label, kind), parts in gains.items()
-    ]
-    return Steering(pd.DataFrame(rows))
+                moved = one.run(changes, last=True)[0][:, -1] - before
+                gains[concept, label, kind].append(fraction_along(moved, outcome))
+                errors[concept, label, kind].append((moved - outcome).norm(dim=-1) / outcome.norm(dim=-1))
+    rows = []
+    for key, parts in gains.items():
+        gain, error = (medians(torch.cat(values), seed) for values in (parts, errors[key]))
+        rows.append([*key, *estimate(gain).values(), *estimate(error).values()])
+    columns = ["concept", "site", "condition", "gain", "low", "high", "error", "error_low", "error_high"]
+    return Steering(pd.DataFrame(rows, columns=columns))

@@ -11,6 +11,8 @@ from interp_physics.settings import Settings
 class GraphConfig(Settings):
     knows: Literal["force", "geometry", "nothing", "random-features"] = "force"
     """What it is pre-trained on. "nothing" leaves it untrained; "random-features" replaces it with cosines."""
+    steps: int = Field(2000, ge=1, le=10_000_000)
+    """Steps of pre-training."""
     d_hidden: int = Field(128, ge=2, le=1024)
     """Width of the node and edge embeddings."""
     d_triplet: int = Field(8, ge=1, le=256)

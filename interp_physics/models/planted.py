@@ -24,7 +24,9 @@ class Planted(HookedModel):
     """One randomly rotated stream holds x_t, x_{t−1}, cosines of x_t that nothing reads, and a gated force."""
 
     def __init__(self, kind: Kind, seed: int) -> None:
-        super().__init__(KeplerWorld(noise=0.0), window=8)
+        # The orbits keep far enough from the sun for F·dt² to be an accurate step.
+        world = KeplerWorld(noise=0.0, eccentricity=(0.0, 0.6), semi_major_axis=(1.0, 2.0))
+        super().__init__(world, window=8)
         self.kind, self.seed = kind, seed
         rng = seeds.generator(seed, "planted")
         rotation = torch.linalg.qr(torch.randn(_D_MODEL, _D_MODEL, generator=rng)).Q
@@ -56,6 +58,11 @@ class Planted(HookedModel):
         model = type(self)(self.kind, self.seed)
         model.read.data.normal_(0, _D_MODEL**-0.5, generator=seeds.generator(seed, "untrained"))
         return model.to(self.device)
+
+    @property
+    def first_trained_position(self) -> int:
+        """A window's first step has no velocity."""
+        return 1
 
     @property
     def probe_sites(self) -> list[str]:

@@ -1,2 +1,137 @@
-MEASURES = {}
-def measure(*a): raise NotImplementedError
+"""What a sweep can measure of a run. Each is an analysis, flattened to rows of (metric, at, value).
+
+Every run of a world is scored on the same trajectories and noise, so differences between runs are paired.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from interp_physics.analysis.accuracy import evaluate
+from interp_physics.analysis.behaviour import behaviour
+from interp_physics.analysis.bottleneck import bottleneck_content
+from interp_physics.analysis.delta_n import GROUPS, DeltaN, delta_n
+from interp_physics.analysis.erasure import erase
+from interp_physics.analysis.gates import gate_usage
+from interp_physics.analysis.nonlinear import probe_nonlinear
+from interp_physics.analysis.paths import patch_paths
+from interp_physics.analysis.steering import steer
+from interp_physics.models import checkpoint
+from interp_physics.models.transformer import Transformer
+from interp_physics.worlds.base import Trajectories
+
+Rows = Iterable[tuple[str, int | None, float]]
+POSITIONS = (0, 1, 4, 9, 19, 49, 98)
+"""Steps at which a model of the full context has seen as much as the published contexts have."""
+
+
+@dataclass(frozen=True)
+class _Subject:
+    model: Transformer
+    folder: Path
+    orbits: Trajectories
+
+    @property
+    def few(self) -> Trajectories:
+        """Linear probes get every trajectory, since force is heavy-tailed. The rest get the first 2,000."""
+        return self.orbits[:2000]
+
+
+def _rows(table: pd.DataFrame, *keys: str, value: str = "value", prefix: str = "", at: int | None = None) -> Rows:
+    names = table[list(keys)].astype(str).agg(" ".join, axis=1)
+    return [(f"{prefix} {name}".strip(), at, number) for name, number in zip(names, table[value], strict=True)]
+
+
+def _scores(result: DeltaN, prefix: str = "", at: int | None = None) -> Rows:
+    return _rows(result.table, "condition", "metric", prefix=prefix, at=at)
+
+
+def _accuracy(run: _Subject) -> Rows:
+    return _rows(evaluate(run.model, run.few).where(predictor="model"), "metric")
+
+
+def _delta_n(run: _Subject) -> Iterator:
+    for prefix, protocol in {"": "held-out", "paper": "paper"}.items():
+        result = delta_n(run.model, run.orbits, protocol=protocol)
+        yield from _scores(result, prefix)
+        probes = result.probes.table.query("condition in ('trained', 'untrained')")
+        yield from _rows(probes[probes.best], "condition", "target", value="r2", prefix=prefix)
+        before_layers = probes[probes.site == run.model.residual_sites[0]]
+        newton = before_layers[before_layers.target.isin(run.orbits.world.group("newton"))]
+        for condition, r2 in newton.groupby("condition").r2.mean().items():
+            yield f"{prefix} {condition} newton before the layers".strip(), None, r2
+
+
+def _gnn_ablated(run: _Subject) -> Rows:
+    return _scores(delta_n(run.model, run.orbits.with_shuffled_graph()), "ablated") if run.model.gnn else []
+
+
+def _nonlinear(run: _Subject) -> Iterator:
+    probes = probe_nonlinear(run.model, run.orbits, targets=GROUPS)
+    yield from _scores(DeltaN.of(probes, run.orbits.world), "nonlinear")
+
+
+def _behaviour(run: _Subject) -> Iterator:
+    for row in behaviour(run.model, run.few).table.itertuples():
+        yield f"{row.predictor} {row.metric}", row.k, row.value
+
+
+def _use(run: _Subject) -> Iterator:
+    erased = erase(run.model, run.few, concepts="force").table
+    yield from _rows(erased, "site", "erased", "metric", prefix="erase")
+    steered = steer(run.model, run.few, concepts="force").table
+    for column in ("gain", "error"):
+        yield from _rows(steered, "site", "condition", value=column, prefix=f"steer {column}")
+    yield from _rows(patch_paths(run.model, run.few[:500]).table, "path", value="effect", prefix="path")
+
+
+def _gates(run: _Subject) -> Rows:
+    if not run.model.gnn:
+        return []
+    return _rows(gate_usage(run.model, run.few[:500]).table.query("metric != 'benefit'"), "metric", "site")
+
+
+def _bottleneck(run: _Subject) -> Rows:
+    if not run.model.config.bottleneck:
+        return []
+    return _rows(bottleneck_content(run.model, run.few).table, "condition", "part", "metric")
+
+
+def _along_positions(run: _Subject) -> Iterator:
+    for step in (step for step in POSITIONS if step < run.orbits.steps - 1):
+        yield from _scores(delta_n(run.model, run.orbits, positions=step), "position", step + 1)
+
+
+def _over_training(run: _Subject) -> Iterator:
+    for step, model in checkpoint.snapshots(run.folder, run.model.device).items():
+        yield from _scores(delta_n(model, run.orbits, controls=False), "snapshot", step)
+
+
+def _gates_over_training(run: _Subject) -> Iterator:
+    for step, model in checkpoint.snapshots(run.folder, run.model.device).items():
+        rows = _gates(_Subject(model, run.folder, run.orbits[:200]))
+        yield from ((f"snapshot {metric}", step, value) for metric, _, value in rows)
+
+
+MEASURES: dict[str, Callable[[_Subject], Rows]] = {
+    "accuracy": _accuracy,
+    "delta_n": _delta_n,
+    "gnn_ablated": _gnn_ablated,
+    "nonlinear": _nonlinear,
+    "behaviour": _behaviour,
+    "use": _use,
+    "gates": _gates,
+    "bottleneck": _bottleneck,
+    "along_positions": _along_positions,
+    "over_training": _over_training,
+    "gates_over_training": _gates_over_training,
+}
+
+
+def measure(name: str, folder: Path, device: torch.device, trajectories: int) -> pd.DataFrame:
+    model = checkpoint.load(folder, device)
+    rows = MEASURES[name](_Subject(model, folder, model.world.sample(trajectories)))
+    return pd.DataFrame(list(rows), columns=["metric", "at", "value"])

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Sweep:
     table: pd.DataFrame
-    """A row for each run and metric, with a column for each setting."""
+    """A row for each run and metric, with a column for each setting. `at` is a step or a lag, if it has one."""
     runs: pd.DataFrame
     """A row for each run: its settings, its folder's name, and its error if it failed."""
     skipped: int
@@ -78,8 +78,7 @@ def _work(out: Path, device: torch.device, plans: list[RunPlan]) -> None:
     for plan in plans:
         for name in plan.options.measures:
             if not (path := _measure_file(out, plan, name)).exists():
-                model = checkpoint.load(out / "runs" / plan.name, device)
-                files.write_table(path, measure(name, model, plan.options.test_trajectories))
+                files.write_table(path, measure(name, path.parents[1], device, plan.options.test_trajectories))
 
 
 def _jobs(plans: list[RunPlan]) -> list[list[RunPlan]]:
@@ -97,14 +96,14 @@ def _gather(out: Path, plans: list[RunPlan], errors: dict[str, str]) -> tuple[pd
         return {"run": plan.name, **flat}
 
     rows = [
-        {**described(plan), "metric": metric, "value": value}
+        {**described(plan), "metric": metric, "at": at, "value": value}
         for plan in plans
         for name in plan.options.measures
         if (path := _measure_file(out, plan, name)).exists()
-        for metric, value in pd.read_csv(path).itertuples(index=False)
+        for metric, at, value in pd.read_csv(path).itertuples(index=False)
     ]
     runs = pd.DataFrame([described(plan) for plan in plans])
-    table = pd.DataFrame(rows, columns=[*runs.columns, "metric", "value"])
+    table = pd.DataFrame(rows, columns=[*runs.columns, "metric", "at", "value"])
     return table, runs.assign(error=[errors.get(plan.name, "") for plan in plans])
 
 

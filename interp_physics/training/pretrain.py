@@ -54,7 +54,6 @@ def pretrain_gnn(
     config: GraphConfig | None = None,
     *,
     bodies: int = 2,
-    steps: int = 2000,
     seed: int = 0,
     device: torch.device | str = "cpu",
     progress: bool = False,
@@ -75,9 +74,9 @@ def pretrain_gnn(
 
     weights = dict(gnn.named_parameters()) | {"nodes": readouts[0], "edges": readouts[1]}
     square = {name for name, weight in weights.items() if weight.shape == (config.d_hidden,) * 2}
-    optimizer = Optimizer(weights, square, Recipe(steps=steps))
+    optimizer = Optimizer(weights, square, Recipe(steps=config.steps))
     rng = seeds.generator(seed, "pretraining")
-    for step in trange(steps, desc="pre-train GNN", disable=not progress):
+    for step in trange(config.steps, desc="pre-train GNN", disable=not progress):
         # Wider than the scored range, because noise carries a planet beyond it.
         nodes = random_bodies(128, bodies, (0.05, 6.0), rng).to(device)
         pairs = zip(read(nodes), true_values(nodes, config.knows), strict=True)
