@@ -38,6 +38,7 @@ _EXPORTS = {
     "analysis.law": ["force_law"],
     "analysis.real_orbit": ["predict"],
     "analysis.statistics": ["over_seeds"],
+    "analysis.verdict": ["verdicts"],
     "studies.study": ["study"],
     "studies.explain": ["explain"],
     "studies.drift": ["drift"],

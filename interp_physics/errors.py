@@ -1,4 +1,4 @@
-"""The one error that bad input raises."""
+"""The errors that users see."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class InputError(ValueError):
     """Input that cannot be used. The message names the cause; the command line exits with status 2."""
+
+
+class RunFailed(RuntimeError):
+    """Good input, but the work could not finish. The command line exits with status 1."""
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:

@@ -1,5 +1,6 @@
 """Writes that leave either the old content or the new, and never overwrite a result unasked."""
 
+import itertools
 import json
 import os
 import shutil
@@ -72,6 +73,12 @@ def contents(folder: Path) -> list[Path]:
 def require_empty(folder: Path) -> None:
     if contents(folder):
         raise InputError(f"{folder} is not empty, and nothing is overwritten. Choose a new folder.")
+
+
+def unused(folder: Path) -> Path:
+    """The first of `folder`, `folder-2`, `folder-3`, ... that does not exist."""
+    numbered = (folder.with_name(f"{folder.name}-{number}") for number in itertools.count(2))
+    return next(path for path in itertools.chain([folder], numbered) if not path.exists())
 
 
 @contextmanager

@@ -38,9 +38,9 @@ class Alignment(Result):
     def plot(self, ax: Axes | None = None) -> Axes:
         rows = self.table[self.table.condition != "aligned"]
         rows = rows.assign(label=rows.variable + (" at " + rows.site if rows.site.nunique() > 1 else ""))
-        ax = plotting.dots(rows, "label", "score", "condition", ax=ax, title="Alignment search", marks=(0, 1))
-        ax.set_xlim(max(-1.0, ax.get_xlim()[0]), 1.05)
-        return ax
+        rows[["score", "low", "high"]] = rows[["score", "low", "high"]].clip(lower=-1)
+        axis = "score (below −1 is drawn at −1)"
+        return plotting.dots(rows, "label", "score", "condition", ax=ax, title="Alignment search", axis=axis, marks=(0, 1))
 
 
 class _Swaps:

@@ -15,6 +15,7 @@ from interp_physics.analysis.concepts import concept_quantities, usual
 from interp_physics.analysis.result import Result
 from interp_physics.analysis.statistics import estimate, fraction_along, means, medians
 from interp_physics.analysis.window import Positions, Window, one_step, read_all, require
+from interp_physics.errors import InputError
 from interp_physics.models.hooked import HookedModel
 from interp_physics.worlds.base import Trajectories
 
@@ -51,7 +52,8 @@ def bottleneck_content(
     """
     window = one_step(model, trajectories, positions, "The bottleneck's content")
     require(trajectories, 20, "the bottleneck's content")
-    model.site(_SITE)
+    if _SITE not in model.sites:
+        raise InputError("This model has no output bottleneck.")
     world, step, trajectories = trajectories.world, window.steps[0], trajectories.to("cpu")
     force = trajectories[:, step].stack(concept_quantities(world, "force")["force"])[:, 0]
     noisy, force = trajectories[usual(force)].noisy(seed), force[usual(force)]

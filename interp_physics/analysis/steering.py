@@ -28,10 +28,11 @@ class Steering(Result):
     changes over the physical one's length: 0 is exact, and 1 is no nearer than not steering.
     """
 
-    def plot(self, ax: Axes | None = None) -> Axes:
+    def plot(self, ax: Axes | None = None, metric: str = "gain") -> Axes:
         rows = self.table.assign(label=self.table.concept + " at " + self.table.site)
-        axis = "gain (1 is what physics says)"
-        return plotting.dots(rows, "label", "gain", "condition", ax=ax, title="Steering", axis=axis, marks=(0, 1))
+        rows = rows.assign(low=rows.error_low, high=rows.error_high) if metric == "error" else rows
+        axis = {"gain": "gain (1 is what physics says)", "error": "relative error (0 is what physics says)"}[metric]
+        return plotting.dots(rows, "label", metric, "condition", ax=ax, title="Steering", axis=axis, marks=(0, 1))
 
 
 def _at_last(push: Tensor) -> Callable[[Tensor], Tensor]:

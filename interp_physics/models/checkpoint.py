@@ -24,7 +24,8 @@ SHIPPED = (_PACKAGE if (_PACKAGE / "checkpoints").is_dir() else _PACKAGE.parent)
 
 
 def shipped_names() -> list[str]:
-    return sorted(path.parent.relative_to(SHIPPED).as_posix() for path in SHIPPED.rglob(CONFIG))
+    folders = [path.parent.relative_to(SHIPPED) for path in SHIPPED.rglob(CONFIG)]
+    return sorted(folder.as_posix() for folder in folders if SNAPSHOTS not in folder.parts)
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
@@ -84,7 +85,7 @@ def locate(name: str | Path) -> Path:
             "Pickles (.pt, .pth, .pkl) are never loaded."
         )
     if not folder.is_dir():
-        names = ", ".join(shipped_names())
+        names = ", ".join(shipped for shipped in shipped_names() if "/" not in shipped)
         raise InputError(f"{str(name)!r} is neither a checkpoint folder nor a shipped model ({names}).")
     if not (folder / CONFIG).is_file():
         unfinished = " Its training is unfinished: repeat the command to resume it."
@@ -124,8 +125,12 @@ def load(name: str | Path, device: str | torch.device = "cpu") -> Transformer:
 
 
 def snapshots(folder: str | Path, device: str | torch.device = "cpu") -> dict[int, Transformer]:
-    """The snapshots of a training run, by step."""
-    found = sorted(Path(folder).glob(f"{SNAPSHOTS}/step-*"))
+    """The snapshots of a training run by step, followed by its final model if it has finished."""
+    folder = SHIPPED / folder if folder in shipped_names() else Path(folder)
+    found = sorted(path.parent for path in folder.glob(f"{SNAPSHOTS}/step-*/{CONFIG}"))
     if not found:
         raise InputError(f"{folder} has no snapshots. Ask for them with `snapshots=` or `--snapshots`.")
-    return {int(path.name.removeprefix("step-")): load(path, device) for path in found}
+    models = {int(path.name.removeprefix("step-")): load(path, device) for path in found}
+    if (folder / CONFIG).exists() and (final := load(folder, device)).recipe:
+        models[final.recipe["steps"]] = final
+    return models

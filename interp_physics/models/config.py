@@ -56,8 +56,12 @@ class ModelConfig(Settings):
         return self
 
     @property
+    def injections(self) -> list[str]:
+        return [key for key in ("enrichment", "cross_attention", "bottleneck") if getattr(self, key)]
+
+    @property
     def uses_gnn(self) -> bool:
-        return self.enrichment or self.cross_attention or self.bottleneck
+        return bool(self.injections)
 
 
 class LensConfig:

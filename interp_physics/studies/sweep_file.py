@@ -27,7 +27,7 @@ class SweepOptions(Settings):
     """Keys that say what to do with a run, and leave its weights as they are."""
 
     measures: tuple[str, ...] = ("accuracy", "delta_n")
-    test_trajectories: int = Field(4000, ge=1)
+    test_trajectories: int = Field(4000, ge=200, le=1_000_000)
     compile: bool = False
 
 
@@ -51,8 +51,7 @@ class RunPlan:
         parts = [part.model_dump() for part in (self.config, self.world, self.recipe)]
         identity = json.dumps([self.world.name, parts, self.snapshots], sort_keys=True)
         digest = hashlib.blake2b(identity.encode(), digest_size=5).hexdigest()
-        injections = [key for key in ("enrichment", "cross_attention", "bottleneck") if getattr(self.config, key)]
-        return f"{'+'.join(injections) or 'baseline'}-{digest}-seed{self.seed}"
+        return f"{'+'.join(self.config.injections) or 'baseline'}-{digest}-seed{self.seed}"
 
 
 def plan_run(given: Mapping[str, Any]) -> RunPlan:
@@ -89,6 +88,8 @@ def plan_run(given: Mapping[str, Any]) -> RunPlan:
     )
     if plan.config.context > plan.world.steps:
         raise InputError(f"Context {plan.config.context} is longer than the world's {plan.world.steps} steps.")
+    if not all(0 <= step <= plan.recipe.steps for step in snapshots):
+        raise InputError(f"Key 'snapshots' needs steps from 0 to {plan.recipe.steps}, got {snapshots}.")
     return plan
 
 

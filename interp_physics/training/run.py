@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from interp_physics import files
+from interp_physics.errors import RunFailed
 from interp_physics.models import checkpoint
 from interp_physics.models.hooked import Embedding
 from interp_physics.models.transformer import Transformer
@@ -21,7 +22,7 @@ from interp_physics.training.recipe import Recipe
 STATE, LOG, LAST_GOOD = "resume.safetensors", "log.csv", "last-good"
 
 
-class TrainingDiverged(RuntimeError):
+class TrainingDiverged(RunFailed):
     """The loss turned NaN or infinite."""
 
 

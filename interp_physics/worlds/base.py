@@ -46,6 +46,8 @@ class World(Settings, ABC):
     """For each account of the state, the variables that `interchange` can swap."""
     concepts: ClassVar[Mapping[str, str]] = {}
     """What can be erased and steered, each with the group of quantities that it stands for."""
+    concept_variables: ClassVar[Mapping[str, str]] = {}
+    """For each concept, the variable of `hypotheses` that stands for it."""
 
     steps: int = Field(100, ge=3, le=10_000)
     """Points in a trajectory."""

@@ -46,6 +46,7 @@ class KeplerWorld(World):
         "force": ("force",),
     }
     concepts: ClassVar[Mapping[str, str]] = {"force": "force_vector", "geometry": "kepler"}
+    concept_variables: ClassVar[Mapping[str, str]] = {"force": "force", "geometry": "ellipse"}
 
     eccentricity: tuple[float, float] = (0.0, 0.8)
     """Uniform range at the start."""

@@ -1,0 +1,73 @@
+"""A page is sections of text, tables and figures, with nothing to fetch."""
+
+import base64
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from interp_physics import files
+from interp_physics.plotting.style import render
+
+PAGE = "report.html"
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str = ""
+    table: pd.DataFrame | None = None
+    figure: Figure | None = None
+    notes: Sequence[str] = ()
+    frames: Mapping[str, "Section"] = field(default_factory=dict)
+    """Shown one at a time, under a slider."""
+
+
+def with_interval(table: pd.DataFrame, value: str = "value") -> pd.Series:
+    """Each value and its interval as text, to the digits that the interval's width supports."""
+
+    def text(number: float, low: float, high: float) -> str:
+        if math.isnan(number):
+            return "undefined"
+        if not high > low:
+            return f"{number:.3g}".replace("-", "−")
+        digits = min(6, max(0, 1 - math.floor(math.log10(high - low))))
+        return f"{number:z.{digits}f} [{low:z.{digits}f}, {high:z.{digits}f}]".replace("-", "−")
+
+    return pd.Series(map(text, table[value], table.low, table.high), table.index, dtype=object)
+
+
+def _cell(value: object) -> object:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "–"
+    return f"{value:.3g}" if isinstance(value, float) else value
+
+
+def write_page(
+    folder: Path,
+    title: str,
+    lead: str,
+    sections: Sequence[Section],
+    tables: Mapping[str, pd.DataFrame],
+    figures: Mapping[str, Figure] | None = None,
+) -> None:
+    """Write the page, each table as CSV, and each of `figures` as a PNG of its own too."""
+    names = {figure: name for name, figure in (figures or {}).items()}
+
+    def picture(figure: Figure) -> str:
+        png = render(figure)
+        if figure in names:
+            files.write(folder / f"{names[figure]}.png", png)
+        return "data:image/png;base64," + base64.b64encode(png).decode()
+
+    for name, table in tables.items():
+        files.write_table(folder / f"{name}.csv", table)
+    environment = Environment(loader=PackageLoader("interp_physics.report"), autoescape=True, undefined=StrictUndefined)
+    environment.filters |= {"picture": picture, "cell": _cell}
+    content = {"title": title, "lead": lead, "sections": sections, "tables": list(tables)}
+    files.write(folder / PAGE, environment.get_template("page.html").render(content, version=version("interp-physics")))

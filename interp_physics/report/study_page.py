@@ -1,0 +1,114 @@
+"""The page of a study, drawn from its tables alone."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from interp_physics import plotting
+from interp_physics.report.page import Section, with_interval, write_page
+
+Tables = Mapping[str, pd.DataFrame]
+_HEADINGS = {
+    "noisy_mse": "noisy MSE",
+    "rollout_error": "rollout error",
+    "delta_n": "ΔN",
+    "untrained_delta_n": "ΔN untrained",
+}
+
+
+def summary_table(summary: pd.DataFrame) -> pd.DataFrame:
+    """A row of text for each variant."""
+    cells = summary.assign(text=with_interval(summary)).pivot(index="variant", columns="metric", values="text")
+    return cells.loc[summary.variant.unique(), list(_HEADINGS)].rename(columns=_HEADINGS).reset_index()
+
+
+def _losses(tables: Tables) -> Figure:
+    canvas, (ax,) = plotting.figure(size=(8, 4.4))
+    floor, losses = tables["floor"].iloc[0], tables["losses"].groupby(["variant", "step"], sort=False).loss
+    ax.axhspan(floor.low, floor.high, color="0.75", label="Bayes floor")
+    curves = losses.agg(loss="mean", low="min", high="max").reset_index()
+    plotting.lines(curves, "step", "loss", "variant", ax=ax, yscale="log", ylabel="noisy MSE in training")
+    ax.set_ylim(floor.low / 1.3, max(0.03, 2 * curves.groupby("variant").loss.min().max()))
+    return canvas
+
+
+def _paths(table: pd.DataFrame, by: list[str]) -> Figure:
+    groups, columns = table[table.seed == 0].groupby(by, sort=False), table.variant.nunique()
+    canvas, axes = plotting.figure(columns, len(groups) // columns, size=(3.2, 3.2))
+    for ax, (key, rows) in zip(axes, groups, strict=True):
+        plotting.paths(rows, ax=ax, title=key[-1], legend=False)
+    canvas.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    return canvas
+
+
+def _probe_maps(probes: pd.DataFrame) -> Figure:
+    rows = probes[(probes.condition == "trained") | probes.best]
+    rows = rows.assign(site=rows.site.where(rows.condition == "trained", "control: " + rows.condition))
+    means = rows.groupby(["variant", "site", "target"], sort=False).r2.mean().reset_index()
+    canvas, axes = plotting.figure(2, 2, size=(7.2, 5))
+    for ax, (variant, part) in zip(axes, means.groupby("variant", sort=False), strict=True):
+        plotting.heatmap(part, "site", "target", "r2", ax=ax, title=variant, limits=(0, 1))
+    return canvas
+
+
+def _delta_n(scores: pd.DataFrame) -> Figure:
+    canvas, axes = plotting.figure(3, size=(4.6, 3.6))
+    scores = scores[scores.condition != "trained − untrained"]
+    panels = [
+        ("held-out", "delta_n", "Held-out"),
+        ("paper", "delta_n", "The paper's protocol (in-sample)"),
+        ("held-out", "robust_delta_n", "Held-out, robust"),
+    ]
+    for ax, (protocol, metric, title) in zip(axes, panels, strict=True):
+        rows = scores[(scores.protocol == protocol) & (scores.metric == metric)]
+        plotting.dots(rows, "variant", hue="condition", ax=ax, title=title, axis="ΔN")
+    return canvas
+
+
+def write_study_page(folder: Path, tables: Tables, orbit_name: str, orbit_notes: Sequence[str]) -> None:
+    seeds = tables["losses"].seed.nunique()
+    spread = f"{seeds} seeds" if seeds > 1 else "test trajectories, for one seed"
+    real = tables["real_orbit_errors"].groupby("variant", sort=False).mean().drop(columns="seed").reset_index()
+    sections = [
+        Section(
+            "Summary",
+            f"Brackets hold a 95% interval over {spread}. ΔN is the Newton probe score (force) minus the Kepler "
+            "one (the ellipse). A probe shows what can be decoded, so read ΔN beside that of the untrained "
+            "model. To see what a model uses, run interp-physics explain on its folder.",
+            summary_table(tables["summary"]),
+        ),
+        Section(
+            "Loss against the floor",
+            "All variants see the same noisy batches. The floor is the loss of the exact Bayes predictor, with "
+            "its 95% interval: a model below it would be leaking the future.",
+            figure=_losses(tables),
+        ),
+        Section(
+            "Rollouts",
+            "Each model of seed 0 gets the first half of a clean orbit and generates the second. These are the "
+            "first two test orbits.",
+            figure=_paths(tables["rollouts"], ["orbit", "variant"]),
+        ),
+        Section(
+            "What each site holds",
+            "Held-out R² of a linear probe at the last step. The bottom rows are the controls at their best site.",
+            figure=_probe_maps(tables["probes"]),
+        ),
+        Section(
+            "ΔN beside its controls",
+            "The controls are the same architecture untrained, the raw input window, and targets permuted "
+            "between trajectories. Force is heavy-tailed, so robust ΔN probes log |F| and its direction instead.",
+            figure=_delta_n(tables["delta_n"]),
+        ),
+        Section(
+            f"A real orbit: {orbit_name}",
+            "Errors are mean distances in model units, in which the semi-major axis is 1.25.",
+            real.rename(columns=lambda name: name.replace("_", " ")),
+            _paths(tables["real_orbit"], ["variant"]),
+            orbit_notes,
+        ),
+    ]
+    lead = "A transformer that predicts orbits, alone and with a graph network injected in three ways."
+    write_page(folder, "Newton or Kepler?", lead, sections, tables)

@@ -1,0 +1,122 @@
+"""How a representation drifts with context length, along positions, and over training."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import torch
+from tqdm.auto import tqdm
+
+from interp_physics import files
+from interp_physics.analysis.activations import cache
+from interp_physics.analysis.behaviour import behaviour
+from interp_physics.analysis.delta_n import delta_n
+from interp_physics.analysis.projection import project
+from interp_physics.analysis.similarity import similarity
+from interp_physics.analysis.window import require
+from interp_physics.errors import InputError
+from interp_physics.models import checkpoint
+from interp_physics.models.transformer import Transformer
+from interp_physics.report.drift_page import COLOURED_BY, write_drift_page
+from interp_physics.report.page import PAGE
+from interp_physics.studies.measures import POSITIONS
+from interp_physics.studies.workers import new_worker, leaving_a_core
+from interp_physics.worlds.base import Trajectories
+
+LAG, _POINTS = 3, 600
+Key = tuple[str, int]
+"""A variant and a context."""
+
+
+@dataclass(frozen=True)
+class Drift:
+    tables: dict[str, pd.DataFrame]
+    page: Path
+
+
+def _load(names: Sequence[str | Path], device: str | torch.device) -> dict[Key, tuple[Transformer, Path]]:
+    found: dict[Key, tuple[Transformer, Path]] = {}
+    for name in names:
+        model, folder = checkpoint.load(name, device), checkpoint.locate(name)
+        config = model.config
+        width = f" (width {config.enrichment_width})" if config.enrichment_width else ""
+        key = ("+".join(config.injections).replace("_", "-") or "baseline") + width, config.context
+        if key in found:
+            raise InputError(f"{found[key][1]} and {folder} are both {key[0]} at context {key[1]}. Give one of each.")
+        found[key] = model, folder
+    if len({(model.world, model.cfg.n_layers) for model, _ in found.values()}) > 1:
+        raise InputError("Drift compares models of one world and one depth, and these differ.")
+    return dict(sorted(found.items()))
+
+
+def _scores(model: Transformer, variant: str, orbits: Trajectories, step: int = -1, controls: bool = True) -> pd.DataFrame:
+    table = delta_n(model, orbits, positions=step, controls=controls).table
+    series = table.condition.map({"trained": variant, "untrained": f"{variant}, untrained"})
+    return table.assign(variant=variant, series=series).dropna(subset="series").drop(columns="condition")
+
+
+def _kick_scores(model: Transformer, variant: str, orbits: Trajectories) -> pd.DataFrame:
+    table = behaviour(model, orbits, positions=orbits.steps * 3 // 5).table
+    table = table[table.metric.isin(["kick_response", "recovery"]) & (table.k == LAG)]
+    return table.assign(variant=variant, series=table.predictor.replace("model", variant)).drop(columns="predictor")
+
+
+def _measure(models: dict[Key, tuple[Transformer, Path]], orbits: Trajectories, progress: bool) -> dict[str, pd.DataFrame]:
+    parts, longest = defaultdict(list), dict(models.keys())
+    for (variant, context), (model, folder) in tqdm(models.items(), desc="drift", disable=not progress):
+        parts["delta_n"].append(_scores(model, variant, orbits).assign(context=context))
+        parts["behaviour"].append(_kick_scores(model, variant, orbits[:300]).assign(context=context))
+        if context != longest[variant]:
+            continue
+        for step in (step for step in POSITIONS if step < orbits.steps - 1):
+            parts["positions"].append(_scores(model, variant, orbits, step).assign(steps_seen=step + 1))
+        if (folder / checkpoint.SNAPSHOTS).is_dir():
+            for step, snapshot in checkpoint.snapshots(folder, model.device).items():
+                parts["training"].append(_scores(snapshot, variant, orbits, controls=False).assign(step=step))
+    tables = {name: pd.concat(part, ignore_index=True) for name, part in parts.items()}
+    tables["behaviour"] = tables["behaviour"].drop_duplicates(["series", "context", "metric"])
+    return tables
+
+
+def drift(
+    checkpoints: Sequence[str | Path] = (),
+    *,
+    out: str | Path | None = None,
+    trajectories: int = 3000,
+    seed: int = 0,
+    device: str | torch.device = "cpu",
+    progress: bool = False,
+) -> Drift:
+    """Draw the drift figures and their page from checkpoints of several contexts; by default, the shipped ones."""
+    folder = Path(out) if out else files.unused(Path("runs") / "drift")
+    files.require_empty(folder)
+    given = [checkpoints] if isinstance(checkpoints, str | Path) else checkpoints
+    models = _load(given or [name for name in checkpoint.shipped_names() if name.startswith("context/")], device)
+    first = next(iter(models.values()))[0]
+    orbits, site = first.world.sample(trajectories, seed), first.residual_sites[-1]
+    require(orbits, 100, "drift")
+    few = orbits[:_POINTS]
+    caches = {key: cache(model, few, sites=site) for key, (model, _) in models.items()}
+
+    # UMAP spends most of its time compiling, so it does that on another core while the probes run.
+    with files.new_folder(folder) as draft, new_worker() as worker, leaving_a_core():
+        projected = worker.submit(project, [cached[site][:, 0].numpy() for cached in caches.values()], seed)
+        tables = _measure(models, orbits, progress)
+        pairs = [
+            similarity(caches[a], few, other=caches[b]).table.assign(variant=a[0], context=a[1], other_context=b[1])
+            for a, b in itertools.product(caches, repeat=2)
+            if a[0] == b[0]
+        ]
+        tables["cka"] = pd.concat(pairs, ignore_index=True).drop(columns=["site", "other_site"])
+        colours = {name: few.quantities[name][:, -2].numpy() for name in COLOURED_BY}
+        points = [
+            pd.DataFrame({"variant": variant, "context": context, "method": method, "x": xy[:, 0], "y": xy[:, 1], **colours})
+            for (variant, context), methods in zip(caches, projected.result(), strict=True)
+            for method, xy in methods.items()
+        ]
+        tables["projections"] = pd.concat(points, ignore_index=True)
+        write_drift_page(draft, tables, site, LAG)
+    return Drift(tables, folder / PAGE)

@@ -1,0 +1,109 @@
+"""Every causal analysis of one model, on one page."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from tqdm.auto import tqdm
+
+from interp_physics import files
+from interp_physics.analysis.ablation import ablate
+from interp_physics.analysis.alignment import align
+from interp_physics.analysis.attention import attention_stats
+from interp_physics.analysis.attribution import attribute, attribution_patch
+from interp_physics.analysis.behaviour import behaviour
+from interp_physics.analysis.bottleneck import bottleneck_content
+from interp_physics.analysis.concepts import middle_site
+from interp_physics.analysis.delta_n import delta_n
+from interp_physics.analysis.erasure import erase
+from interp_physics.analysis.gates import gate_usage
+from interp_physics.analysis.law import force_law
+from interp_physics.analysis.nonlinear import probe_nonlinear
+from interp_physics.analysis.patching import patch
+from interp_physics.analysis.paths import patch_paths
+from interp_physics.analysis.result import Result
+from interp_physics.analysis.similarity import similarity
+from interp_physics.analysis.steering import steer
+from interp_physics.analysis.verdict import verdicts
+from interp_physics.analysis.window import require
+from interp_physics.errors import InputError
+from interp_physics.models import checkpoint
+from interp_physics.models.hooked import HookedModel
+from interp_physics.report.explain_page import write_explain_page
+from interp_physics.report.page import PAGE
+from interp_physics.worlds.base import Trajectories
+
+TRAJECTORIES = 4000
+
+
+@dataclass(frozen=True)
+class Explanation:
+    verdicts: pd.DataFrame
+    results: dict[str, Result]
+    skipped: dict[str, str]
+    """What the model or its world does not allow, and why."""
+    page: Path
+
+
+def _analyses(model: HookedModel) -> dict[str, tuple[Callable[..., Result], float]]:
+    """Each analysis, and the share of the trajectories that it gets."""
+    return {
+        "delta_n": (partial(delta_n, targets=list(model.world.concepts.values())), 1),
+        "nonlinear probes": (probe_nonlinear, 0.4),
+        "similarity": (similarity, 0.08),
+        "erasure": (erase, 0.12),
+        "steering": (steer, 0.15),
+        "alignment": (partial(align, sites=[*model.gnn_sites[:1], middle_site(model)]), 0.12),
+        "behaviour": (behaviour, 0.08),
+        "force law": (force_law, 0.08),
+        "patching": (patch, 0.02),
+        "attribution patching": (attribution_patch, 0.02),
+        "path patching": (patch_paths, 0.03),
+        "direct attribution": (attribute, 0.05),
+        "ablation": (ablate, 0.04),
+        "dose curve": (partial(ablate, methods=["resample"], doses=[0.1, 0.25, 0.5, 1.0]), 0.04),
+        "gate usage": (gate_usage, 0.05),
+        "bottleneck content": (bottleneck_content, 0.15),
+        "attention": (attention_stats, 0.03),
+    }
+
+
+def explain(
+    model: HookedModel | str | Path,
+    trajectories: Trajectories | int = TRAJECTORIES,
+    *,
+    out: str | Path | None = None,
+    seed: int = 0,
+    device: str | torch.device = "cpu",
+    progress: bool = False,
+) -> Explanation:
+    """Run all that the model and its world allow, and write the page and its tables to a new folder.
+
+    `model` may be a name or a folder, which is loaded on `device`; `trajectories` may be a number to sample.
+    """
+    name = "the model" if isinstance(model, HookedModel) else checkpoint.locate(model).resolve().name
+    folder = Path(out) if out else files.unused(Path("runs") / f"explain-{name.replace(' ', '-')}")
+    files.require_empty(folder)
+    model = model if isinstance(model, HookedModel) else checkpoint.load(model, device)
+    orbits = model.world.sample(trajectories, seed) if isinstance(trajectories, int) else trajectories
+    require(orbits, 200, "an explanation")
+    results: dict[str, Any] = {}
+    skipped = {}
+    with files.new_folder(folder) as draft:
+        bar = tqdm(_analyses(model).items(), desc="explain", disable=not progress)
+        for key, (analysis, share) in bar:
+            bar.set_postfix_str(key)
+            try:
+                results[key] = analysis(model, orbits[: max(64, round(share * len(orbits)))], seed=seed)
+            except InputError as error:
+                if key == "delta_n":
+                    raise
+                skipped[key] = str(error)
+        results["linear probes"] = results["delta_n"].probes
+        found = verdicts(model.world, *map(results.get, ["linear probes", "erasure", "steering", "alignment"]))
+        write_explain_page(draft, name, found, results, skipped)
+    return Explanation(found, results, skipped, folder / PAGE)

@@ -1,0 +1,127 @@
+"""The main job: train the four variants, measure them, and report."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from interp_physics import files
+from interp_physics.analysis.accuracy import evaluate, roll_out
+from interp_physics.analysis.delta_n import delta_n
+from interp_physics.analysis.real_orbit import load_orbit, path_table, predict
+from interp_physics.analysis.statistics import estimate, means, over_seeds
+from interp_physics.errors import InputError, RunFailed
+from interp_physics.models import checkpoint
+from interp_physics.report.page import PAGE
+from interp_physics.report.study_page import write_study_page
+from interp_physics.studies.runner import run_folder, run_plans
+from interp_physics.studies.sweep_file import RunPlan, plan_run
+from interp_physics.training.run import LOG
+from interp_physics.worlds.base import World
+from interp_physics.worlds.bayes import bayes_predictions
+
+VARIANTS = ("baseline", "enrichment", "cross-attention", "bottleneck")
+MAX_SEEDS = 100
+_TABLES = ("losses", "accuracy", "delta_n", "probes", "rollouts", "real_orbit", "real_orbit_errors")
+
+
+@dataclass(frozen=True)
+class Study:
+    summary: pd.DataFrame
+    """By variant and metric, with a 95% interval: over seeds if there are several, and else over trajectories."""
+    page: Path
+    checkpoints: dict[str, list[Path]]
+    """By variant, a folder for each seed."""
+
+
+def _measure(orbit: Path | None, plan: RunPlan, folder: Path, device: torch.device) -> None:
+    model = checkpoint.load(folder, device)
+    orbits = model.world.sample(plan.options.test_trajectories)
+    held_out, paper = delta_n(model, orbits, targets=["published"]), delta_n(model, orbits, protocol="paper")
+    real, generated = predict(model, orbit), roll_out(model, orbits[:2])
+    paths = [
+        path.assign(orbit=row)
+        for row, points in enumerate(generated)
+        for path in (path_table("true", orbits.positions[row]), path_table("rollout", points, orbits.steps // 2))
+    ]
+    errors = ("rollout_error", "next_step_error", "constant_velocity_error")
+    tables = {
+        "losses": pd.read_csv(folder / LOG),
+        "accuracy": evaluate(model, orbits[:1000]).table,
+        "delta_n": pd.concat([held_out.table.assign(protocol="held-out"), paper.table.assign(protocol="paper")]),
+        "probes": held_out.probes.table,
+        "rollouts": pd.concat(paths),
+        "real_orbit": real.table,
+        "real_orbit_errors": pd.DataFrame([{name: getattr(real, name) for name in errors}]),
+    }
+    for name in _TABLES:
+        files.write_table(folder / "measures" / f"{name}.csv", tables[name])
+
+
+def _floor(world: World, count: int) -> pd.DataFrame:
+    noisy = world.sample(count).noisy()
+    errors = (bayes_predictions(noisy) - noisy.positions[:, 1:]).square().mean((1, 2))
+    return pd.DataFrame([estimate(means(errors, 0), "noisy_mse")])
+
+
+def _gather(out: Path, plans: list[RunPlan], name: str) -> pd.DataFrame:
+    parts = {
+        (plan.settings["variant"], plan.seed): pd.read_csv(run_folder(out, plan) / "measures" / f"{name}.csv")
+        for plan in plans
+    }
+    return pd.concat(parts, names=["variant", "seed"]).reset_index(["variant", "seed"]).reset_index(drop=True)
+
+
+def _pooled(table: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    return over_seeds(table, by) if table.seed.nunique() > 1 else table[[*by, "value", "low", "high"]]
+
+
+def _summary(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    scores = tables["delta_n"].query("protocol == 'held-out' and condition in ('trained', 'untrained')")
+    scores = scores.assign(metric=scores.metric.where(scores.condition == "trained", "untrained_" + scores.metric))
+    return _pooled(pd.concat([tables["accuracy"].query("predictor == 'model'"), scores]), ["variant", "metric"])
+
+
+def study(
+    out: str | Path = "runs/study",
+    *,
+    seeds: int = 1,
+    orbit: str | Path | None = None,
+    steps: int = 2000,
+    trajectories: int = 4000,
+    workers: int | None = None,
+    device: str | torch.device = "cpu",
+    progress: bool = False,
+) -> Study:
+    """Pre-train the GNN, train the baseline and the three injections, probe them, and run them on a real orbit.
+
+    `out` gets the page, its tables and the checkpoints. The same call resumes after a kill.
+    """
+    if not 1 <= seeds <= MAX_SEEDS:
+        raise InputError(f"A study takes 1 to {MAX_SEEDS} seeds, got {seeds}.")
+    out, target = Path(out), checkpoint.resolve_device(device)
+    shared = {"steps": steps, "gnn_steps": max(1, min(steps, 2000)), "test_trajectories": trajectories}
+    plans = [plan_run({"variant": name, "seed": seed, **shared}) for name in VARIANTS for seed in range(seeds)]
+    real = load_orbit(plans[0].world, orbit)
+    orbit_digest = hashlib.blake2b(real.positions.round(6).tobytes(), digest_size=8).hexdigest()
+    settings = {"format_version": 1, "seeds": seeds, **shared, "orbit": real.name, "orbit_digest": orbit_digest}
+    files.claim(out, "study.json", json.dumps(settings, indent=2) + "\n")
+
+    with files.locked(out):
+        # One worker pre-trains the GNN for cross-attention while the other trains the baseline, which has none.
+        order = sorted(plans, key=lambda plan: (plan.seed, not plan.config.cross_attention))
+        waiting = [plan for plan in order if not (run_folder(out, plan) / "measures" / f"{_TABLES[-1]}.csv").exists()]
+        measure = partial(_measure, None if orbit is None else Path(orbit).resolve())
+        for name, error in run_plans(waiting, out, measure, target, workers, progress and bool(waiting)).items():
+            raise RunFailed(f"The run {name} failed. Repeat the command to resume it. {error}")
+        tables = {name: _gather(out, plans, name) for name in _TABLES}
+        tables |= {"summary": _summary(tables), "floor": _floor(plans[0].world, min(300, trajectories // 10))}
+        tables["delta_n_by_seed"] = tables["delta_n"]
+        tables["delta_n"] = _pooled(tables["delta_n"], ["variant", "protocol", "condition", "metric"])
+        write_study_page(out, tables, real.name, real.notes)
+    folders = {name: [run_folder(out, p) for p in plans if p.settings["variant"] == name] for name in VARIANTS}
+    return Study(tables["summary"].reset_index(drop=True), out / PAGE, folders)
