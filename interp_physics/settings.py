@@ -16,6 +16,9 @@ class Settings(BaseModel):
         fields = type(self).model_fields
         for key in values.keys() - fields.keys():
             raise unknown(f"{type(self).__name__} key", key, fields)
+        for key, value in values.items():
+            if isinstance(value, bool) and fields[key].annotation is not bool:
+                raise InputError(f"{type(self).__name__} key {key!r} does not take true or false.")
         try:
             super().__init__(**values)
         except ValidationError as error:

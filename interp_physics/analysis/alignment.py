@@ -23,7 +23,7 @@ from interp_physics.models.hooked import HookedModel
 from interp_physics.worlds.base import Counterfactual, Trajectories
 
 MAX_TRAJECTORIES = 10_000
-_STEPS, _ROWS_IN_A_STEP = 150, 128
+_STEPS, _ROWS_IN_A_STEP, _REFRESH = 150, 128, 15
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,20 +83,23 @@ def _orthonormal(raw: Tensor, used: Tensor) -> Tensor:
 def _search(swaps: _Swaps, start: Tensor, used: Tensor, outcomes: Tensor) -> Tensor:
     """All searches side by side, each minimising the distance from its own outcomes.
 
-    A search that ends worse than it began, as when the optimum is narrower than its steps, keeps its start.
+    A prediction can be a hundred times as sensitive to one direction as to another, which stalls Adam. So
+    steps are whitened by the gradients' running covariance, as in Shampoo (arXiv:1802.09568).
     """
     raw = torch.linalg.qr(start).Q.contiguous().requires_grad_()
-    optimizer = torch.optim.Adam([raw], betas=(0.9, 0.95))
+    momentum, covariance = torch.zeros_like(raw), raw.new_zeros(len(raw), raw.shape[1], raw.shape[1])
     for step in range(_STEPS):
         with torch.enable_grad():
             basis, rows = _orthonormal(raw, used), swaps.replays[step % len(swaps.replays)][0]
             loss = (swaps.moves(step, basis, basis) - outcomes[rows]).norm(dim=-1).mean(0).sum()
-            (raw.grad,) = torch.autograd.grad(loss, raw, materialize_grads=True)
-        optimizer.param_groups[0]["lr"] = 0.2 * raw.shape[1] ** -0.5 * (1 - step / _STEPS) ** 2
-        optimizer.step()
-    first, last = _orthonormal(start, used), _orthonormal(raw.detach(), used)
-    before, after = (swaps.scores(basis, basis, outcomes, 0)[0] for basis in (first, last))
-    return torch.where((before > after).to(last.device)[:, None, None], first, last)
+            (gradient,) = torch.autograd.grad(loss, raw, materialize_grads=True)
+        covariance.baddbmm_(gradient, gradient.mT, beta=0.97)
+        if step % _REFRESH == 0:
+            values, vectors = torch.linalg.eigh(covariance)
+            whiten = vectors * (values + 1e-5 * values[:, -1:] + 1e-30).rsqrt()[:, None] @ vectors.mT
+        direction = whiten @ momentum.lerp_(gradient, 0.2)
+        raw -= 0.1 * (1 - step / _STEPS) ** 2 * F.normalize(direction, dim=(1, 2))
+    return _orthonormal(raw.detach(), used)
 
 
 def _align_site(fitting: _Swaps, scoring: _Swaps, controls: bool, seed: int) -> dict[str, Tensor]:

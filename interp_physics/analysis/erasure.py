@@ -37,6 +37,7 @@ class Erasure(Result):
         rows = rows[rows.erased != "concept − other function"].assign(label=rows.concept + " at " + rows.site)
         ax = plotting.dots(rows, "label", hue="erased", ax=ax, title="Erasure", axis="loss added")
         ax.set_xscale("symlog", linthresh=self.intact_loss / 10)
+        ax.autoscale(axis="x")
         return ax
 
 

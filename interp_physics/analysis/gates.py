@@ -40,6 +40,7 @@ class GateUsage(Result):
         rows = rows[rows.metric.str.startswith(("reliance", "benefit"))]
         ax = plotting.dots(rows, "metric", ax=ax, title="Reliance and benefit", axis="noisy MSE")
         ax.set_xscale("symlog", linthresh=self.row(metric="loss").value / 10)
+        ax.autoscale(axis="x")
         return ax
 
 

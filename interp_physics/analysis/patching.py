@@ -38,7 +38,9 @@ class Patching(Result):
             rows = rows.assign(site=rows.site + " head " + rows["head"].astype(str))
         if "position" not in rows:
             return plotting.dots(rows, "site", "effect", "direction", ax=ax, title="Patching", marks=(0, 1))
-        first = rows.direction.iloc[0]
+        # Before twins part, there is nothing to patch.
+        first, parted = rows.direction.iloc[0], rows.position[rows.moved > 0].min()
+        rows = rows[~(rows.position < parted - 2)]
         return plotting.heatmap(rows[rows.direction == first], "site", "position", "effect", ax=ax, title=f"Patching {first}")
 
 

@@ -34,11 +34,11 @@ class Probes(Result):
         """Draws of the mean R² of some targets, leaving out the undefined."""
         return torch.stack([self.best[condition][name] for name in targets]).nanmean(0)
 
-    def plot(self, ax: Axes | None = None) -> Axes:
+    def plot(self, ax: Axes | None = None, title: str = "Probe scores") -> Axes:
         trained = self.where(condition="trained")
         controls = self.table[self.table.best & (self.table.condition != "trained")]
         rows = pd.concat([trained, controls.assign(site="control: " + controls.condition)])
-        return plotting.heatmap(rows, "site", "target", "r2", ax=ax, title="Probe scores", limits=(0, 1))
+        return plotting.heatmap(rows, "site", "target", "r2", ax=ax, title=title, limits=(0, 1))
 
 
 def target_names(world: World, targets: str | Sequence[str]) -> list[str]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -48,10 +48,10 @@ def window_at(model: HookedModel, trajectories: Trajectories, positions: Positio
             raise InputError(f"Positions must be 'last', 'all', a step or a list of steps, got {positions!r}.")
         trained = range(max(0, inputs - model.window + model.first_trained_position), inputs)
         positions = trained if positions == "all" and trained else -1
-    given: list[Any] = [positions] if isinstance(positions, Integral) else list(positions)  # type: ignore[arg-type]
-    if not given or not all(isinstance(step, Integral) and -inputs <= step < inputs for step in given):
+    given: list[Any] = np.ravel(positions).tolist()
+    if not given or not all(type(step) is int and -inputs <= step < inputs for step in given):
         raise InputError(f"Positions must be steps from 0 to {inputs - 1} of these trajectories, got {positions}.")
-    steps = tuple(sorted({int(step) % inputs for step in given}))
+    steps = tuple(sorted({step % inputs for step in given}))
     if steps[-1] - steps[0] >= model.window:
         raise InputError(f"Steps {steps[0]} to {steps[-1]} do not fit in one window of {model.window} steps.")
     return Window(max(0, steps[-1] + 1 - model.window), steps)

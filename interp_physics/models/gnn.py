@@ -99,7 +99,7 @@ class GraphNetwork(nn.Module):
         chunk = _GRAPHS_IN_CACHE if nodes.is_cpu and not torch.compiler.is_compiling() else len(graphs)
         parts = [self.embed(part, everything) for part in graphs.split(chunk)]
         hidden, edges = (
-            None if column[0] is None else torch.cat(column).unflatten(0, nodes.shape[:-2])
+            None if column[0] is None else torch.cat(column).view(*nodes.shape[:-2], *column[0].shape[1:])
             for column in zip(*parts, strict=True)
         )
         assert hidden is not None

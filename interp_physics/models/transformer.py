@@ -113,7 +113,8 @@ class Transformer(HookedModel):
         given, x = x, self.hook_input(x)
         if self.gnn is not None:
             if embedding is None or x is not given or (self._needs_whole_graph and embedding[1] is None):
-                embedding = self.embed_graph(x[:, at], None if graph is None else graph[:, at])
+                had_edges = embedding is not None and embedding[1] is not None
+                embedding = self.embed_graph(x[:, at], None if graph is None else graph[:, at], had_edges)
             assert embedding is not None
             nodes, edges = self.hook_gnn_nodes(embedding[0]), embedding[1]
             edges = None if edges is None else self.hook_gnn_edges(edges)

@@ -18,7 +18,7 @@ _SECTIONS: list[tuple[str, str, list[Panel]]] = [
     (
         "What can be decoded",
         "Held-out R² at the last step, by linear probes and by MLPs. The bottom rows are the controls.",
-        [("linear probes", {}), ("nonlinear probes", {})],
+        [("linear probes", {"title": "Linear probes"}), ("nonlinear probes", {"title": "MLP probes"})],
     ),
     (
         "ΔN, and what training changed",
@@ -52,7 +52,7 @@ _SECTIONS: list[tuple[str, str, list[Panel]]] = [
     (
         "Where a kick travels",
         "The share of the gap to a kicked twin's prediction that is closed by patching one site at one step, "
-        "and how well a first-order estimate agrees.",
+        "and how well a first-order estimate agrees. The kick comes three steps before the last one shown.",
         [("patching", {}), ("attribution patching", {})],
     ),
     (
@@ -105,7 +105,7 @@ def write_explain_page(
     sections = [Section("Verdicts", text, verdict_table(verdicts), notes=rules)]
     for title, text, panels in _SECTIONS:
         if drawn := [(results[key], options) for key, options in panels if key in results]:
-            canvas, axes = plotting.figure(len(drawn), size=(8.5, 7) if title == "Alignment search" else (6.6, 4.6))
+            canvas, axes = plotting.figure(len(drawn), size=(8.5, 5.5) if title == "Alignment search" else (6.6, 4.6))
             for ax, (result, options) in zip(axes, drawn, strict=True):
                 result.plot(ax, **options)
             sections.append(Section(title, text, _numbers(title, results), canvas))

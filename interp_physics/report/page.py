@@ -34,7 +34,7 @@ def with_interval(table: pd.DataFrame, value: str = "value") -> pd.Series:
     def text(number: float, low: float, high: float) -> str:
         if math.isnan(number):
             return "undefined"
-        if not high > low:
+        if not high - low > 1e-6 * abs(number):
             return f"{number:.3g}".replace("-", "−")
         digits = min(6, max(0, 1 - math.floor(math.log10(high - low))))
         return f"{number:z.{digits}f} [{low:z.{digits}f}, {high:z.{digits}f}]".replace("-", "−")

@@ -89,7 +89,7 @@ def write_study_page(folder: Path, tables: Tables, orbit_name: str, orbit_notes:
             "Rollouts",
             "Each model of seed 0 gets the first half of a clean orbit and generates the second. These are the "
             "first two test orbits.",
-            figure=_paths(tables["rollouts"], ["orbit", "variant"]),
+            figure=_paths(tables["rollouts"].sort_values("orbit", kind="stable"), ["orbit", "variant"]),
         ),
         Section(
             "What each site holds",

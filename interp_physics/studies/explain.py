@@ -12,12 +12,11 @@ from tqdm.auto import tqdm
 
 from interp_physics import files
 from interp_physics.analysis.ablation import ablate
-from interp_physics.analysis.alignment import align
+from interp_physics.analysis.alignment import Alignment, align
 from interp_physics.analysis.attention import attention_stats
 from interp_physics.analysis.attribution import attribute, attribution_patch
 from interp_physics.analysis.behaviour import behaviour
 from interp_physics.analysis.bottleneck import bottleneck_content
-from interp_physics.analysis.concepts import middle_site
 from interp_physics.analysis.delta_n import delta_n
 from interp_physics.analysis.erasure import erase
 from interp_physics.analysis.gates import gate_usage
@@ -49,6 +48,14 @@ class Explanation:
     page: Path
 
 
+def _align(model: HookedModel, trajectories: Trajectories, seed: int) -> Alignment:
+    """Every hypothesis in the middle of the residual stream, and the force in the GNN's output too."""
+    results = [align(model, trajectories, seed=seed)]
+    if model.gnn_sites and "force" in model.world.hypotheses:
+        results.append(align(model, trajectories, hypotheses="force", sites=model.gnn_sites, seed=seed))
+    return Alignment(pd.concat([result.table for result in results], ignore_index=True))
+
+
 def _analyses(model: HookedModel) -> dict[str, tuple[Callable[..., Result], float]]:
     """Each analysis, and the share of the trajectories that it gets."""
     return {
@@ -57,7 +64,7 @@ def _analyses(model: HookedModel) -> dict[str, tuple[Callable[..., Result], floa
         "similarity": (similarity, 0.08),
         "erasure": (erase, 0.12),
         "steering": (steer, 0.15),
-        "alignment": (partial(align, sites=[*model.gnn_sites[:1], middle_site(model)]), 0.12),
+        "alignment": (_align, 0.12),
         "behaviour": (behaviour, 0.08),
         "force law": (force_law, 0.08),
         "patching": (patch, 0.02),

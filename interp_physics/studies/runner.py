@@ -1,7 +1,6 @@
 """Train planned runs over worker processes. Studies and sweeps differ only in what they measure afterwards."""
 
 import hashlib
-import os
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +12,6 @@ import torch
 from filelock import FileLock
 from tqdm.auto import tqdm
 
-from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
 from interp_physics.models.config import GraphConfig
 from interp_physics.models.transformer import Transformer
@@ -82,12 +80,9 @@ def _share_trained(out: Path, plan: RunPlan) -> float:
 
 
 def run_plans(
-    plans: list[RunPlan], out: Path, measure: Measure, device: torch.device, workers: int | None, progress: bool
+    plans: list[RunPlan], out: Path, measure: Measure, device: torch.device, workers: int, progress: bool
 ) -> dict[str, str]:
     """Train what is untrained, measure every run, and give the error of each that failed, by name."""
-    if workers is not None and workers < 1:
-        raise InputError(f"At least 1 worker is needed, got {workers}.")
-    workers = workers or len(getattr(os, "sched_getaffinity", lambda _: range(os.cpu_count() or 1))(0))
     jobs, errors = _jobs(plans, apart=1 < workers >= len(_jobs(plans))), {}
     waiting = list(jobs)
     layout = "{l_bar}{bar}| {n:.1f}/{total} runs [{elapsed}<{remaining}]"

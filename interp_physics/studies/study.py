@@ -20,6 +20,7 @@ from interp_physics.report.page import PAGE
 from interp_physics.report.study_page import write_study_page
 from interp_physics.studies.runner import run_folder, run_plans
 from interp_physics.studies.sweep_file import RunPlan, plan_run
+from interp_physics.studies.workers import worker_count
 from interp_physics.training.run import LOG
 from interp_physics.worlds.base import World
 from interp_physics.worlds.bayes import bayes_predictions
@@ -103,7 +104,7 @@ def study(
     """
     if not 1 <= seeds <= MAX_SEEDS:
         raise InputError(f"A study takes 1 to {MAX_SEEDS} seeds, got {seeds}.")
-    out, target = Path(out), checkpoint.resolve_device(device)
+    out, target, workers = Path(out), checkpoint.resolve_device(device), worker_count(workers)
     shared = {"steps": steps, "gnn_steps": max(1, min(steps, 2000)), "test_trajectories": trajectories}
     plans = [plan_run({"variant": name, "seed": seed, **shared}) for name in VARIANTS for seed in range(seeds)]
     real = load_orbit(plans[0].world, orbit)

@@ -13,6 +13,7 @@ from interp_physics.models import checkpoint
 from interp_physics.studies.measures import MEASURES, measure
 from interp_physics.studies.runner import is_trained, run_folder, run_plans
 from interp_physics.studies.sweep_file import RunPlan, read_sweep
+from interp_physics.studies.workers import worker_count
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def sweep(
     `overrides` replace keys of the file in every run. The table is also saved in `out`, under the file's name;
     it is gathered afresh each time from the runs' own results, which are never overwritten.
     """
-    file, target = Path(file), checkpoint.resolve_device(device)
+    file, target, workers = Path(file), checkpoint.resolve_device(device), worker_count(workers)
     plans, out = read_sweep(file, overrides), Path(out or Path("runs") / file.stem)
     for plan in plans:
         for name in plan.options.measures:

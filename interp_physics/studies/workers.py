@@ -11,6 +11,8 @@ from typing import TypeVar
 
 import loky
 
+from interp_physics.errors import InputError
+
 Job = TypeVar("Job")
 
 # One thread each; and glibc keeps freed memory, instead of faulting every large tensor in afresh.
@@ -30,6 +32,13 @@ def _die_with_parent(parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def worker_count(workers: int | None) -> int:
+    """By default, one for each core that this process may use."""
+    if workers is not None and workers < 1:
+        raise InputError(f"At least 1 worker is needed, got {workers}.")
+    return workers or loky.cpu_count()
 
 
 def new_worker() -> loky.ProcessPoolExecutor:

@@ -58,6 +58,8 @@ def train_together(
     with ExitStack() as stack:
         stack.enter_context(torch.enable_grad())
         for folder in folders or ():
+            if not (folder / checkpoint.PLAN).exists():
+                files.require_empty(folder)
             stack.enter_context(files.locked(folder))
         places: Sequence[Path | None] = folders or [None] * len(models)
         runs = [Run(model, recipe, place, compile) for model, place in zip(models, places, strict=True)]

@@ -1,0 +1,82 @@
+import shutil
+
+import pytest
+import torch
+
+import interp_physics as ip
+from interp_physics.models.gnn import build_gnn
+from interp_physics.models.transformer import Transformer
+
+VARIANTS = {
+    "baseline": {},
+    "enrichment": {"enrichment": True},
+    "narrow": {"enrichment": True, "enrichment_width": 2},
+    "cross-attention": {"cross_attention": True, "gate_start": 0.7},
+    "bottleneck": {"bottleneck": True},
+    "everything": {"enrichment": True, "cross_attention": True, "gate_start": 0.7, "bottleneck": True, "n_heads": 2},
+}
+
+
+def _build(world=None, **options):
+    """A model whose weights and biases are all large enough for a mistake to show."""
+    config = ip.ModelConfig(**{"gnn": ip.GraphConfig(d_hidden=16), **options})
+    model = Transformer(config, world or ip.world(), 0, build_gnn(config.gnn))
+    rng = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for _, weight in model.own_parameters():
+            weight.add_(0.15 * torch.randn(weight.shape, generator=rng))
+    return model
+
+
+@pytest.fixture
+def build():
+    return _build
+
+
+@pytest.fixture(params=VARIANTS)
+def model(request):
+    return _build(**VARIANTS[request.param])
+
+
+@pytest.fixture
+def everything():
+    return _build(**VARIANTS["everything"])
+
+
+@pytest.fixture(scope="session")
+def orbits():
+    return ip.world("kepler").sample(400, seed=1)
+
+
+@pytest.fixture
+def x(orbits):
+    return orbits.observations[:5, :12]
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
+
+
+@pytest.fixture
+def open_page(browser):
+    """Opens a page with no network, and checks afterwards that it fetched nothing and raised nothing."""
+    context, faults = browser.new_context(offline=True), []
+
+    def visit(path):
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("request", lambda r: r.url == path.as_uri() or r.url.startswith("data:") or faults.append(r.url))
+        page.goto(path.as_uri())
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 300)")
+        return page
+
+    yield visit
+    context.close()
+    assert not faults

@@ -1,0 +1,126 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import interp_physics as ip
+from interp_physics.cli import main
+
+HORIZONS = Path(__file__).parents[2] / "shared" / "horizons"
+
+
+@pytest.fixture
+def cli(capfd, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        assert main([*map(str, arguments), "--json"]) == 0
+        return json.loads(capfd.readouterr().out, parse_constant=pytest.fail)
+
+    return run
+
+
+def test_help_and_import_wait_for_no_heavy_library():
+    trace = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "interp_physics", "--help"], capture_output=True, text=True, check=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in trace.stderr.splitlines()}
+    assert "interp_physics.cli" in imported and not imported & {"torch", "umap", "torch_geometric", "pandas"}
+    assert all(command in trace.stdout for command in ("study", "train", "probe", "predict", "explain", "sweep"))
+
+
+def test_train_then_probe(cli, capfd):
+    trained = cli("train", "enrichment", "--out", "m", "--context", 5, "--steps", 30, "--seed", 2)
+    model = ip.load("m")
+    assert (model.window, model.seed, model.recipe["steps"]) == (5, 2, 30) and trained["loss"] > 0
+    for protocol in ("held-out", "paper"):
+        found = cli("probe", "m", "--protocol", protocol, "--trajectories", 400)
+        expected = ip.delta_n(model, model.world.sample(400), protocol=protocol)
+        assert (found["delta_n"], found["interval"]) == (expected.delta_n, list(expected.interval))
+        assert found["untrained"]["newton"] == expected.untrained.newton != found["newton"]
+    assert main(["probe", "m", "--trajectories", "400"]) == 0 and "untrained" in capfd.readouterr().out
+
+
+@pytest.mark.skipif(not HORIZONS.is_dir(), reason="the real Horizons tables are absent")
+def test_predict_on_real_tables(cli, capfd):
+    mars = cli("predict", "baseline", HORIZONS / "mars_helio_au.txt")
+    assert (mars["semi_major_axis_au"], mars["eccentricity"]) == pytest.approx((1.52368, 0.09341), abs=1e-5)
+    assert mars["rollout_error"] <= 0.08
+    assert cli("predict", "baseline", HORIZONS / "mercury_helio_csv_au.txt")["rollout_error"] is None
+    assert not cli("predict", "baseline", HORIZONS / "halley_bary_au.txt")["in_training_range"]
+    arcs = cli("predict", "enrichment", HORIZONS / "apophis_helio_km.txt")["arcs"]
+    assert [arc["semi_major_axis_au"] for arc in arcs] == pytest.approx([0.92236, 1.10299], abs=1e-4)
+    assert main(["predict", "baseline", str(HORIZONS / "mars_observer_refuse.txt")]) == 2
+    assert "vector table" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("probe basline", "neither a checkpoint folder nor a shipped model"),
+        ("probe baseline --trajectories 5", "Too few trajectories"),
+        ("probe baseline --device cuda:99", "not available"),
+        ("predict baseline absent.csv", "absent.csv"),
+        ("train enrich --out m", "Unknown variant 'enrich'"),
+        ("train baseline --out m --context 0", "'context'"),
+        ("train baseline --out m --steps -1", "'steps'"),
+        ("train baseline --out taken", "nothing is overwritten"),
+        ("train baseline --out taken/notes.txt", "is a file"),
+        ("study --out taken", "nothing is overwritten"),
+        ("study --seeds 0", "1 to 100 seeds"),
+        ("study --workers 0", "At least 1 worker"),
+        ("study --orbit taken/notes.txt", "notes.txt"),
+        ("explain baseline --out taken", "nothing is overwritten"),
+        ("drift baseline baseline", "Give one of each"),
+        ("sweep absent.toml", "Cannot read absent.toml"),
+    ],
+)
+def test_bad_input_exits_with_2_and_writes_nothing(arguments, message, capfd, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("taken").mkdir()
+    Path("taken/notes.txt").write_text("mine")
+    assert main(arguments.split()) == 2
+    printed = capfd.readouterr()
+    assert message in printed.err and not printed.out
+    assert sorted(str(path) for path in Path().rglob("*")) == ["taken", "taken/notes.txt"]
+
+
+def test_study(cli, tmp_path, open_page):
+    found = cli("study", "--steps", 30, "--trajectories", 200, "--seeds", 2)
+    page = open_page(tmp_path / found["report"])
+    assert page.locator("img").count() == 5 and page.locator("table").first.locator("tr").count() == 5
+    summary = pd.read_csv("runs/study/summary.csv").set_index(["variant", "metric"]).value
+    models = map(ip.load, found["checkpoints"]["enrichment"])
+    expected = sum(ip.evaluate(model, model.world.sample(200)).noisy_mse for model in models) / 2
+    assert summary["enrichment", "noisy_mse"] == pytest.approx(expected, rel=1e-4)
+    assert main(["study", "--steps", "31"]) == 2
+
+
+def test_explain(cli, tmp_path, open_page):
+    name = "<img src=x onerror=alert(1)> $x^$"
+    ip.save(ip.load("baseline"), name)
+    found = cli("explain", name, "--trajectories", 400, "--out", "page")
+    page = open_page(tmp_path / found["report"])
+    assert page.locator("h1").inner_text() == f"Inside {name}"
+    rows = [row.split("\t")[:4] for row in page.locator("table").first.locator("tr").all_inner_texts()]
+    assert rows[0] == ["concept", "decodable", "above control", "used"]
+    assert rows[1:] == [[verdict[key] for key in rows[0]] for verdict in found["verdicts"]]
+    assert set(found["skipped"]) == {"gate usage", "bottleneck content"}
+    assert "This model has no GNN" in page.locator("section").last.inner_text()
+
+
+def test_drift_has_a_slider_that_works_offline(cli, tmp_path, open_page):
+    found = cli("drift", *(f"context/baseline-{context}" for context in (100, 2, 10)), "--trajectories", 200)
+    page = open_page(tmp_path / found["report"])
+    slider, shown, pictures = page.get_by_role("slider"), page.locator(".frame:visible"), set()
+    for context in (2, 10, 100):
+        assert page.locator("output").inner_text() == f"context {context}" and shown.count() == 1
+        assert shown.locator("img").get_attribute("alt") == f"Projections at context {context}"
+        pictures.add(shown.locator("img").get_attribute("src"))
+        slider.press("ArrowRight")
+    assert len(pictures) == 3
+    figures = {path.stem for path in Path("runs/drift").glob("*.png")}
+    assert figures >= {"delta_n", "behaviour", "cka", "positions", "training", "projections-10"}

@@ -1,0 +1,128 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.metrics import r2_score
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from torch.testing import assert_close
+
+import interp_physics as ip
+from interp_physics.analysis import activations, statistics
+
+SITES = ["blocks.0.hook_attn_out", "blocks.1.hook_resid_post"]
+TARGETS = ["force_x", "semi_major_axis"]
+
+
+def seen_at(model, orbits, site, steps):
+    return model.run_with_cache(orbits.observations[:, :-1], names_filter=site)[1][site][:, steps].double()
+
+
+def test_the_paper_protocol_agrees_with_scikit_learn(build, orbits):
+    model = build()
+    probes = ip.probe(model, orbits, targets=TARGETS, sites=SITES, protocol="paper")
+    for row in probes.where(condition="trained").itertuples():
+        x, y = seen_at(model, orbits, row.site, 98), orbits.quantities[row.target][:, 98].double()
+        assert row.r2 == pytest.approx(LinearRegression().fit(x, y).score(x, y), abs=1e-4)
+
+
+@pytest.mark.parametrize("steps", [[98], [10, 40, 41]])
+def test_the_held_out_protocol_agrees_with_scikit_learn(build, orbits, steps):
+    model, ridges = build(), [1e-4, 1e-2, 1.0]
+    probes = ip.probe(model, orbits, targets=TARGETS, sites=SITES, positions=steps, ridge=ridges)
+    for target in TARGETS:
+        scores, y = {}, orbits.quantities[target][:, steps].double()
+        for site in SITES:
+            x = seen_at(model, orbits, site, steps)
+            fit, choose, score = ((x[a:b].flatten(0, 1), y[a:b].flatten()) for a, b in [(0, 200), (200, 300), (300, 400)])
+            fits = [make_pipeline(StandardScaler(), Ridge(r * len(fit[0]))).fit(*fit) for r in ridges]
+            scores[site] = max((one.score(*choose), one.score(*score)) for one in fits)
+            assert probes.row(condition="trained", site=site, target=target).r2 == pytest.approx(scores[site][1], abs=1e-4)
+        assert probes.row(condition="trained", target=target, best=True).site == max(scores, key=scores.get)
+
+
+def test_delta_n_is_newton_minus_kepler(build, orbits):
+    result = ip.delta_n(build(), orbits)
+    best = result.probes.where(condition="trained", best=True).set_index("target").r2
+    assert result.newton == pytest.approx(best[["force", "force_x", "force_y"]].mean())
+    assert result.kepler == pytest.approx(best[["semi_major_axis", "semi_minor_axis", "lrl_x", "lrl_y"]].mean())
+    assert result.delta_n == pytest.approx(result.newton - result.kepler)
+    assert result.interval[0] < result.delta_n < result.interval[1] and result.score("permuted").kepler < 0.05
+
+
+def test_a_constant_target_is_undefined_and_left_out(build, orbits):
+    probes = ip.probe(build(), orbits, targets=["sun_mass", "x"])
+    assert probes.where(target="sun_mass").r2.isna().all()
+    assert probes.score("trained", ["sun_mass", "x"])[0] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("probe", [ip.probe, ip.probe_nonlinear])
+def test_neighbouring_steps_do_not_leak_across_the_split(build, orbits, probe):
+    labelled = orbits[:120].with_quantities(luck=torch.randn(120, generator=torch.Generator().manual_seed(0)))
+    probes = probe(build(), labelled, targets="luck", sites=SITES, positions=range(70, 99), controls=False)
+    assert probes.table.r2.max() < 0.1
+
+
+def test_every_context_is_probed_at_the_same_step(build, orbits):
+    for context in (1, 10):
+        probes = ip.probe(build(context=context), orbits, targets="x", sites="hook_embed", controls=False)
+        assert probes.table.r2.item() == pytest.approx(1)
+
+
+def test_intervals_cover_the_truth():
+    rng = torch.Generator().manual_seed(0)
+    found = statistics.estimate(statistics.means(torch.randn(200, 400, generator=rng), 0))
+    assert 0.91 < np.mean((np.array(found["low"]) < 0) & (np.array(found["high"]) > 0)) < 0.98
+    values = torch.randn(101, generator=rng).double()
+    resampled = [values.repeat_interleave(row.long()).median() for row in statistics.resample_counts(101, 0)]
+    assert_close(statistics.medians(values, 0), torch.stack(resampled))
+
+
+def test_mlp_probes_find_what_linear_ones_cannot(build, orbits):
+    options = {"targets": "radius_squared", "sites": "hook_embed"}
+    assert ip.probe(build(), orbits, **options).row(condition="trained").r2 < 0.1
+    row = ip.probe_nonlinear(build(), orbits, **options).row(condition="trained")
+    assert row.r2 > 0.98 and row.selectivity > 0.9
+
+
+def test_any_scikit_learn_regressor(build, orbits):
+    model, x, y = build(), seen_at(build(), orbits, SITES[0], 98), orbits.quantities["radius"][:, 98]
+    probes = ip.probe_nonlinear(model, orbits, targets="radius", sites=SITES[0], regressor=KNeighborsRegressor())
+    expected = make_pipeline(StandardScaler(), KNeighborsRegressor()).fit(x[:200], y[:200]).predict(x[300:])
+    assert probes.row(condition="trained").r2 == pytest.approx(r2_score(y[300:], expected), abs=1e-3)
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_a_cache_stands_in_for_its_model(everything, orbits, tmp_path, on_disk):
+    options = {"sites": SITES, "positions": [20, 30]}
+    cached = ip.cache(everything, orbits, path=tmp_path / "c" if on_disk else None, **options)
+    cached = ip.open_cache(tmp_path / "c") if on_disk else cached
+    assert_close(cached[SITES[1]], seen_at(everything, orbits, SITES[1], [20, 30]).float(), atol=1e-4, rtol=0)
+    direct = ip.probe(everything, orbits, targets=TARGETS, **options)
+    assert ip.probe(cached, orbits, targets=TARGETS).table.r2.tolist() == pytest.approx(direct.table.r2.tolist(), abs=1e-4)
+    assert ip.similarity(cached, orbits, other=everything, sites=SITES[0], positions=30).table.cka.item() == pytest.approx(1)
+    with pytest.raises(ip.InputError, match="not the trajectories that the cache was made from"):
+        ip.probe(cached, orbits.noisy())
+
+
+def test_a_cache_past_the_limit_is_refused(build, orbits, monkeypatch):
+    monkeypatch.setattr(activations, "MAX_BYTES_IN_MEMORY", 10**6)
+    with pytest.raises(ip.InputError, match="Give a `path`"):
+        ip.cache(build(), orbits, positions="all")
+
+
+def test_cka_of_known_features(build, orbits):
+    model, site = build(), "blocks.0.mlp.hook_post"
+    cached, rng = ip.cache(model, orbits, sites=site), torch.Generator().manual_seed(0)
+
+    def cka(first, second):
+        sides = [type(cached)(**{**vars(cached), "store": {site: x[:, None]}}) for x in (first, second)]
+        return ip.similarity(sides[0], orbits, other=sides[1]).table.iloc[0]
+
+    a, b, c = torch.randn(3, 400, 128, generator=rng)
+    assert cka(a, 3 * a @ torch.linalg.qr(b[:128]).Q + 1).cka == pytest.approx(1)
+    unrelated = cka(a, b)
+    assert abs(unrelated.cka) < 0.04 and unrelated.null < 0.05  # the biased form gives 0.24 or more
+    half = cka(torch.cat([a[:, :4], b[:, :4]], 1), torch.cat([a[:, :4], c[:, :4]], 1))
+    assert half.cka == pytest.approx(0.5, abs=0.06) and half.low > half.null
