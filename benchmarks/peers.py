@@ -102,7 +102,9 @@ def rollouts():
         return x[:, 50:]
 
     (theirs, expected), (ours, found) = timed(recompute), timed(lambda: model.rollout(given, 50), 7)
-    yield row("Roll out 500 orbits", "recomputing the prefix", theirs, ours, f"within {(found - expected).abs().max():.0e}")
+    yield row(
+        "Roll out 500 orbits", "recomputing the prefix", theirs, ours, f"within {(found - expected).abs().max():.0e}"
+    )
 
 
 def patches():
@@ -120,7 +122,9 @@ def patches():
             return ((y[:, -1] - own) * gap).sum() / gap.square().sum()
 
         setter = patching.layer_pos_patch_setter
-        return torch.cat([patching.generic_activation_patch(model, x, cache, metric, setter, k, index_df=index) for k in kinds])
+        return torch.cat(
+            [patching.generic_activation_patch(model, x, cache, metric, setter, k, index_df=index) for k in kinds]
+        )
 
     (theirs, expected), peer = timed(generic), "`generic_activation_patch`"
     ours, exact = timed(lambda: ip.patch(model, original, directions="into original", **options))
@@ -140,7 +144,9 @@ def mlp_probes():
         scores, y = [], StandardScaler().fit_transform(data[:, 98].stack(names)[:, 0])
         for site in model.probe_sites:
             x = StandardScaler().fit_transform(cached[site][:, 0].numpy())
-            mlp = MLPRegressor(hidden_layer_sizes=64, early_stopping=True, validation_fraction=1 / 3, max_iter=1000, random_state=0)
+            mlp = MLPRegressor(
+                hidden_layer_sizes=64, early_stopping=True, validation_fraction=1 / 3, max_iter=1000, random_state=0
+            )
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 scores.append(r2_score(y[3000:], mlp.fit(x[:3000], y[:3000]).predict(x[3000:])))
         return np.mean(scores)

@@ -22,7 +22,8 @@ def _study(args: argparse.Namespace) -> Output:
     study = ip.study(args.out, progress=True, **options)
     table = summary_table(study.summary).to_string(index=False)
     spread = "seeds" if args.seeds > 1 else "trajectories"
-    text = f"{table}\n\nBrackets are 95% intervals over {spread}.\nModels: {study.page.parent / 'runs'}\nOpen {study.page}"
+    folders = "".join(f"{name}: {folders[0]}\n" for name, folders in study.checkpoints.items())
+    text = f"{table}\n\nBrackets are 95% intervals over {spread}.\n\n{folders}\nOpen {study.page}"
     return {"summary": study.summary.to_dict("records"), "checkpoints": study.checkpoints, "report": study.page}, text
 
 
@@ -55,12 +56,20 @@ def _predict(args: argparse.Namespace) -> Output:
     model = ip.load(args.model, args.device)
     result = ip.predict(model, args.file, semi_major_axis=args.semi_major_axis, length_unit=args.length_unit)
     orbit = result.orbit
-    found = {key: getattr(orbit, key) for key in ("name", "semi_major_axis_au", "eccentricity", "retrograde", "in_training_range")}
+    found = {
+        key: getattr(orbit, key)
+        for key in ("name", "semi_major_axis_au", "eccentricity", "retrograde", "in_training_range")
+    }
     found["steps"] = len(orbit.positions)
     found |= {key: getattr(result, key) for key in ("rollout_error", "next_step_error", "constant_velocity_error")}
-    shown = {key: f"{value:.6g}" if isinstance(value, float) else "none" if value is None else value for key, value in found.items()}
+    shown = {
+        key: f"{value:.6g}" if isinstance(value, float) else "none" if value is None else value
+        for key, value in found.items()
+    }
     lines = [f"{key.replace('_', ' '):25}{value}" for key, value in shown.items()]
-    text = "\n".join([*lines, "", f"Errors are in model units, with a semi-major axis of {args.semi_major_axis}.", *orbit.notes])
+    text = "\n".join(
+        [*lines, "", f"Errors are in model units, with a semi-major axis of {args.semi_major_axis}.", *orbit.notes]
+    )
     return {**found, "arcs": [asdict(arc) for arc in orbit.arcs], "notes": orbit.notes}, text
 
 
@@ -84,7 +93,7 @@ def _drift(args: argparse.Namespace) -> Output:
 def _sweep(args: argparse.Namespace) -> Output:
     sweep = ip.sweep(args.file, args.out, workers=args.workers, device=args.device, progress=True)
     failed = {run.run: run.error for run in sweep.runs.itertuples() if run.error}
-    counts = f"{len(sweep.runs)} runs: {sweep.skipped} finished already, {len(failed)} failed. The table is {sweep.file}"
+    counts = f"{len(sweep.runs)} runs: {sweep.skipped} finished already, {len(failed)} failed.\nTable: {sweep.file}"
     text = "\n".join([counts, *(f"{name}: {error}" for name, error in failed.items())])
     return {"runs": len(sweep.runs), "skipped": sweep.skipped, "failed": failed, "table": sweep.file}, text
 

@@ -50,7 +50,9 @@ def test_a_seed_repeats_and_a_users_hook_survives(name, small, orbits):
     model, calls = small(), []
     weights = {key: weight.clone() for key, weight in model.state_dict().items()}
     model.add_hook("hook_embed", lambda seen, hook: calls.append(1))
-    pd.testing.assert_frame_equal(run(name, model, orbits, seed=3).table, run(name, model, orbits, seed=3).table, check_exact=True)
+    pd.testing.assert_frame_equal(
+        run(name, model, orbits, seed=3).table, run(name, model, orbits, seed=3).table, check_exact=True
+    )
     assert calls
     calls.clear()
     model(orbits.observations[:, :5])
@@ -96,7 +98,9 @@ def test_gate_usage_over_snapshots(tmp_path):
     recipe, orbits = ip.recipe("fast", steps=30, batch=4, trajectories=64), ip.world().sample(20)
     for name in ("baseline", "cross-attention"):
         ip.train(name, recipe=recipe, out=tmp_path / name, snapshots=[0])
-    usage = ip.gate_usage(ip.snapshots(tmp_path / "cross-attention"), orbits, baseline=ip.snapshots(tmp_path / "baseline"))
+    usage = ip.gate_usage(
+        ip.snapshots(tmp_path / "cross-attention"), orbits, baseline=ip.snapshots(tmp_path / "baseline")
+    )
     at_start = usage.where(step=0).groupby("metric").value.sum()
     assert not at_start[["gate", "branch_gradient", "benefit", "reliance"]].any() and at_start["gate_gradient"] != 0
     assert usage.where(step=30, metric="branch_gradient").value.min() > 0
@@ -111,7 +115,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA de
 @pytest.mark.parametrize("name", ANALYSES)
 @pytest.mark.parametrize(("model_on", "data_on"), [("cuda", "cpu"), ("cpu", "cuda")])
 def test_devices_may_be_mixed(name, model_on, data_on, small, orbits):
-    mixed, on_cpu = run(name, small().to(model_on), orbits.to(data_on)).table, run(name, small(), orbits).table
+    mixed, on_cpu = (run(name, small().to(model_on), orbits.to(data_on)).table, run(name, small(), orbits).table)
     assert mixed.shape == on_cpu.shape
     if name in ("patch", "patch_paths", "attribute", "attention_stats"):
         pd.testing.assert_frame_equal(mixed, on_cpu, atol=1e-3)

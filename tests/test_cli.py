@@ -25,7 +25,10 @@ def cli(capfd, tmp_path, monkeypatch):
 
 def test_help_and_import_wait_for_no_heavy_library():
     trace = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "interp_physics", "--help"], capture_output=True, text=True, check=True
+        [sys.executable, "-X", "importtime", "-m", "interp_physics", "--help"],
+        capture_output=True,
+        text=True,
+        check=True,
     )
     imported = {line.rpartition("|")[2].strip() for line in trace.stderr.splitlines()}
     assert "interp_physics.cli" in imported and not imported & {"torch", "umap", "torch_geometric", "pandas"}

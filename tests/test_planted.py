@@ -24,7 +24,9 @@ def test_position_and_force_share_every_coordinate_of_the_stream(models):
 
 @pytest.mark.parametrize("probe", [ip.probe, ip.probe_nonlinear])
 def test_probes_cannot_tell_the_reader_from_the_carrier(models, orbits, probe):
-    reader, carrier = (probe(m, orbits, targets="force_vector", sites=SITE).where(condition="trained").r2 for m in models[:2])
+    reader, carrier = (
+        probe(m, orbits, targets="force_vector", sites=SITE).where(condition="trained").r2 for m in models[:2]
+    )
     assert reader.min() > 0.98 and reader.equals(carrier)
 
 
@@ -61,7 +63,12 @@ def test_ablating_chosen_nodes_and_edges(build, orbits):
 def test_erasure_can(models, orbits):
     reader, carrier = (ip.erase(model, orbits, concepts="force", sites=SITE) for model in models[:2])
     for result in (reader, carrier):
-        assert result.row(erased="nothing", metric="r2").value > 0.9 > 0.1 > result.row(erased="concept", metric="r2").value
+        assert (
+            result.row(erased="nothing", metric="r2").value
+            > 0.9
+            > 0.1
+            > result.row(erased="concept", metric="r2").value
+        )
     for metric in ("loss_added", "rollout_error_added"):
         hurt, unhurt = (result.row(erased="concept − other function", metric=metric) for result in (reader, carrier))
         assert hurt.low > 10 * abs(unhurt.value)
@@ -121,7 +128,7 @@ def test_attention_of_a_planted_head(build, orbits):
 
 @pytest.mark.parametrize("holds", ["force", "noise correction"])
 def test_the_content_of_a_planted_bottleneck(build, holds):
-    model, orbits, inputs = build(ip.world(steps=3), context=3, bottleneck=True), ip.world(steps=3).sample(1), []
+    model, orbits, inputs = (build(ip.world(steps=3), context=3, bottleneck=True), ip.world(steps=3).sample(1), [])
     # Copies of one orbit, so that the hook can know the truth.
     truth, force = orbits.positions[:, :2], orbits.stack(("force_x", "force_y"))[:, :2]
 
@@ -131,9 +138,11 @@ def test_the_content_of_a_planted_bottleneck(build, holds):
 
     model.add_hook("hook_input", lambda x, hook: inputs.append(x))
     model.add_hook("hook_bottleneck", acceleration)
-    found = ip.bottleneck_content(model, orbits[[0] * 2000]).where(condition="trained").set_index(["metric", "part"]).value
+    found = (
+        ip.bottleneck_content(model, orbits[[0] * 2000]).where(condition="trained").set_index(["metric", "part"]).value
+    )
     assert found["share", holds] == pytest.approx(1, abs=1e-3) and found["share"].drop(holds).item() < 0.01
-    assert found["cancelled"].item() == pytest.approx(holds != "force", abs=1e-3)
+    assert found["cancelled"].item() == pytest.approx(float(holds != "force"), abs=1e-3)
 
 
 @pytest.mark.parametrize(("kind", "used"), list(zip(KINDS, ["yes", "no", "no"], strict=True)))

@@ -35,10 +35,14 @@ def test_the_held_out_protocol_agrees_with_scikit_learn(build, orbits, steps):
         scores, y = {}, orbits.quantities[target][:, steps].double()
         for site in SITES:
             x = seen_at(model, orbits, site, steps)
-            fit, choose, score = ((x[a:b].flatten(0, 1), y[a:b].flatten()) for a, b in [(0, 200), (200, 300), (300, 400)])
+            fit, choose, score = (
+                (x[a:b].flatten(0, 1), y[a:b].flatten()) for a, b in [(0, 200), (200, 300), (300, 400)]
+            )
             fits = [make_pipeline(StandardScaler(), Ridge(r * len(fit[0]))).fit(*fit) for r in ridges]
             scores[site] = max((one.score(*choose), one.score(*score)) for one in fits)
-            assert probes.row(condition="trained", site=site, target=target).r2 == pytest.approx(scores[site][1], abs=1e-4)
+            assert probes.row(condition="trained", site=site, target=target).r2 == pytest.approx(
+                scores[site][1], abs=1e-4
+            )
         assert probes.row(condition="trained", target=target, best=True).site == max(scores, key=scores.get)
 
 
@@ -100,8 +104,12 @@ def test_a_cache_stands_in_for_its_model(everything, orbits, tmp_path, on_disk):
     cached = ip.open_cache(tmp_path / "c") if on_disk else cached
     assert_close(cached[SITES[1]], seen_at(everything, orbits, SITES[1], [20, 30]).float(), atol=1e-4, rtol=0)
     direct = ip.probe(everything, orbits, targets=TARGETS, **options)
-    assert ip.probe(cached, orbits, targets=TARGETS).table.r2.tolist() == pytest.approx(direct.table.r2.tolist(), abs=1e-4)
-    assert ip.similarity(cached, orbits, other=everything, sites=SITES[0], positions=30).table.cka.item() == pytest.approx(1)
+    assert ip.probe(cached, orbits, targets=TARGETS).table.r2.tolist() == pytest.approx(
+        direct.table.r2.tolist(), abs=1e-4
+    )
+    assert ip.similarity(
+        cached, orbits, other=everything, sites=SITES[0], positions=30
+    ).table.cka.item() == pytest.approx(1)
     with pytest.raises(ip.InputError, match="not the trajectories that the cache was made from"):
         ip.probe(cached, orbits.noisy())
 

@@ -93,9 +93,7 @@ def save(tmp_path):
 
 @pytest.fixture
 def load(save):
-    return lambda text, training=PUBLISHED, **options: to_model_units(
-        read_orbit(save(text), **options), training
-    )
+    return lambda text, training=PUBLISHED, **options: to_model_units(read_orbit(save(text), **options), training)
 
 
 def noted(orbit, pattern):
@@ -205,11 +203,7 @@ def test_a_lost_line_never_shifts_the_other_rows(save, layout, width, data):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (
-            "   X     Y     Z\n   VX    VY    VZ",
-            "   EC    QR   IN",
-            "element table; a vector table is needed",
-        ),
+        ("   X     Y     Z\n   VX    VY    VZ", "   EC    QR   IN", "element table; a vector table is needed"),
         ("   X     Y     Z\n   VX    VY    VZ", "R.A.__DEC", "observer table; a vector table is needed"),
         ("Output units", "Units", "no 'Output units' line"),
         ("BODY CENTER", "Mauna Kea", "surface site"),
@@ -246,10 +240,7 @@ HEADER, *ROWS = CLEAN.splitlines()
 
 
 def dated(form):
-    rows = (
-        f"{EPOCH + timedelta(day):{form}},{row.partition(',')[2]}"
-        for day, row in zip(DAYS, ROWS, strict=True)
-    )
+    rows = (f"{EPOCH + timedelta(day):{form}},{row.partition(',')[2]}" for day, row in zip(DAYS, ROWS, strict=True))
     return "\n".join(["Date,x,y", *rows])
 
 
@@ -292,9 +283,7 @@ def test_csv_as_people_save_it(load, form):
     ],
 )
 def test_units_change_only_the_axis_in_au(load, length, time, header, option, a):
-    orbit = load(
-        csv_text(DAYS * time, ellipse(DAYS, inclination=1)[:, :3] * length, header), length_unit=option
-    )
+    orbit = load(csv_text(DAYS * time, ellipse(DAYS, inclination=1)[:, :3] * length, header), length_unit=option)
     assert_is_ellipse(orbit, a=a)
     assert noted(orbit, "length unit is unknown") == (a is None)
 

@@ -69,7 +69,9 @@ def evaluate(
     noisy, steps, given = trajectories.noisy(seed), list(window.steps), trajectories.steps // 2
     guesses = [one.run()[0][:, window.positions] for one in passes(model, noisy, window)]
     predictors = {"model": (torch.cat(guesses).to(noisy.observations.device), roll_out(model, trajectories))}
-    before, last = trajectories.positions[:, given - 2 : given].split(1, 1) if given > 1 else [trajectories.positions[:, :1]] * 2
+    before, last = (
+        trajectories.positions[:, given - 2 : given].split(1, 1) if given > 1 else [trajectories.positions[:, :1]] * 2
+    )
     ahead = torch.arange(1, trajectories.steps - given + 1, device=last.device)[:, None]
     for name, momentum in NAIVE.items():
         predictors[name] = (naive_predictions(noisy, momentum)[:, steps], last + momentum * ahead * (last - before))

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from interp_physics import plotting, seeds
 from interp_physics.analysis.concepts import middle_site
-from interp_physics.analysis.linear import directions
+from interp_physics.analysis.linear import directions, regress
 from interp_physics.analysis.replay import Replay
 from interp_physics.analysis.result import Result
 from interp_physics.analysis.statistics import estimate, means
@@ -23,7 +23,7 @@ from interp_physics.models.hooked import HookedModel
 from interp_physics.worlds.base import Counterfactual, Trajectories
 
 MAX_TRAJECTORIES = 10_000
-_STEPS, _ROWS_IN_A_STEP, _REFRESH = 150, 128, 15
+_STEPS, _ROWS_IN_A_STEP, _REFRESH = 120, 128, 15
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,7 +40,9 @@ class Alignment(Result):
         rows = rows.assign(label=rows.variable + (" at " + rows.site if rows.site.nunique() > 1 else ""))
         rows[["score", "low", "high"]] = rows[["score", "low", "high"]].clip(lower=-1)
         axis = "score (below −1 is drawn at −1)"
-        return plotting.dots(rows, "label", "score", "condition", ax=ax, title="Alignment search", axis=axis, marks=(0, 1))
+        return plotting.dots(
+            rows, "label", "score", "condition", ax=ax, title="Alignment search", axis=axis, marks=(0, 1)
+        )
 
 
 class _Swaps:
@@ -56,7 +58,8 @@ class _Swaps:
         self.own = torch.cat([replay.activations[site][:, -1].flatten(1) for _, replay in self.replays])
         self.change, state = self.own.roll(-1, 0) - self.own, trajectories.state.cpu()
         self.truths: list[Counterfactual] = [
-            trajectories.world.interchange(variable, state, state.roll(-1, 0), window.steps[0]) for variable in variables
+            trajectories.world.interchange(variable, state, state.roll(-1, 0), window.steps[0])
+            for variable in variables
         ]
         self.outcomes = torch.stack([truth.outcome for truth in self.truths], 1).to(self.own)
 
@@ -98,7 +101,7 @@ def _search(swaps: _Swaps, start: Tensor, used: Tensor, outcomes: Tensor) -> Ten
             values, vectors = torch.linalg.eigh(covariance)
             whiten = vectors * (values + 1e-5 * values[:, -1:] + 1e-30).rsqrt()[:, None] @ vectors.mT
         direction = whiten @ momentum.lerp_(gradient, 0.2)
-        raw -= 0.1 * (1 - step / _STEPS) ** 2 * F.normalize(direction, dim=(1, 2))
+        raw -= 0.1 * (1 - step / _STEPS) ** 2 * F.normalize(direction.flatten(1)).view_as(raw)
     return _orthonormal(raw.detach(), used)
 
 
@@ -112,19 +115,25 @@ def _align_site(fitting: _Swaps, scoring: _Swaps, controls: bool, seed: int) -> 
         return torch.stack([F.pad(a.T[:, :rank], (0, max(0, rank - len(a)))) for a in axes])
 
     noise = torch.randn(count, width, rank, generator=seeds.generator(seed, "subspaces")).to(fitting.own)
-    start = padded([fitting.directions(i, truth.variable) for i, truth in enumerate(fitting.truths)])
-    start = F.normalize(start, dim=1) + 1e-5 * noise
+    # A search has local optima, so it starts twice: along the variable's directions, and along its decoder's.
+    moves_along = padded([fitting.directions(i, truth.variable) for i, truth in enumerate(fitting.truths)])
+    decoders = [regress(fitting.change, truth.variable.to(noise), 1e-6).weights for truth in fitting.truths]
+    starts = [moves_along, padded([weights.T.to(noise) for weights in decoders]), moves_along][: 2 + controls]
+    start = torch.cat([F.normalize(one, dim=1) + 1e-5 * noise for one in starts])
     # Arbitrary labels are the outcomes of another pair, two rows on so that it shares no trajectory.
-    copies = 2 if controls else 1
-    labels = [torch.cat([s.outcomes, s.outcomes.roll(2, 0)][:copies], 1) for s in (fitting, scoring)]
-    found = _search(fitting, start.repeat(copies, 1, 1), used.repeat(copies, 1, 1), labels[0])
-    searched, basis = scoring.scores(found, found, labels[1], seed), found[:count]
-    natural = padded([fitting.directions(i, fitting.change @ basis[i]) for i in range(count)])
-    draws = {"searched": searched[:, :count], "natural": scoring.scores(basis, natural, scoring.outcomes, seed)}
-    draws["aligned"] = torch.minimum(draws["searched"], draws["natural"])
+    labels = torch.cat([fitting.outcomes, fitting.outcomes, fitting.outcomes.roll(2, 0)][: len(starts)], 1)
+    found = _search(fitting, start, used.repeat(len(starts), 1, 1), labels).split(count)
+
+    def judged(swaps: _Swaps, basis: Tensor) -> dict[str, Tensor]:
+        natural = padded([fitting.directions(i, fitting.change @ basis[i]) for i in range(count)])
+        searched, natural = (swaps.scores(basis, write, swaps.outcomes, seed) for write in (basis, natural))
+        return {"searched": searched, "natural": natural, "aligned": torch.minimum(searched, natural)}
+
+    first, second = (judged(fitting, basis)["aligned"][0] for basis in found[:2])
+    draws = judged(scoring, torch.where((first >= second).to(noise.device)[:, None, None], found[0], found[1]))
     if controls:
         random = _orthonormal(noise, used)
-        draws["arbitrary labels"] = searched[:, count:]
+        draws["arbitrary labels"] = scoring.scores(found[2], found[2], scoring.outcomes.roll(2, 0), seed)
         draws["random subspace"] = scoring.scores(random, random, scoring.outcomes, seed)
     return draws
 
@@ -142,7 +151,7 @@ def align(
     """For each variable of each hypothesis, search for a subspace whose swap acts as swapping the variable.
 
     The hypotheses for orbits are "position and velocity", "ellipse and phase" and "force". Two thirds of the
-    trajectories train the search, which starts from the variable's regression directions; the rest score it.
+    trajectories train the search and choose between its two starts; the rest score it.
     The controls are arbitrary labels, a random subspace, and the "aligned" score of the untrained model.
 
     >>> import interp_physics as ip
@@ -150,7 +159,7 @@ def align(
     >>> bool(ip.align(reader, reader.world.sample(200), hypotheses="force").row(condition="aligned").score > 0.8)
     True
     """
-    window, known = one_step(model, trajectories, positions, "Alignment search"), trajectories.world.hypotheses
+    window, known = (one_step(model, trajectories, positions, "Alignment search"), trajectories.world.hypotheses)
     require(trajectories, 60, "alignment search")
     if len(trajectories) > MAX_TRAJECTORIES:
         raise InputError(f"Alignment search keeps its runs in memory: at most {MAX_TRAJECTORIES:,} trajectories.")
@@ -160,7 +169,7 @@ def align(
     variables = {variable: name for name in chosen for variable in known[name]}
     split, tables = 2 * len(trajectories) // 3, []
     for site in model.site_names(middle_site(model) if sites is None else sites):
-        draws = {}
+        draws: dict[str, Tensor] = {}
         for trained, which in [(True, model), (False, model.untrained(seed))]:
             parts = (trajectories[:split], trajectories[split:])
             fitting, scoring = (_Swaps(which, part, window, site, list(variables)) for part in parts)

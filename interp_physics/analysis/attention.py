@@ -29,12 +29,7 @@ class AttentionStats(Result):
 
 @torch.no_grad()
 def attention_stats(
-    model: HookedModel,
-    trajectories: Trajectories,
-    *,
-    sites: Sites = None,
-    positions: Positions = "last",
-    seed: int = 0,
+    model: HookedModel, trajectories: Trajectories, *, sites: Sites = None, positions: Positions = "last", seed: int = 0
 ) -> AttentionStats:
     """Average over the queries at `positions`.
 

@@ -66,7 +66,7 @@ def attribution_patch(
         (own, own_seen), (theirs, their_seen) = one.run(read=names), other.run(read=names)
         gaps.append((theirs - own)[:, -1])
         for site, gradient in one.gradients(names, lambda predictions: predictions[:, -1] * gaps[-1]).items():
-            change, gradient = (their_seen[site] - own_seen[site]).nan_to_num_().flatten(2), gradient.flatten(2)
+            change, gradient = ((their_seen[site] - own_seen[site]).nan_to_num_().flatten(2), gradient.flatten(2))
             along[site].append(torch.linalg.vecdot(gradient, change)[:, pairs.positions])
             controls[site].append(torch.linalg.vecdot(gradient, shuffled(change))[:, pairs.positions])
 

@@ -38,7 +38,7 @@ class Behaviour(Result):
 def _predictions(model: HookedModel, trajectories: Trajectories, step: int) -> dict[str, Tensor]:
     """Each predictor's guesses from `step` to `HORIZON` steps later."""
     stop = step + HORIZON + 1
-    seen, size, guesses = trajectories[:, max(0, step + 1 - model.window) : stop], model.rows_in_a_pass(stop), []
+    seen, size, guesses = (trajectories[:, max(0, step + 1 - model.window) : stop], model.rows_in_a_pass(stop), [])
     for row in range(0, len(seen), size):
         part = seen[row : row + size]
         guesses.append(model.slide(*model.checked(part.observations, part.graph))[:, -HORIZON - 1 :].cpu())
@@ -82,5 +82,14 @@ def behaviour(model: HookedModel, trajectories: Trajectories, *, positions: Posi
         steered = steer(model, trajectories, concepts="force", sites="gnn", seed=seed)
         for row in steered.table.itertuples():
             name = "model" if row.condition == "trained" else row.condition
-            rows.append({"metric": "steering_gain", "predictor": name, "k": 0, "value": row.gain, "low": row.low, "high": row.high})
+            rows.append(
+                {
+                    "metric": "steering_gain",
+                    "predictor": name,
+                    "k": 0,
+                    "value": row.gain,
+                    "low": row.low,
+                    "high": row.high,
+                }
+            )
     return Behaviour(pd.DataFrame(rows))

@@ -57,11 +57,12 @@ class DeltaN(Result):
 
     def score(self, condition: str = "trained") -> Score:
         plain, robust, newton, kepler = (
-            self.row(condition=condition, metric=metric)
-            for metric in ("delta_n", "robust_delta_n", "newton", "kepler")
+            self.row(condition=condition, metric=metric) for metric in ("delta_n", "robust_delta_n", "newton", "kepler")
         )
         ends = [(float(row.low), float(row.high)) for row in (plain, robust)]
-        return Score(float(plain.value), float(newton.value), float(kepler.value), ends[0], float(robust.value), ends[1])
+        return Score(
+            float(plain.value), float(newton.value), float(kepler.value), ends[0], float(robust.value), ends[1]
+        )
 
     delta_n = property(lambda self: self.score().delta_n)
     newton = property(lambda self: self.score().newton)

@@ -75,7 +75,9 @@ def _branch_measures(one: Pass) -> dict[tuple[str, str], Tensor]:
         found["share", term] = (seen[term].norm(dim=-1) / seen[residual].norm(dim=-1))[:, at].mean(1)
     gradients = one.gradients(inner, one.loss_of) if inner else {}
     for prefix in prefixes:
-        term, gate, pattern, z = (prefix + end for end in ("hook_xattn_out", "xattn.hook_gate", "xattn.hook_pattern", "xattn.hook_z"))
+        term, gate, pattern, z = (
+            prefix + end for end in ("hook_xattn_out", "xattn.hook_gate", "xattn.hook_pattern", "xattn.hook_z")
+        )
         found["gate", term] = seen[gate].mean((1, 2))
         found["gate_gradient", term] = gradients[gate].sum((1, 2))
         if pattern in seen:

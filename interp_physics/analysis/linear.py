@@ -20,6 +20,14 @@ class LinearMap:
         return x.double() @ self.weights + self.bias
 
 
+def _upper_gram(x: Tensor, band: int = 32) -> Tensor:
+    """XᵀX on and above the diagonal, which skips nearly half of the products of a wide site."""
+    gram = x.new_zeros(x.shape[1], x.shape[1])
+    for start in range(0, x.shape[1], band):
+        gram[start : start + band, start:] = x[:, start : start + band].T @ x[:, start:]
+    return gram
+
+
 class Moments:
     """Sums of products, taken about the first batch's mean so that large means cost no precision."""
 
@@ -29,8 +37,8 @@ class Moments:
     def add(self, x: Float[Tensor, "row feature"], y: Float[Tensor, "row target"]) -> "Moments":
         if not self.count:
             self.x_origin, self.y_origin = x.double().mean(0), y.double().mean(0)
-        x, y = x - self.x_origin, y - self.y_origin
-        sums = [x.sum(0), y.sum(0), x.T @ x, x.T @ y, torch.linalg.vecdot(y, y, dim=0)]
+        x, y = (v.to(torch.float64, copy=True).sub_(origin) for v, origin in [(x, self.x_origin), (y, self.y_origin)])
+        sums = [x.sum(0), y.sum(0), _upper_gram(x), x.T @ y, y.square_().sum(0)]
         self.sums: list[Tensor] = [a + b for a, b in zip(self.sums, sums, strict=True)] if self.count else sums
         self.count += len(x)
         return self
@@ -38,6 +46,7 @@ class Moments:
     def centred(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
         """The means of x and y, Cov(x, x), Cov(x, y) and Var(y)."""
         x, y, xx, xy, yy = (total / self.count for total in self.sums)
+        xx = xx.triu() + xx.triu(1).T
         return x + self.x_origin, y + self.y_origin, xx - x.outer(x), xy - x.outer(y), yy - y**2
 
     def solve(self, ridges: Sequence[float]) -> LinearMap:

@@ -129,7 +129,9 @@ def probe_nonlinear(
         guesses.setdefault(key, [])
     for group in by_width.values():
         keys, inputs, outputs = zip(*group, strict=True)
-        for key, guess in zip(keys, _train_mlps(torch.stack(inputs), torch.stack(outputs), fit, choose, seed), strict=True):
+        for key, guess in zip(
+            keys, _train_mlps(torch.stack(inputs), torch.stack(outputs), fit, choose, seed), strict=True
+        ):
             guesses[key].append(guess)
 
     joined = {key: torch.cat(parts, 1) for key, parts in guesses.items()}

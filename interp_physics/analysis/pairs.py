@@ -33,7 +33,7 @@ class Pairs:
 
     def passes(self, sites: Sequence[str]) -> Iterator[tuple[Pass, Pass]]:
         runs = (passes(self.model, side, self.window, sites) for side in (self.original, self.donor))
-        return zip(*runs, strict=True)  # type: ignore[return-value]
+        return zip(*runs, strict=True)
 
 
 def pair_up(

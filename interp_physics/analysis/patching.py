@@ -41,7 +41,9 @@ class Patching(Result):
         # Before twins part, there is nothing to patch.
         first, parted = rows.direction.iloc[0], rows.position[rows.moved > 0].min()
         rows = rows[~(rows.position < parted - 2)]
-        return plotting.heatmap(rows[rows.direction == first], "site", "position", "effect", ax=ax, title=f"Patching {first}")
+        return plotting.heatmap(
+            rows[rows.direction == first], "site", "position", "effect", ax=ax, title=f"Patching {first}"
+        )
 
 
 def patch_sites(model: HookedModel, sites: Sites, by_head: bool = False) -> list[str]:

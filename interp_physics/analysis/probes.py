@@ -1,13 +1,15 @@
 """Linear probes: what can be decoded, which is not yet what is used."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import torch
+from torch.nn import functional as F
 
-from interp_physics.analysis.features import Features, Source
-from interp_physics.analysis.linear import LinearMap, Moments
+from interp_physics.analysis.features import Block, Features, Source
+from interp_physics.analysis.linear import Moments
 from interp_physics.analysis.scoring import Key, Probes, Scorer, Targets, target_names, three_way_split
 from interp_physics.analysis.window import Positions, Sites, require
 from interp_physics.errors import InputError, unknown
@@ -15,12 +17,12 @@ from interp_physics.worlds.base import Trajectories
 
 Protocol = Literal["held-out", "paper"]
 RIDGES = {"held-out": (0.0, 1e-8, 1e-6, 1e-4, 1e-2, 1.0), "paper": (0.0,)}
-PAPER_TRAJECTORIES = 1000
+PAPER_TRAJECTORIES, _MOST_BYTES_KEPT = 1000, 2**29
 
 
-def _gather(features: Features, targets: Targets, rows: range) -> dict[Key, Moments]:
+def _gather(blocks: Iterable[tuple[slice, Block]], targets: Targets) -> dict[Key, Moments]:
     moments: dict[Key, Moments] = defaultdict(Moments)
-    for part, block in features.blocks(rows):
+    for part, block in blocks:
         y = targets(part).flatten(0, 1)
         for key, x in block.items():
             moments[key].add(x.flatten(0, 1), y[:, targets.columns(key)])
@@ -63,16 +65,20 @@ def probe(
     names = target_names(trajectories.world, targets)
     values = Targets(features, names, [fit, choose, score], seed)
 
-    fitting = _gather(features, values, fit)
-    choosing = fitting if choose == fit else _gather(features, values, choose)
+    # In-sample, the rows that are fitted are scored too. If they are few, keeping them saves a pass.
+    size = len(fit) * sum(x.nbytes for x in features.block(slice(0, 1)).values()) if score == fit else math.inf
+    kept = list(features.blocks(fit)) if size <= _MOST_BYTES_KEPT else None
+    fitting = _gather(kept or features.blocks(fit), values)
+    choosing = fitting if choose == fit else _gather(features.blocks(choose), values)
     decoders, errors = {}, {}
     for key, moments in fitting.items():
         fitted = moments.solve(ridges)
         errors[key], strength = choosing[key].mean_squared_error(fitted).min(0)
         column = torch.arange(len(strength), device=strength.device)
-        decoders[key] = LinearMap(fitted.weights[strength, :, column].T, fitted.bias[strength, column])
+        decoders[key] = (fitted.weights[strength, :, column].float(), fitted.bias[strength, column].float())
 
     scorer = Scorer(score, names, seed)
-    for part, block in features.blocks(score):
-        scorer.add(part, values(part), {key: decoders[key](x) for key, x in block.items()})
+    for part, block in kept or features.blocks(score):
+        # Float32 rounds a decoder's output no more than it has rounded the activations already.
+        scorer.add(part, values(part), {key: F.linear(x.float(), *decoders[key]) for key, x in block.items()})
     return scorer.result(errors)

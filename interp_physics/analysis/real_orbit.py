@@ -53,11 +53,7 @@ def path_table(name: str, points: Tensor, first_step: int = 0) -> pd.DataFrame:
 
 @torch.no_grad()
 def predict(
-    model: HookedModel,
-    file: str | Path | None = None,
-    *,
-    semi_major_axis: float = 1.25,
-    length_unit: str | None = None,
+    model: HookedModel, file: str | Path | None = None, *, semi_major_axis: float = 1.25, length_unit: str | None = None
 ) -> RealPrediction:
     """Read a Horizons vector table or a CSV (by default, Mars), scale it to the model's units, and predict it.
 

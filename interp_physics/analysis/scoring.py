@@ -65,7 +65,7 @@ class Targets:
             self.donors[rows.start : rows.stop] = rows.start + shuffled
 
     def __call__(self, rows: slice) -> Float[Tensor, "trajectory step column"]:
-        picks = [rows] if self.features.untrained is None else [rows, self.donors[rows]]
+        picks: list[slice | Tensor] = [rows] if self.features.untrained is None else [rows, self.donors[rows]]
         return torch.cat([self.features.targets(pick, self.names) for pick in picks], -1).double()
 
     def columns(self, key: Key) -> slice:
@@ -85,10 +85,11 @@ class Scorer:
         counts = self.counts[:, rows.start - self.first : rows.stop - self.first].to(y) / self.counts.shape[1]
         if not self.sums:
             self.origin = y.mean((0, 1))
-        terms: dict[Key | int, Tensor] = {power: (y - self.origin) ** power for power in (1, 2)}
-        terms |= {key: (guess - y[..., : guess.shape[-1]]) ** 2 for key, guess in predictions.items()}
+        terms: dict[Key | int, Tensor] = {power: ((y - self.origin) ** power).mean(1) for power in (1, 2)}
+        truth = y.to(next(iter(predictions.values())))
+        terms |= {key: (g - truth[..., : g.shape[-1]]).square_().mean(1) for key, g in predictions.items()}
         for key, term in terms.items():
-            self.sums[key] = self.sums.get(key, 0) + counts @ term.mean(1)
+            self.sums[key] = self.sums.get(key, 0) + counts @ term.double()
 
     def result(self, choosing_errors: dict[Key, Tensor]) -> Probes:
         """Each target takes the site with the least error on the choosing split."""
@@ -97,7 +98,9 @@ class Scorer:
         scores: dict[str, dict[str, tuple[Tensor, Tensor]]] = {condition: {} for condition in CONDITIONS}
         for (condition, site), errors in choosing_errors.items():
             r2 = 1 - self.sums[condition, site] / variance[:, : len(errors)]
-            for name, draws, error in zip([condition, "permuted"], r2.split(width, 1), errors.split(width), strict=False):
+            for name, draws, error in zip(
+                [condition, "permuted"], r2.split(width, 1), errors.split(width), strict=False
+            ):
                 scores[name][site] = (draws.cpu(), error.cpu())
         tables, best = [], {}
         for condition, sites in ((c, s) for c, s in scores.items() if s):

@@ -64,19 +64,19 @@ def similarity(
 
     count, rng = len(trajectories), seeds.generator(seed, "cka")
     blocks = max(8, -(-count // 64))
-    cross, null, own_size, their_size = [], 0, [], []
+    cross, null, own_size, their_size = [], [], [], []
     for index in range(blocks):
         rows = slice(count * index // blocks, count * (index + 1) // blocks)
         first, second = _kernels(own.block(rows)), _kernels(theirs.block(rows)).to(own.model.device)
         orders = [torch.randperm(first.shape[1], generator=rng) for _ in range(_PERMUTATIONS)]
         shuffled = torch.stack([second[:, order][:, :, order] for order in orders])
         cross.append(first.flatten(1) @ second.flatten(1).T)
-        null += first.flatten(1) @ shuffled.flatten(2).mT
+        null.append(first.flatten(1) @ shuffled.flatten(2).mT)
         own_size.append(first.square().sum((1, 2))[:, None])
         their_size.append(second.square().sum((1, 2))[None])
     shared, left, right = (statistics.means(torch.stack(part), seed) for part in (cross, own_size, their_size))
     scale = (left * right).sqrt()
     index_columns = pd.MultiIndex.from_product([own.sites, theirs.sites], names=["site", "other_site"])
-    largest = torch.as_tensor(null).cpu().amax(0) / blocks / scale[0]
+    largest = torch.stack(null).mean(0).amax(0).cpu() / scale[0]
     columns = {**statistics.estimate(shared / scale, "cka"), "null": largest.flatten().tolist()}
     return Similarity(pd.DataFrame(columns, index_columns).reset_index())

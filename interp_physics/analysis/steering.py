@@ -87,7 +87,9 @@ def steer(
                 axes[concept, "random directions", site] = _scrambled(found, rng)
         for one in passes(which, trajectories[half:], window, names):
             before = one.run(last=True)[0][:, -1]
-            for (concept, kind), (label, group) in itertools.product(dict.fromkeys(key[:2] for key in axes), groups.items()):
+            for (concept, kind), (label, group) in itertools.product(
+                dict.fromkeys(key[:2] for key in axes), groups.items()
+            ):
                 nudge = nudges[concept]
                 change, outcome = (part[half:][one.rows].to(before) for part in (nudge.variable, nudge.outcome))
                 changes = {site: _at_last(change @ axes[concept, kind, site]) for site in group}

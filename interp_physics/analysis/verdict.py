@@ -1,6 +1,7 @@
 """From measurements to "yes", "no" or "inconclusive", by rules that look only at 95% intervals."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import pandas as pd
 
@@ -40,7 +41,7 @@ def _at_any_site(answers: Iterable[str]) -> str:
     return _answer(YES in given, given == {NO})
 
 
-def _decoding(probes: Probes, quantities: tuple[str, ...]) -> dict[str, object]:
+def _decoding(probes: Probes, quantities: tuple[str, ...]) -> dict[str, Any]:
     draws = probes.score("trained", quantities)
     score = estimate(draws, "r2")
     leads = [estimate(draws - probes.score(control, quantities)) for control in probes.best if control != "trained"]
@@ -63,7 +64,9 @@ def _steering(result: Steering, concept: str) -> str:
         own, controls = rows.loc["trained"], rows.drop("trained")
         return _answer(own.error_high < min(STEERS, *controls.error_low), own.error_low > DOES_NOT_STEER)
 
-    return _at_any_site(at_site(rows) for _, rows in result.where(concept=concept).set_index("condition").groupby("site"))
+    return _at_any_site(
+        at_site(rows) for _, rows in result.where(concept=concept).set_index("condition").groupby("site")
+    )
 
 
 def _alignment(result: Alignment, variable: str | None) -> str:
@@ -71,7 +74,9 @@ def _alignment(result: Alignment, variable: str | None) -> str:
         own = rows.loc["aligned"]
         return _answer(own.low > max(ALIGNED, rows.loc["untrained"].high), own.high < NOT_ALIGNED)
 
-    return _at_any_site(at_site(rows) for _, rows in result.where(variable=variable).set_index("condition").groupby("site"))
+    return _at_any_site(
+        at_site(rows) for _, rows in result.where(variable=variable).set_index("condition").groupby("site")
+    )
 
 
 def verdicts(

@@ -139,9 +139,7 @@ class Pass:
         return dict(zip(taps, found, strict=True))
 
 
-def passes(
-    model: HookedModel, trajectories: Trajectories, window: Window, sites: Sequence[str] = ()
-) -> Iterator[Pass]:
+def passes(model: HookedModel, trajectories: Trajectories, window: Window, sites: Sequence[str] = ()) -> Iterator[Pass]:
     """Passes of near-equal size, none of a single row unless that is all. `sites` are those to be hooked."""
     count = len(trajectories)
     parts = -(-count // max(4, model.rows_in_a_pass(window.stop - window.start)))
@@ -156,8 +154,6 @@ def passes(
         yield Pass(model, window, rows, x, graph, embedding, targets)
 
 
-def read_all(
-    model: HookedModel, trajectories: Trajectories, window: Window, sites: Sequence[str]
-) -> dict[str, Tensor]:
+def read_all(model: HookedModel, trajectories: Trajectories, window: Window, sites: Sequence[str]) -> dict[str, Tensor]:
     parts = [one.read(sites) for one in passes(model, trajectories, window, sites)]
     return {name: torch.cat([part[name] for part in parts]) for name in sites}

@@ -20,7 +20,7 @@ class TransformerCache(ActivationCache):
             name, layer, kind = (*key, None, None)[:3]
             layer = layer + self.model.cfg.n_layers if layer is not None and layer < 0 else layer
             crosses = kind in ("cross_attn", "xattn") or name == "gate"
-            key = f"blocks.{layer}.xattn.hook_{name}" if crosses else get_act_name(name, layer, kind)
+            key = f"blocks.{layer}.xattn.hook_{name}" if crosses else get_act_name(str(name), layer, kind)
         name = key if key in self.cache_dict or "hook_" in key else get_act_name(key)
         if name not in self.cache_dict:
             raise KeyError(str(unknown("cached site", name, self.cache_dict)))
@@ -37,7 +37,7 @@ class TransformerCache(ActivationCache):
     def _resid_component_plan(
         self, layer: int, mode: Any = "all", mlp_input: bool = False, incl_embeds: bool = True
     ) -> list[tuple[list[str], Callable[[], list[Tensor]]]]:
-        terms = {}
+        terms: dict[str, str] = {}
         if incl_embeds:
             terms = {"embed": "hook_embed", "pos_embed": "hook_pos_embed", "enrich": "hook_enrich"}
         parts = {"all": ["attn", "mlp", "xattn"], "attn": ["attn", "xattn"], "mlp": ["mlp"]}[mode]

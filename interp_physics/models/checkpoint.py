@@ -96,7 +96,7 @@ def locate(name: str | Path) -> Path:
 def _read_config(path: Path) -> dict[str, Any]:
     saved = files.read_versioned(path, FORMAT_VERSION)
     for key, kind in [("model", dict), ("world", dict), ("seed", int), ("recipe", dict | None)]:
-        if not isinstance(saved.get(key), kind):  # type: ignore[arg-type]
+        if not isinstance(saved.get(key), kind):
             raise InputError(f"{path} has no valid {key!r}.")
     return saved
 

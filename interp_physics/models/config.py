@@ -11,29 +11,29 @@ from interp_physics.settings import Settings
 class GraphConfig(Settings):
     knows: Literal["force", "geometry", "nothing", "random-features"] = "force"
     """What it is pre-trained on. "nothing" leaves it untrained; "random-features" replaces it with cosines."""
-    steps: int = Field(2000, ge=1, le=10_000_000)
+    steps: int = Field(default=2000, ge=1, le=10_000_000)
     """Steps of pre-training."""
-    d_hidden: int = Field(128, ge=2, le=1024)
+    d_hidden: int = Field(default=128, ge=2, le=1024)
     """Width of the node and edge embeddings."""
-    d_triplet: int = Field(8, ge=1, le=256)
+    d_triplet: int = Field(default=8, ge=1, le=256)
     """Features of each triple of bodies."""
-    d_attribute: int = Field(1, ge=1)
+    d_attribute: int = Field(default=1, ge=1)
     """Numbers that describe a body besides its position."""
-    rounds: int = Field(1, ge=1, le=16)
+    rounds: int = Field(default=1, ge=1, le=16)
     """Rounds of message passing."""
     aggregation: Literal["max", "sum"] = "max"
     """How a node gathers its messages. Only a sum can add up the forces of several bodies."""
 
 
 class ModelConfig(Settings):
-    context: int = Field(100, ge=1, le=10_000)
+    context: int = Field(default=100, ge=1, le=10_000)
     """Steps that a prediction may look back on. The window is one less where that is the whole trajectory."""
-    n_layers: int = Field(2, ge=1, le=32)
-    n_heads: int = Field(1, ge=1)
-    d_model: int = Field(32, ge=2, le=2048)
+    n_layers: int = Field(default=2, ge=1, le=32)
+    n_heads: int = Field(default=1, ge=1)
+    d_model: int = Field(default=32, ge=2, le=2048)
     enrichment: bool = False
     """Add a linear map of the planet's GNN embedding to each token."""
-    enrichment_width: int | None = Field(None, ge=1, le=1024)
+    enrichment_width: int | None = Field(default=None, ge=1, le=1024)
     """Squeeze that embedding to this many numbers first."""
     cross_attention: bool = False
     """After each block, let token t attend to the nodes and edges of graph t."""

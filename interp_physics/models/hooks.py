@@ -54,8 +54,8 @@ class Site(HookPoint):
         function = hook
 
         @wraps(function, updated=())
-        def on_a_copy(activation: Tensor, hook: HookPoint) -> Tensor:
-            copy = activation.clone()
+        def on_a_copy(tensor: Tensor, *, hook: HookPoint) -> Tensor:
+            copy = tensor.clone()
             result = function(copy, hook=hook)
             return copy if result is None else result
 

@@ -11,7 +11,6 @@ from torch.nn import functional as F
 from interp_physics.models.config import LensConfig, ModelConfig
 from interp_physics.models.hooks import Site
 
-
 Past = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """Joins a pass's keys and values, [batch, head, pos, d_head], to those of positions that it skips."""
 
@@ -169,9 +168,7 @@ class Block(nn.Module):
         sites = (self.hook_q_input, self.hook_k_input, self.hook_v_input)
         return [normalized[:, :, None] + (self.ln1.plain(site(copies)) - untouched) for site in sites]
 
-    def forward(
-        self, residual: Tensor, graph: Tensor | None, mask: Tensor, past: Past | None
-    ) -> Tensor:
+    def forward(self, residual: Tensor, graph: Tensor | None, mask: Tensor, past: Past | None) -> Tensor:
         residual = self.hook_resid_pre(residual)
         attended = self.hook_attn_out(self.attn(self._attention_inputs(residual), mask, past))
         residual = self.hook_resid_mid(residual[:, -len(mask) :] + attended)

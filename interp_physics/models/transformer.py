@@ -52,9 +52,7 @@ class Transformer(HookedModel):
 
     cache_type = TransformerCache
 
-    def __init__(
-        self, config: ModelConfig, world: World, seed: int = 0, gnn: "GraphNetwork | None" = None
-    ) -> None:
+    def __init__(self, config: ModelConfig, world: World, seed: int = 0, gnn: "GraphNetwork | None" = None) -> None:
         if config.context > world.steps:
             raise InputError(f"Context {config.context} is longer than the world's {world.steps} steps.")
         if config.uses_gnn and (gnn is None or gnn.config != config.gnn):

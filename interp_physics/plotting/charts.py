@@ -29,7 +29,9 @@ def _legend(ax: Axes) -> None:
     """Below the axes, where it covers no data."""
     if labels := ax.get_legend_handles_labels()[1]:
         columns = max(1, 64 // (max(map(len, labels)) + 6))
-        ax.legend(frameon=False, fontsize=8.5, ncols=columns, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4.2)
+        ax.legend(
+            frameon=False, fontsize=8.5, ncols=columns, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4.2
+        )
 
 
 def dots(
@@ -136,7 +138,9 @@ def points(
 ) -> Axes:
     """A scatter plot, coloured by a numeric column if one is named."""
     ax = prepare(ax, title)
-    drawn = ax.scatter(table[x], table[y], c=table[colour] if colour else COLOURS[0], s=6 if len(table) > 200 else 14, linewidths=0)
+    drawn = ax.scatter(
+        table[x], table[y], c=table[colour] if colour else COLOURS[0], s=6 if len(table) > 200 else 14, linewidths=0
+    )
     if colour:
         ax.figure.colorbar(drawn, ax=ax, label=_words(colour))
     ax.set(xlabel=_words(x), ylabel=_words(y))

@@ -41,7 +41,9 @@ def _projections(table: pd.DataFrame, context: int) -> Figure:
 def _numbers(scores: pd.DataFrame, behaviour: pd.DataFrame) -> pd.DataFrame:
     rows = pd.concat([scores.query("metric == 'delta_n'"), behaviour.query("series == variant")], ignore_index=True)
     names = {"delta_n": "ΔN", "kick_response": "kick response", "recovery": "recovery"}
-    rows["column"] = rows.metric.map(names) + rows.series.str.endswith(", untrained").map({True: " untrained", False: ""})
+    rows["column"] = rows.metric.map(names) + rows.series.str.endswith(", untrained").map(
+        {True: " untrained", False: ""}
+    )
     wide = rows.assign(text=with_interval(rows)).pivot(index="variant", columns="column", values="text")
     return wide[rows.column.unique()].reset_index()
 
@@ -64,7 +66,9 @@ def write_drift_page(folder: Path, tables: Tables, site: str, lag: int) -> None:
     training = Section("Over training", "These checkpoints have no snapshots. Train with --snapshots to see this.")
     if "training" in tables:
         figures["training"] = _curves(tables["training"], "step", both)
-        training = Section(training.title, "Snapshots of the longest context. Step 0 is untrained.", figure=figures["training"])
+        training = Section(
+            training.title, "Snapshots of the longest context. Step 0 is untrained.", figure=figures["training"]
+        )
     sections = [
         Section(
             "The representation at each context",

@@ -112,5 +112,5 @@ def write_explain_page(
     if skipped:
         sections.append(Section("Not run", notes=[f"{key.capitalize()}: {why}" for key, why in skipped.items()]))
     tables = {"verdicts": verdicts} | {key.replace(" ", "_"): result.table for key, result in results.items()}
-    lead = "What can be decoded from this model, and what it uses. Whiskers and bands are 95% intervals over trajectories."
+    lead = "What can be decoded from this model, and what it uses. Intervals are 95%, over trajectories."
     write_page(folder, f"Inside {name}", lead, sections, tables)

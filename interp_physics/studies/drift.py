@@ -23,7 +23,7 @@ from interp_physics.models.transformer import Transformer
 from interp_physics.report.drift_page import COLOURED_BY, write_drift_page
 from interp_physics.report.page import PAGE
 from interp_physics.studies.measures import POSITIONS
-from interp_physics.studies.workers import new_worker, leaving_a_core
+from interp_physics.studies.workers import leaving_a_core, new_worker
 from interp_physics.worlds.base import Trajectories
 
 LAG, _POINTS = 3, 600
@@ -52,7 +52,9 @@ def _load(names: Sequence[str | Path], device: str | torch.device) -> dict[Key, 
     return dict(sorted(found.items()))
 
 
-def _scores(model: Transformer, variant: str, orbits: Trajectories, step: int = -1, controls: bool = True) -> pd.DataFrame:
+def _scores(
+    model: Transformer, variant: str, orbits: Trajectories, step: int = -1, controls: bool = True
+) -> pd.DataFrame:
     table = delta_n(model, orbits, positions=step, controls=controls).table
     series = table.condition.map({"trained": variant, "untrained": f"{variant}, untrained"})
     return table.assign(variant=variant, series=series).dropna(subset="series").drop(columns="condition")
@@ -64,7 +66,9 @@ def _kick_scores(model: Transformer, variant: str, orbits: Trajectories) -> pd.D
     return table.assign(variant=variant, series=table.predictor.replace("model", variant)).drop(columns="predictor")
 
 
-def _measure(models: dict[Key, tuple[Transformer, Path]], orbits: Trajectories, progress: bool) -> dict[str, pd.DataFrame]:
+def _measure(
+    models: dict[Key, tuple[Transformer, Path]], orbits: Trajectories, progress: bool
+) -> dict[str, pd.DataFrame]:
     parts, longest = defaultdict(list), dict(models.keys())
     for (variant, context), (model, folder) in tqdm(models.items(), desc="drift", disable=not progress):
         parts["delta_n"].append(_scores(model, variant, orbits).assign(context=context))
@@ -113,7 +117,9 @@ def drift(
         tables["cka"] = pd.concat(pairs, ignore_index=True).drop(columns=["site", "other_site"])
         colours = {name: few.quantities[name][:, -2].numpy() for name in COLOURED_BY}
         points = [
-            pd.DataFrame({"variant": variant, "context": context, "method": method, "x": xy[:, 0], "y": xy[:, 1], **colours})
+            pd.DataFrame(
+                {"variant": variant, "context": context, "method": method, "x": xy[:, 0], "y": xy[:, 1], **colours}
+            )
             for (variant, context), methods in zip(caches, projected.result(), strict=True)
             for method, xy in methods.items()
         ]

@@ -111,6 +111,6 @@ def explain(
                     raise
                 skipped[key] = str(error)
         results["linear probes"] = results["delta_n"].probes
-        found = verdicts(model.world, *map(results.get, ["linear probes", "erasure", "steering", "alignment"]))
+        found = verdicts(model.world, results["linear probes"], *map(results.get, ["erasure", "steering", "alignment"]))
         write_explain_page(draft, name, found, results, skipped)
     return Explanation(found, results, skipped, folder / PAGE)

@@ -27,7 +27,7 @@ class SweepOptions(Settings):
     """Keys that say what to do with a run, and leave its weights as they are."""
 
     measures: tuple[str, ...] = ("accuracy", "delta_n")
-    test_trajectories: int = Field(4000, ge=200, le=1_000_000)
+    test_trajectories: int = Field(default=4000, ge=200, le=1_000_000)
     compile: bool = False
 
 

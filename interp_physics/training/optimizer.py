@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -48,7 +49,7 @@ class Optimizer:
         self.recipe = recipe
         by_muon = [name for name in weights if name in matrices and recipe.optimizer == "muon"]
         gates = [name for name in weights if name.endswith(".gate")]
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [weights[name] for name in weights if name not in {*by_muon, *gates}]},
             {"params": [weights[name] for name in gates], "multiple": recipe.gate_rate},
         ]

@@ -9,20 +9,20 @@ from interp_physics.settings import Settings
 
 
 class Recipe(Settings):
-    steps: int = Field(2000, ge=1, le=10_000_000)
-    batch: int = Field(32, ge=1, le=65_536)
+    steps: int = Field(default=2000, ge=1, le=10_000_000)
+    batch: int = Field(default=32, ge=1, le=65_536)
     """Trajectories in a step."""
-    trajectories: int = Field(10_000, ge=1)
+    trajectories: int = Field(default=10_000, ge=1)
     """Size of the training set. Noise is drawn afresh at every step."""
     optimizer: Literal["muon", "adamw"] = "muon"
     """Muon takes the blocks' matrices, and leaves the other weights to AdamW."""
-    learning_rate: float = Field(1e-2, gt=0)
+    learning_rate: float = Field(default=1e-2, gt=0)
     betas: tuple[float, float] = (0.9, 0.98)
-    gate_rate: float = Field(1.0, ge=0)
+    gate_rate: float = Field(default=1.0, ge=0)
     """The gates' learning rate, as a multiple of the rest's."""
     schedule: Literal["linear", "drop"] = "linear"
     """Decay linearly to zero, or drop to a tenth halfway."""
-    warmup: int = Field(50, ge=0)
+    warmup: int = Field(default=50, ge=0)
     bf16: bool = True
     """Multiply in bf16 where the hardware can."""
     short_context_loss: Literal["every", "last"] = "every"

@@ -54,7 +54,8 @@ class Run:
         self.rows: list[list[float]] = []
         self._losses: list[Tensor] = []
         self.bf16 = recipe.bf16 and has_native_bf16(model.device)
-        self._loss, self._embed = (_compiled(step) if compile else step for step in (_loss, _embed))
+        self._loss = _compiled(_loss) if compile else _loss
+        self._embed = _compiled(_embed) if compile else _embed
         model.recipe = recipe.model_dump(mode="json")
         if folder is not None:
             self._resume(folder)

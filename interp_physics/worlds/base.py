@@ -49,13 +49,13 @@ class World(Settings, ABC):
     concept_variables: ClassVar[Mapping[str, str]] = {}
     """For each concept, the variable of `hypotheses` that stands for it."""
 
-    steps: int = Field(100, ge=3, le=10_000)
+    steps: int = Field(default=100, ge=3, le=10_000)
     """Points in a trajectory."""
-    dt: float = Field(20 / 99, gt=0)
+    dt: float = Field(default=20 / 99, gt=0)
     """Time between points."""
-    noise: float = Field(0.1, ge=0)
+    noise: float = Field(default=0.1, ge=0)
     """Standard deviation of the Gaussian noise on observed positions, in training and in `noisy`."""
-    graph_noise: float | None = Field(None, ge=0)
+    graph_noise: float | None = Field(default=None, ge=0)
     """If set, the graph gets its own reading of the positions with this noise: a leak, for controls only."""
 
     @abstractmethod

@@ -10,9 +10,7 @@ from interp_physics.worlds.base import Trajectories
 from interp_physics.worlds.kepler import KeplerWorld
 
 
-def bayes_predictions(
-    noisy: Trajectories, grid: tuple[int, int] = (1500, 80)
-) -> Float[Tensor, "trajectory step 2"]:
+def bayes_predictions(noisy: Trajectories, grid: tuple[int, int] = (1500, 80)) -> Float[Tensor, "trajectory step 2"]:
     """The posterior mean of each next position, on a grid of semi-major axes × eccentricities.
 
     In complex numbers, an orbit is its unrotated path c turned by θ. Given readings y with noise σ, and

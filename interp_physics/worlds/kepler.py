@@ -58,9 +58,9 @@ class KeplerWorld(World):
     """Start at a uniformly random time of the orbit instead of at perihelion."""
     random_direction: bool = False
     """Run half of the orbits clockwise."""
-    kicks: int = Field(0, ge=0, le=100)
+    kicks: int = Field(default=0, ge=0, le=100)
     """Times in each orbit, at random steps, that the velocity changes by 20% of the speed."""
-    mass_changes: int = Field(0, ge=0, le=100)
+    mass_changes: int = Field(default=0, ge=0, le=100)
     """Times in each orbit, at random steps, that the sun's mass is multiplied by 0.8 or 1.25."""
 
     @model_validator(mode="after")
@@ -141,10 +141,7 @@ class KeplerWorld(World):
         """Twelve exact steps that end at a chosen radius, moving at a chosen multiple of the escape speed."""
         rng = seeds.generator(seed, "histories")
         histories = {}
-        for name, radii, speeds in [
-            ("unbound speeds", (0.6, 2.5), (1.05, 1.3)),
-            ("new radii", (3.7, 6.0), (0.5, 0.8)),
-        ]:
+        for name, radii, speeds in [("unbound speeds", (0.6, 2.5), (1.05, 1.3)), ("new radii", (3.7, 6.0), (0.5, 0.8))]:
             radius = seeds.uniform(math.log(radii[0]), math.log(radii[1]), (count,), rng).exp()
             outward = torch.view_as_complex(changes.random_vectors(torch.ones_like(radius), rng))
             speed = seeds.uniform(*speeds, (count,), rng) * (2 / radius).sqrt()

@@ -10,9 +10,7 @@ from torch import Tensor
 _POINTS_IN_CACHE = 32_768
 
 
-def propagate(
-    start: Float[Tensor, "orbit 5"], times: Float[Tensor, "orbit time"]
-) -> Float[Tensor, "orbit time 5"]:
+def propagate(start: Float[Tensor, "orbit 5"], times: Float[Tensor, "orbit time"]) -> Float[Tensor, "orbit time 5"]:
     """The state at each time after (or before) `start`, for bound and unbound orbits alike."""
     times = times.expand(len(start), -1)
     states = start.new_empty(*times.shape, 5)

@@ -45,9 +45,7 @@ def split_arcs(motion: Motion) -> tuple[list[slice], list[str]]:
         stray[max(0, kick - motion.stride) : kick + motion.stride + 1] = False
     if stray.any():
         step = int(np.argmax(np.where(stray, misses, 0)))
-        raise InputError(
-            f"{table.name} jumps off its orbit {table.between(step)}. Correct or delete the wrong row."
-        )
+        raise InputError(f"{table.name} jumps off its orbit {table.between(step)}. Correct or delete the wrong row.")
     blur = f", give or take {motion.stride} rows" if table.velocities is None else ""
     notes += [f"A kick changes the orbit {table.between(kick)}{blur}." for kick in kicks]
     return [slice(*ends) for ends in pairwise([0, *(kick + 1 for kick in kicks), len(r)])], notes
@@ -81,9 +79,7 @@ def _kicks(motion: Motion, misses: Array) -> list[int]:
     change = norm(orbit[reach:] - orbit[:-reach])
     # Steady perturbations add up with the angle swept, which peaks at an eccentric orbit's perihelion.
     chord = norm(direction[reach:] - direction[:-reach])
-    threshold = max(_MIN_KICK, _STANDS_OUT * float(np.nanmedian(change))) * np.maximum(
-        1, chord / chord.mean()
-    )
+    threshold = max(_MIN_KICK, _STANDS_OUT * float(np.nanmedian(change))) * np.maximum(1, chord / chord.mean())
     runs = np.flatnonzero(np.diff(np.r_[False, change > threshold, False])).reshape(-1, 2)
     side = 2 * max(_MIN_ARC_ROWS, reach)
     kicks: list[int] = []

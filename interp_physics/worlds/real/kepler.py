@@ -111,10 +111,7 @@ def _stumpff(z: Array) -> tuple[Array, Array]:
     with np.errstate(all="ignore"):  # only in the branches that `where` drops
         c = (1 - np.where(z > 0, np.cos(x), np.cosh(x))) / z
         s = (x - np.where(z > 0, np.sin(x), np.sinh(x))) / (z * x)
-    return (
-        np.where(small, 1 / 2 - z / 24 + z**2 / 720, c),
-        np.where(small, 1 / 6 - z / 120 + z**2 / 5040, s),
-    )
+    return (np.where(small, 1 / 2 - z / 24 + z**2 / 720, c), np.where(small, 1 / 6 - z / 120 + z**2 / 5040, s))
 
 
 def _bisect(increasing: Callable[[Array], Array], target: Array, low: Array, high: Array) -> Array:

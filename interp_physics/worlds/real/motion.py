@@ -108,9 +108,7 @@ def _from_positions(table: Ephemeris, stride: int, turn: float) -> Motion:
     normal = unit(np.nansum(unit(cross(middle - before, after - middle)), axis=0))
     gm = table.gm or _clock_rate(table, kepler.gibbs(before, middle, after), 1.0, stride, stride) ** 2
     leaving, arriving = np.full((2, *r.shape), np.nan)
-    leaving[:-stride], arriving[stride:] = kepler.lambert(
-        r[:-stride], r[stride:], t[stride:] - t[:-stride], gm, normal
-    )
+    leaving[:-stride], arriving[stride:] = kepler.lambert(r[:-stride], r[stride:], t[stride:] - t[:-stride], gm, normal)
     v = np.where(np.isnan(leaving), arriving, np.where(np.isnan(arriving), leaving, (leaving + arriving) / 2))
     notes = []
     if table.gm is None and turn > 1:

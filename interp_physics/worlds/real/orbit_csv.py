@@ -96,9 +96,7 @@ def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
                 numeric = sum(bool(re.match(r"[-+.]*\d", cell)) for cell in cells) >= 2
                 found.append((not numeric, "time" not in roles, line, delimiter, titles))
                 break
-    horizons = any(
-        re.search(r"/ ?(Horizons|HORIZONS)|^Target body name|^\*{70}", text) for text in lines[:1000]
-    )
+    horizons = any(re.search(r"/ ?(Horizons|HORIZONS)|^Target body name|^\*{70}", text) for text in lines[:1000])
     if found and not (horizons and any(min(found)[:2])):
         return min(found)[2:]
     if horizons:

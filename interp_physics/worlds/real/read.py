@@ -37,8 +37,7 @@ def read_orbit(path: str | Path | None = None, *, length_unit: str | None = None
         return table
     if table.length_unit not in (None, length_unit.lower()):
         raise InputError(
-            f"{file}: The file gives its lengths in {table.length_unit}, not {length_unit}. "
-            "Leave the length unit out."
+            f"{file}: The file gives its lengths in {table.length_unit}, not {length_unit}. Leave the length unit out."
         )
     return replace(table, length_unit=length_unit.lower())
 

@@ -54,9 +54,7 @@ class RealOrbit:
 
 # Degenerate rows turn into NaN, which the fit refuses or its medians leave out.
 @np.errstate(all="ignore")
-def to_model_units(
-    ephemeris: Ephemeris, training: TrainingRange, *, semi_major_axis: float = 1.25
-) -> RealOrbit:
+def to_model_units(ephemeris: Ephemeris, training: TrainingRange, *, semi_major_axis: float = 1.25) -> RealOrbit:
     """Scale an orbit to `semi_major_axis` and GM = 1, and sample it as the training orbits were.
 
     >>> from interp_physics.worlds.real import read_orbit
@@ -90,9 +88,7 @@ def to_model_units(
     normal = unit(np.sum(cross(positions, velocities), axis=0))
     retrograde = bool(dot(normal, np.array(ephemeris.north)) < 0)
     axes = _plane_axes(-normal if retrograde and not training.counter_clockwise else normal)
-    sampled = [
-        arc for arc in arcs if arc.start >= first_arc.start and ephemeris.times[arc.start] <= times[-1]
-    ]
+    sampled = [arc for arc in arcs if arc.start >= first_arc.start and ephemeris.times[arc.start] <= times[-1]]
     outside = _outside(training, [motion.elements(arc)[1] for arc in sampled], semi_major_axis)
     if perihelion is None:
         outside.append("the table holds no perihelion, so it starts at its first row instead")
