@@ -49,7 +49,7 @@ class TransformerCache(ActivationCache):
 
     def _head_terms(self, layers: range) -> dict[str, Tensor]:
         """Each head's write, without the output bias of self-attention. Cross-attention counts whole."""
-        terms = {}
+        terms: dict[str, Tensor] = {}
         for layer in layers:
             attention = self.model.blocks[layer].attn
             results = einops.einsum(self["z", layer], attention.W_O.detach(), "... h e, h e d -> h ... d")

@@ -1,0 +1,66 @@
+"""What the question scripts share: where their tables come from, and where their answers go."""
+
+import argparse
+from pathlib import Path
+
+import pandas as pd
+
+import interp_physics as ip
+from interp_physics import files, plotting
+
+HERE = Path(__file__).parent
+QUICK = {"seed": 0, "steps": 4, "batch": 2, "trajectories": 16, "test_trajectories": 200, "compile": False}
+QUICK |= {"snapshots": [0, 2], "gnn_steps": 4, "gnn_d_hidden": 8, "d_model": 8}
+
+
+class Experiment:
+    """By default the committed tables are read, and the figure and the answer's table are redrawn."""
+
+    def __init__(self, question):
+        parser = argparse.ArgumentParser(description=question)
+        mode = parser.add_mutually_exclusive_group()
+        mode.add_argument("--retrain", action="store_true", help="run the sweeps, and replace the committed tables")
+        mode.add_argument("--quick", action="store_true", help="a tiny, meaningless run that writes only to --runs")
+        parser.add_argument("--runs", type=Path, help="for the models (default: runs/findings, or runs/quick)")
+        parser.add_argument("--workers", type=int)
+        parser.add_argument("--device", default="cpu")
+        self.args = parser.parse_args()
+        self.quick, self.trains = self.args.quick, self.args.quick or self.args.retrain
+        self.runs = self.args.runs or HERE.parent / "runs" / ("quick" if self.quick else "findings")
+        self.root, self.checkpoints = self.runs if self.quick else HERE.parent, {}
+
+    def sweep(self, name):
+        """The table of sweeps/NAME.toml: a row for each run and metric."""
+
+        def run():
+            options = {"workers": self.args.workers, "device": self.args.device, **(QUICK if self.quick else {})}
+            sweep = ip.sweep(HERE / "sweeps" / f"{name}.toml", self.runs, progress=True, **options)
+            if errors := [error for error in sweep.runs.error if error]:
+                raise SystemExit("\n".join(errors))
+            self.checkpoints[name] = sweep.runs
+            return sweep.table.drop(columns="run")
+
+        return self.stored(name, run)
+
+    def stored(self, name, compute):
+        path = self.root / "analyses" / "results" / f"{name}.csv"
+        if self.trains:
+            files.write_table(path, compute())
+        return pd.read_csv(path)
+
+    def answer(self, name, figure, table):
+        plotting.save(figure, self.root / "docs" / "figures" / f"{name}.png")
+        files.write_table(self.root / "analyses" / "answers" / f"{name}.csv", table)
+        print(table.to_string(index=False, float_format="{:.4g}".format))
+
+
+def by_run(table, keys):
+    """A row for each run, and a column for each metric."""
+    rows = table[table["at"].isna()]
+    return rows.pivot_table("value", [*keys, "seed"], "metric", sort=False)
+
+
+def summarise(columns):
+    """From a value for each run of each measure, the mean over seeds with its 95% interval."""
+    runs = pd.concat(columns, names=["measure"]).rename("value").reset_index().dropna(subset="value")
+    return ip.over_seeds(runs, [key for key in runs if key not in ("seed", "value")])
