@@ -14,7 +14,7 @@ from interp_physics.analysis.ablation import ablate
 from interp_physics.analysis.accuracy import losses
 from interp_physics.analysis.result import Result
 from interp_physics.analysis.statistics import estimate, means
-from interp_physics.analysis.window import Pass, Positions, passes, require, window_at
+from interp_physics.analysis.window import Pass, Positions, Sites, passes, require, site_groups, window_at
 from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
 from interp_physics.models.hooked import HookedModel
@@ -38,7 +38,7 @@ class GateUsage(Result):
             rows = rows[rows.metric.isin(["gate", "share"])]
             return plotting.lines(rows, "step", hue="label", ax=ax, title="The GNN's branch over training")
         rows = rows[rows.metric.str.startswith(("reliance", "benefit"))]
-        ax = plotting.dots(rows, "metric", ax=ax, title="Reliance and benefit", axis="noisy MSE")
+        ax = plotting.dots(rows, "metric", hue="site", ax=ax, title="Reliance and benefit", axis="noisy MSE")
         ax.set_xscale("symlog", linthresh=self.row(metric="loss").value / 10)
         ax.autoscale(axis="x")
         return ax
@@ -91,10 +91,16 @@ def _branch_measures(one: Pass) -> dict[tuple[str, str], Tensor]:
 
 
 def _usage(
-    model: HookedModel, baseline: HookedModel | None, trajectories: Trajectories, positions: Positions, seed: int
+    model: HookedModel,
+    baseline: HookedModel | None,
+    trajectories: Trajectories,
+    sites: Sites,
+    positions: Positions,
+    seed: int,
 ) -> pd.DataFrame:
     window = window_at(model, trajectories, positions)
     require(trajectories, 16, "gate usage")
+    cut = list(site_groups(model, sites)) if sites else None
     if not model.gnn_sites:
         raise InputError("This model has no GNN, so it has no gate or branch whose use could be measured.")
     if baseline is not None and not _shares_batches(model, baseline):
@@ -108,7 +114,7 @@ def _usage(
         values_of["benefit", "gnn"] = losses(baseline, noisy, window).cpu() - values_of["loss", "gnn"]
     rows = [{"metric": metric, "site": site, **estimate(means(v, seed))} for (metric, site), v in values_of.items()]
     methods = {"resample": "reliance", "mean": "reliance_mean", "zero": "reliance_zero", "control": "reliance_control"}
-    ablated = ablate(model, trajectories, positions=positions, methods=list(methods), seed=seed).table
+    ablated = ablate(model, trajectories, sites=cut, positions=positions, methods=list(methods), seed=seed).table
     ablated = ablated.assign(metric=ablated.method.map(methods)).rename(columns={"loss_added": "value"})
     return pd.concat([pd.DataFrame(rows), ablated[list(rows[0])]], ignore_index=True)
 
@@ -119,13 +125,15 @@ def gate_usage(
     trajectories: Trajectories,
     *,
     baseline: Models | None = None,
+    sites: Sites = None,
     positions: Positions = "all",
     seed: int = 0,
 ) -> GateUsage:
     """Measure a model's GNN branches on noisy inputs; or, given `ip.snapshots(folder)`, those of each snapshot.
 
     Benefit needs a `baseline` that trained on the same batches. For the shipped models it is the shipped one.
-    Large reliance with no benefit means that the GNN is a redundant route.
+    Large reliance with no benefit means that the GNN is a redundant route. Reliance is on the whole GNN, or on
+    each of `sites`, such as one layer's `hook_xattn_out`.
 
     >>> import interp_physics as ip
     >>> usage = ip.gate_usage(ip.load("cross-attention"), ip.world("kepler").sample(40))
@@ -136,11 +144,11 @@ def gate_usage(
         if isinstance(baseline, Mapping):
             raise InputError("One model needs one baseline, not snapshots.")
         window_at(model, trajectories, positions)
-        return GateUsage(_usage(model, baseline or _shipped_baseline(model), trajectories, positions, seed))
+        return GateUsage(_usage(model, baseline or _shipped_baseline(model), trajectories, sites, positions, seed))
     if baseline is not None and not (isinstance(baseline, Mapping) and model.keys() <= baseline.keys()):
         raise InputError("Snapshots need the baseline's snapshots at the same steps.")
     tables = {
-        step: _usage(snapshot, baseline[step] if baseline else None, trajectories, positions, seed)
+        step: _usage(snapshot, baseline[step] if baseline else None, trajectories, sites, positions, seed)
         for step, snapshot in model.items()
     }
     return GateUsage(pd.concat(tables, names=["step"]).reset_index(level="step").reset_index(drop=True))
