@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import interp_physics as ip
@@ -60,7 +61,12 @@ def by_run(table, keys):
     return rows.pivot_table("value", [*keys, "seed"], "metric", sort=False)
 
 
-def summarise(columns):
-    """From a value for each run of each measure, the mean over seeds with its 95% interval."""
+def summarise(columns, geometric=False):
+    """From a value for each run of each measure, the mean over seeds with its 95% interval.
+
+    The geometric mean suits ratios, which are skewed.
+    """
     runs = pd.concat(columns, names=["measure"]).rename("value").reset_index().dropna(subset="value")
-    return ip.over_seeds(runs, [key for key in runs if key not in ("seed", "value")])
+    runs["value"] = np.log(runs.value) if geometric else runs.value
+    table = ip.over_seeds(runs, [key for key in runs if key not in ("seed", "value")])
+    return table.assign(**np.exp(table[["value", "low", "high"]])) if geometric else table

@@ -8,7 +8,9 @@ from interp_physics import plotting
 experiment = Experiment(__doc__)
 tables = []
 for recipe in ("fast", "paper"):
-    runs = by_run(experiment.sweep(f"claims_{recipe}"), ["variant"])
+    results = experiment.sweep(f"claims_{recipe}")
+    results.loc[results.label == "fp32", "variant"] = "baseline in fp32"
+    runs = by_run(results, ["variant"])
     # Variants of one seed saw the same batches, so they are compared seed by seed.
     baseline, wide = runs.loc["baseline"], runs.loc["enrichment"]
     for protocol, prefix in {"held-out": "", "in-sample": "paper "}.items():
@@ -25,9 +27,9 @@ for recipe in ("fast", "paper"):
             "noisy MSE / baseline's": runs["noisy_mse"] / baseline["noisy_mse"],
             "rollout error": runs["rollout_error"],
             "|gate|": runs.filter(like="gate blocks").abs().mean(axis=1),
-            "reliance / loss": runs["reliance gnn"] / runs["noisy_mse"],
         }
-        tables.append(summarise(measures).assign(recipe=recipe, protocol=protocol))
+        ablated = summarise({"loss ablated / intact": 1 + runs["reliance gnn"] / runs["loss gnn"]}, geometric=True)
+        tables.append(pd.concat([summarise(measures), ablated]).assign(recipe=recipe, protocol=protocol))
 table = pd.concat(tables)
 
 figure, axes = plotting.figure(2, size=(5.6, 4.4))

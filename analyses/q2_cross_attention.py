@@ -14,14 +14,13 @@ runs = by_run(results.query("variant == 'cross-attention'"), ["label", "world", 
 baselines = by_run(results.query("variant == 'baseline'"), ["world", "context"])["noisy_mse"]
 baseline = baselines.reindex(runs.index.droplevel("label")).to_numpy()
 measures = {
-    "benefit, % of the baseline's loss": 100 * (1 - runs["noisy_mse"] / baseline),
-    "reliance, multiples of the loss": runs["reliance gnn"] / runs["noisy_mse"],
+    "benefit": 100 * (1 - runs["noisy_mse"] / baseline),
     "|gate|": runs.filter(like="gate blocks").abs().mean(axis=1),
     "share of the residual": runs.filter(like="share blocks").mean(axis=1),
-    "reliance control, multiples of the loss": runs["reliance_control gnn"] / runs["noisy_mse"],
     "noisy MSE": runs["noisy_mse"],
 }
-table = summarise(measures).drop(columns=["world", "context"])
+ablated = {name: 1 + runs[f"{name} gnn"] / runs["loss gnn"] for name in ("reliance", "reliance_control")}
+table = pd.concat([summarise(measures), summarise(ablated, geometric=True)]).drop(columns=["world", "context"])
 
 # Does a gate that starts shut keep gradient from the branch?
 growth = experiment.sweep("gate_growth")
@@ -33,10 +32,11 @@ for name, metric in {"|gate|": "gate blocks", "gradient in the branch": "branch_
         [table, steps.assign(measure=f"{name} in training", label=steps.pop("at").map("step {:g}".format))]
     )
 
-figure, axes = plotting.figure(3, size=(4.1, 5))
-for ax, measure in zip(axes, measures, strict=False):
-    plotting.dots(
-        table[table.measure == measure], "label", ax=ax, title=measure.split(",")[0].capitalize(), axis=measure
-    )
-    ax.tick_params(labelleft=ax is axes[0])
+figure, (left, centre, right) = plotting.figure(3, size=(4.1, 5.2))
+benefit, gate = (table[table.measure == name] for name in ("benefit", "|gate|"))
+plotting.dots(benefit, "label", ax=left, title="Benefit", axis="% less loss than the baseline")
+reliance = table[table.measure.isin(ablated)].replace({"reliance": "resampled", "reliance_control": "control"})
+plotting.dots(reliance, "label", hue="measure", ax=centre, title="Reliance", axis="loss ablated / intact", marks=(1,))
+centre.set(xscale="log", xlim=(0.7, 5000), yticklabels=[])
+plotting.dots(gate, "label", ax=right, title="Gate", axis="mean |tanh gate|").set(yticklabels=[])
 experiment.answer("q2_cross_attention", figure, table)

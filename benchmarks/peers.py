@@ -53,7 +53,7 @@ def orbits():
 def training():
     """The shortest fast recipe at which three seeds all match the paper recipe's held-out loss."""
     results = pd.read_csv(Path(__file__).parents[1] / "analyses" / "results" / "claims_paper.csv")
-    target = results.query("variant == 'baseline' and metric == 'noisy_mse'").value.mean()
+    target = results.query("label == 'fp32' and metric == 'noisy_mse'").value.mean()
     held_out, paper = WORLD.sample(20_000)[:2000], ip.recipe("paper")
     short, long = (timed(lambda n=n: ip.train(recipe=paper.replace(steps=n)), 1)[0] for n in (20, 170))
     theirs = (long - short) / 150 * paper.steps
