@@ -37,11 +37,14 @@ measures = {
     name: runs[name] for name in runs.filter(regex="^(paper )?(un)?trained (delta_n|robust_delta_n|newton|kepler)$")
 }
 measures |= {name: runs[name] for name in ("trained − untrained delta_n", "rollout_error", "last_step_mse")}
+change = {f"2 to 100: {name}": v.xs(100, level="context") - v.xs(2, level="context") for name, v in measures.items()}
 table = summarise(measures | {name: after_kick[name] for name in after_kick.filter(regex="kick_response|recovery")})
 along = results[results.metric.str.match("(position|snapshot) (un)?trained delta_n")].rename(
     columns={"metric": "measure"}
 )
-table = pd.concat([table, ip.over_seeds(along, ["measure", "variant", "context", "at"])], ignore_index=True)
+table = pd.concat(
+    [table, summarise(change), ip.over_seeds(along, ["measure", "variant", "context", "at"])], ignore_index=True
+)
 cka = ip.over_seeds(
     experiment.stored("context_cka", cka_between_contexts), ["variant", "context", "other_context"], "cka"
 )

@@ -11,5 +11,8 @@ def project(activations: list[Points], seed: int) -> list[dict[str, Points]]:
     from sklearn.decomposition import PCA
     from umap import UMAP  # compiles for half a minute
 
-    methods = {"PCA": PCA(2, random_state=seed), "UMAP": UMAP(n_epochs=200, init="pca", random_state=seed, n_jobs=1)}
+    methods = {
+        "PCA": PCA(2, random_state=seed),
+        "UMAP": UMAP(n_epochs=200, compatibility_layout=True, init="pca", random_state=seed, n_jobs=1),
+    }
     return [{name: method.fit_transform(x) for name, method in methods.items()} for x in activations]
