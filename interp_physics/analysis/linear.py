@@ -9,6 +9,8 @@ from torch import Tensor
 
 _ROUNDING = 1e-11
 """Directions with less than this share of the largest variance hold only float32 rounding."""
+_BATCHES = 4
+"""Threads share a batch of products better than they share one long, thin product."""
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,12 @@ class LinearMap:
         return x.double() @ self.weights + self.bias
 
 
-def _upper_gram(x: Tensor, band: int = 32) -> Tensor:
-    """XᵀX on and above the diagonal, which skips nearly half of the products of a wide site."""
-    gram = x.new_zeros(x.shape[1], x.shape[1])
-    for start in range(0, x.shape[1], band):
-        gram[start : start + band, start:] = x[:, start : start + band].T @ x[:, start:]
+def _upper_gram(rows: Tensor, width: int, band: int = 32) -> Tensor:
+    """The first `width` rows of RᵀR, from the diagonal on, which skips much of a wide site's work."""
+    gram, batches = rows.new_zeros(width, rows.shape[1]), rows.unflatten(0, (_BATCHES, -1))
+    for start in range(0, width, band):
+        stop = min(start + band, width)
+        gram[start:stop, start:] = (batches[..., start:stop].mT @ batches[..., start:]).sum(0)
     return gram
 
 
@@ -37,10 +40,14 @@ class Moments:
     def add(self, x: Float[Tensor, "row feature"], y: Float[Tensor, "row target"]) -> "Moments":
         if not self.count:
             self.x_origin, self.y_origin = x.double().mean(0), y.double().mean(0)
-        x, y = (v.to(torch.float64, copy=True).sub_(origin) for v, origin in [(x, self.x_origin), (y, self.y_origin)])
-        sums = [x.sum(0), y.sum(0), _upper_gram(x), x.T @ y, y.square_().sum(0)]
+        count, width = x.shape
+        rows = self.x_origin.new_empty(count + -count % _BATCHES, width + y.shape[1])
+        rows[:count, :width], rows[:count, width:], rows[count:] = x, y, 0
+        rows[:count] -= torch.cat([self.x_origin, self.y_origin])
+        totals, gram = rows.sum(0), _upper_gram(rows, width)
+        sums = [totals[:width], totals[width:], gram[:, :width], gram[:, width:], rows[:, width:].square_().sum(0)]
         self.sums: list[Tensor] = [a + b for a, b in zip(self.sums, sums, strict=True)] if self.count else sums
-        self.count += len(x)
+        self.count += count
         return self
 
     def centred(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:

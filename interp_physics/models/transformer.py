@@ -155,8 +155,9 @@ class Transformer(HookedModel):
         """Keys and values are cached until the window slides, which moves every position embedding."""
         if self.hooked_by_user:
             return self.predict_next
-        shape = (self.cfg.n_layers, 2, rows, self.cfg.n_heads, self.window, self.cfg.d_head)
-        store, known = self.W_pos.new_empty(shape), 0
+        shape = (self.cfg.n_layers, 2, rows, self.cfg.n_heads, self.cfg.d_head, self.window)
+        # Positions lie side by side in memory, which one query reads faster.
+        store, known = self.W_pos.new_empty(shape).mT, 0
 
         def remember(keys: Tensor, values: Tensor, at: slice, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
             keys[:, :, at], values[:, :, at] = k, v
