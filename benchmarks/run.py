@@ -5,6 +5,7 @@ import os
 
 os.environ["TQDM_DISABLE"] = "1"  # TransformerLens would draw a bar for each sweep
 
+import accuracy
 import commands
 import peers
 import torch
@@ -22,7 +23,7 @@ def print_table(rows):
 
 
 if __name__ == "__main__":
-    names = [job.__name__ for module in (peers, commands) for job in module.JOBS]
+    names = [job.__name__ for module in (peers, commands, accuracy) for job in module.JOBS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", help=", ".join(names))
     chosen = parser.parse_args().jobs or names
@@ -30,5 +31,5 @@ if __name__ == "__main__":
         parser.error(f"unknown jobs: {', '.join(unknown)}")
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}")
     with torch.no_grad():
-        for module in (peers, commands):
+        for module in (peers, commands, accuracy):
             print_table(row for job in module.JOBS if job.__name__ in chosen for row in job())

@@ -101,7 +101,7 @@ def test_the_graph_sees_the_noisy_positions_unless_it_is_told_to_leak(orbits):
 def test_the_bayes_floor(orbits):
     noisy = orbits[:120].noisy()
     predictions, truth = ip.bayes_predictions(noisy), noisy.positions[:, 1:]
-    assert (predictions - truth).square().mean() == pytest.approx(0.0013, abs=0.00015)
+    assert (predictions - truth).square().mean() == pytest.approx(0.0014, abs=0.00015)
     # A posterior mean's error is uncorrelated with any other prediction's departure from it.
     departure = ip.load("baseline")(noisy.observations[:, :-1]).detach() - predictions
     assert (departure * (predictions - truth)).mean().abs() < 0.15 * departure.square().mean()

@@ -15,6 +15,8 @@ COLOURED_BY = ("log_force", "eccentricity")
 
 def _curves(table: pd.DataFrame, x: str, metrics: dict[str, str], **axes: str) -> Figure:
     canvas, panels = plotting.figure(len(metrics), size=(6.2, 4.2))
+    # The controls go last, so that a model has one colour in every figure.
+    table = table.assign(control=table.series != table.variant).sort_values(["control", "series"])
     for ax, (metric, label) in zip(panels, metrics.items(), strict=True):
         plotting.lines(table[table.metric == metric], x, hue="series", ax=ax, title=label, ylabel=label, **axes)
     return canvas

@@ -50,6 +50,7 @@ def rescale(vectors: Tensor, compress: bool) -> Tensor:
     return vectors / length * (length.asinh() if compress else length.sinh())
 
 
+@torch.enable_grad()
 def pretrain_gnn(
     config: GraphConfig | None = None,
     *,
