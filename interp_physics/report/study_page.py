@@ -99,7 +99,8 @@ def write_study_page(folder: Path, tables: Tables, orbit_name: str, orbit_notes:
         Section(
             "ΔN beside its controls",
             "The controls are the same architecture untrained, the raw input window, and targets permuted "
-            "between trajectories. Force is heavy-tailed, so robust ΔN probes log |F| and its direction instead.",
+            "between trajectories. Force is heavy-tailed, so robust ΔN probes log |F| and its direction instead. "
+            "The tail also makes ΔN's level depend on the sample; --trajectories 20000 narrows it.",
             figure=_delta_n(tables["delta_n"]),
         ),
         Section(
