@@ -1,9 +1,7 @@
 """How good the shipped models are, on orbits that played no part in choosing them."""
 
-import pandas as pd
-
 import interp_physics as ip
-from interp_physics.analysis.statistics import estimate, means
+from interp_physics.analysis.accuracy import bayes_floor
 from interp_physics.report.page import with_interval
 
 
@@ -14,9 +12,7 @@ def accuracy():
         scores = with_interval(ip.evaluate(model, orbits).where(predictor="model").set_index("metric"))
         mars = ip.predict(model).rollout_error
         yield {"model": name, "noisy MSE": scores["noisy_mse"], "rollout error": scores["rollout_error"], "Mars": mars}
-    noisy = orbits[:500].noisy()
-    errors = (ip.bayes_predictions(noisy) - noisy.positions[:, 1:]).square().mean((1, 2))
-    floor = with_interval(pd.DataFrame([estimate(means(errors, 0))])).item()
+    floor = with_interval(bayes_floor(orbits[:500]), "noisy_mse").item()
     yield {"model": "the Bayes floor (500 orbits)", "noisy MSE": floor, "rollout error": "", "Mars": ""}
     print(f"\nThe GNN's held-out force R²: {ip.pretrain_gnn().scores['net_r2']:.5f}")
 

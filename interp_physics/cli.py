@@ -38,15 +38,14 @@ def _train(args: argparse.Namespace) -> Output:
 
 
 def _probe(args: argparse.Namespace) -> Output:
-    from interp_physics.report.page import with_interval
+    from interp_physics.report.page import interval_grid
 
     model = ip.load(args.model, args.device)
     orbits = model.world.sample(args.trajectories, args.seed)
     result = ip.delta_n(model, orbits, protocol=args.protocol, seed=args.seed)
     controls = {name: asdict(result.score(name)) for name in ("untrained", "input", "permuted")}
-    rows = result.table.assign(text=with_interval(result.table))
     names = {"delta_n": "ΔN", "newton": "Newton", "kepler": "Kepler", "robust_delta_n": "robust ΔN"}
-    table = rows.pivot(index="condition", columns="metric", values="text").loc[rows.condition.unique(), list(names)]
+    table = interval_grid(result.table, "condition", "metric")[list(names)]
     text = table.rename(columns=names).rename_axis(index=None, columns=None).to_string()
     found = {"model": args.model, "protocol": args.protocol, **asdict(result.score()), **controls}
     return found, f"{text}\n\nProtocol: {args.protocol}. Brackets are 95% intervals over trajectories."

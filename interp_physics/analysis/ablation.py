@@ -11,10 +11,10 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from interp_physics import plotting, seeds
-from interp_physics.analysis.linear import Moments
+from interp_physics.analysis.linear import regress
 from interp_physics.analysis.result import Result
 from interp_physics.analysis.statistics import estimate, means
-from interp_physics.analysis.window import Positions, Sites, Window, passes, require, site_groups, window_at
+from interp_physics.analysis.window import Positions, Sites, Window, passes, require, site_groups, sites_in, window_at
 from interp_physics.errors import InputError, unknown
 from interp_physics.models.hooked import HookedModel
 from interp_physics.worlds.base import Trajectories
@@ -49,7 +49,7 @@ class _Reference:
             seen = torch.cat([activations[site] for _, activations in found])
             self.mean[site] = seen.mean(0)
             rows = (where - self.centre).flatten(0, 1), (seen - self.mean[site]).flatten(2).flatten(0, 1)
-            self.slope[site] = Moments().add(*rows).solve([0.0]).weights[0].to(seen)
+            self.slope[site] = regress(*rows).weights.to(seen)
 
     def replacement(self, method: str, site: str, seen: Tensor, x: Tensor, rng: torch.Generator) -> Tensor:
         if method in ("zero", "mean"):
@@ -124,7 +124,7 @@ def ablate(
     if sites is None:
         sites = "gnn" if model.gnn_sites else model.site_names(lambda name: name.endswith("_out"))
     groups, parts = site_groups(model, sites), {"nodes": nodes, "edges": edges}
-    names = list(dict.fromkeys(itertools.chain(*groups.values())))
+    names = sites_in(groups)
     for kind in (kind for kind, chosen in parts.items() if chosen is not None):
         if f"hook_gnn_{kind}" not in names or not all(name.startswith("hook_gnn") for name in names):
             raise InputError(f"`{kind}` needs the site 'gnn' alone, in a model that reads the GNN's {kind}.")

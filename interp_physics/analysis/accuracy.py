@@ -14,6 +14,7 @@ from interp_physics.analysis.statistics import estimate, means
 from interp_physics.analysis.window import Positions, Window, passes, require, window_at
 from interp_physics.models.hooked import HookedModel
 from interp_physics.worlds.base import Trajectories
+from interp_physics.worlds.bayes import bayes_predictions
 
 NAIVE = {"copy": 0.0, "constant velocity": 1.0}
 """Predictors that add this multiple of the last displacement to the last position."""
@@ -52,6 +53,13 @@ def roll_out(model: HookedModel, trajectories: Trajectories) -> Float[Tensor, "t
 
 def rollout_errors(generated: Tensor, trajectories: Trajectories) -> Float[Tensor, "trajectory"]:
     return (generated - trajectories.positions[:, -generated.shape[1] :]).norm(dim=-1).mean(1)
+
+
+def bayes_floor(trajectories: Trajectories) -> pd.DataFrame:
+    """One row: the `noisy_mse` of the Bayes predictor, with its interval."""
+    noisy = trajectories.noisy()
+    errors = (bayes_predictions(noisy) - noisy.positions[:, 1:]).square().mean((1, 2))
+    return pd.DataFrame([estimate(means(errors, 0), "noisy_mse")])
 
 
 @torch.no_grad()

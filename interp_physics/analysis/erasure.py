@@ -17,7 +17,7 @@ from interp_physics.analysis.concepts import Concepts, concept_quantities, conce
 from interp_physics.analysis.linear import regress
 from interp_physics.analysis.result import Result
 from interp_physics.analysis.statistics import estimate, means
-from interp_physics.analysis.window import Positions, Sites, Window, passes, require, window_at
+from interp_physics.analysis.window import Positions, Sites, Window, passes, require, sites_in, window_at
 from interp_physics.models.hooked import HookedModel
 from interp_physics.models.hooks import Edit
 from interp_physics.worlds.base import Trajectories
@@ -137,7 +137,7 @@ def erase(
     window = window_at(model, trajectories, positions)
     require(trajectories, 40, "erasure")
     wanted, groups = concept_quantities(trajectories.world, concepts), concept_sites(model, sites)
-    names = list(dict.fromkeys(itertools.chain(*groups.values())))
+    names = sites_in(groups)
     noisy, half = trajectories.noisy(seed), len(trajectories) // 2
     fitting, scoring = (_sample_rows(model, part, window, names, seed) for part in (noisy[:half], noisy[half:]))
     rolled, count = trajectories[half : half + _ROLLOUTS], len(trajectories) - half

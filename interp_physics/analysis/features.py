@@ -50,8 +50,8 @@ class Features:
                 raise InputError(f"The cache does not hold step {missing[0]}.")
             self.window = Window(stored.start, self.window.steps)
 
-    def blocks(self, rows: range, size: int | None = None) -> Iterator[tuple[slice, Block]]:
-        size = size or max(4, min(2048, 8192 // len(self.window.steps)))
+    def blocks(self, rows: range) -> Iterator[tuple[slice, Block]]:
+        size = max(4, min(2048, 8192 // len(self.window.steps)))
         for start in rows[::size]:
             part = slice(start, min(start + size, rows.stop))
             yield part, self.block(part)

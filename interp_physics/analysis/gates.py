@@ -64,13 +64,13 @@ def _shipped_baseline(model: HookedModel) -> HookedModel | None:
 
 
 def _branch_measures(one: Pass) -> dict[tuple[str, str], Tensor]:
-    """Each trajectory's measures of every branch that adds the GNN to the residual stream."""
+    """Each trajectory's loss, and its measures of every branch that adds the GNN to the residual stream."""
     sites, at, found = one.model.sites, one.window.positions, {}
     prefixes = [name.removesuffix("xattn.hook_gate") for name in sites if name.endswith("xattn.hook_gate")]
     terms = {f"{prefix}hook_xattn_out": f"{prefix}hook_resid_post" for prefix in prefixes}
     terms |= {"hook_enrich": "blocks.0.hook_resid_pre"} if "hook_enrich" in sites else {}
     inner = [name for name in sites if name.endswith(("xattn.hook_gate", "xattn.hook_pattern", "xattn.hook_z"))]
-    seen = one.run(read=[*terms, *terms.values(), *inner])[1]
+    predictions, seen = one.run(read=[*terms, *terms.values(), *inner])
     for term, residual in terms.items():
         found["share", term] = (seen[term].norm(dim=-1) / seen[residual].norm(dim=-1))[:, at].mean(1)
     gradients = one.gradients(inner, one.loss_of) if inner else {}
@@ -87,7 +87,7 @@ def _branch_measures(one: Pass) -> dict[tuple[str, str], Tensor]:
             sources = [f"node {body}" for body in bodies] + [f"edge {i}→{j}" for i in bodies for j in bodies]
             for source, weight in zip(sources, seen[pattern][:, at].mean((1, 2)).T, strict=True):
                 found[f"attention to {source}", term] = weight
-    return found
+    return found | {("loss", "gnn"): one.loss_of(predictions)}
 
 
 def _usage(
@@ -107,7 +107,7 @@ def _usage(
         raise InputError("Benefit needs a baseline with this model's world, context, recipe and seed.")
     noisy, parts = trajectories.noisy(seed), defaultdict(list)
     for one in passes(model, noisy, window):
-        for key, values in (_branch_measures(one) | {("loss", "gnn"): one.loss()}).items():
+        for key, values in _branch_measures(one).items():
             parts[key].append(values.cpu())
     values_of = {key: torch.cat(part) for key, part in parts.items()}
     if baseline is not None:

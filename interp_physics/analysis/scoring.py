@@ -35,10 +35,14 @@ class Probes(Result):
         return torch.stack([self.best[condition][name] for name in targets]).nanmean(0)
 
     def plot(self, ax: Axes | None = None, title: str = "Probe scores") -> Axes:
-        trained = self.where(condition="trained")
-        controls = self.table[self.table.best & (self.table.condition != "trained")]
-        rows = pd.concat([trained, controls.assign(site="control: " + controls.condition)])
+        rows = sites_and_controls(self.table)
         return plotting.heatmap(rows, "site", "target", "r2", ax=ax, title=title, limits=(0, 1))
+
+
+def sites_and_controls(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows of a probe map: every site of the trained model, and each control at its best site."""
+    rows = table[(table.condition == "trained") | table.best]
+    return rows.assign(site=rows.site.where(rows.condition == "trained", "control: " + rows.condition))
 
 
 def target_names(world: World, targets: str | Sequence[str]) -> list[str]:

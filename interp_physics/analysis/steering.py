@@ -15,7 +15,7 @@ from interp_physics.analysis.concepts import Concepts, concept_quantities, conce
 from interp_physics.analysis.linear import directions
 from interp_physics.analysis.result import Result
 from interp_physics.analysis.statistics import estimate, fraction_along, medians
-from interp_physics.analysis.window import Positions, Sites, one_step, passes, read_all, require
+from interp_physics.analysis.window import Positions, Sites, one_step, passes, read_all, require, sites_in
 from interp_physics.models.hooked import HookedModel
 from interp_physics.worlds.base import Trajectories
 
@@ -72,7 +72,7 @@ def steer(
     require(trajectories, 40, "steering")
     world, step, half = trajectories.world, window.steps[0], len(trajectories) // 2
     wanted, groups = concept_quantities(world, concepts), concept_sites(model, sites)
-    names, rng = list(dict.fromkeys(itertools.chain(*groups.values()))), seeds.generator(seed, "steering")
+    names, rng = sites_in(groups), seeds.generator(seed, "steering")
     nudges = {concept: world.nudge(concept, trajectories.state.cpu(), step, seed) for concept in wanted}
 
     gains, errors = defaultdict(list), defaultdict(list)

@@ -81,6 +81,10 @@ def site_groups(model: HookedModel, sites: str | Sequence[str]) -> dict[str, lis
     return groups
 
 
+def sites_in(groups: Mapping[str, list[str]]) -> list[str]:
+    return list(dict.fromkeys(site for group in groups.values() for site in group))
+
+
 @dataclass(frozen=True)
 class Pass:
     """One window of a few trajectories, on the model's device. The GNN runs once, however often the model."""

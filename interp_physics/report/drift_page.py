@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from interp_physics import plotting
-from interp_physics.report.page import Section, with_interval, write_page
+from interp_physics.report.page import Section, interval_grid, write_page
 
 Tables = Mapping[str, pd.DataFrame]
 COLOURED_BY = ("log_force", "eccentricity")
@@ -46,8 +46,7 @@ def _numbers(scores: pd.DataFrame, behaviour: pd.DataFrame) -> pd.DataFrame:
     rows["column"] = rows.metric.map(names) + rows.series.str.endswith(", untrained").map(
         {True: " untrained", False: ""}
     )
-    wide = rows.assign(text=with_interval(rows)).pivot(index="variant", columns="column", values="text")
-    return wide[rows.column.unique()].reset_index()
+    return interval_grid(rows, "variant", "column").reset_index()
 
 
 def write_drift_page(folder: Path, tables: Tables, site: str, lag: int) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 from interp_physics import plotting
 from interp_physics.analysis.result import Result
 from interp_physics.analysis.verdict import RULES
-from interp_physics.report.page import Section, with_interval, write_page
+from interp_physics.report.page import Section, interval_grid, with_interval, write_page
 
 Panel = tuple[str, dict[str, Any]]
 """A result's name, and the options of its plot."""
@@ -92,9 +92,8 @@ def _numbers(title: str, results: Mapping[str, Result]) -> pd.DataFrame | None:
         rows, key = results["gate usage"].table.query("site != 'gnn'"), "site"
     else:
         return None
-    rows = rows.assign(text=with_interval(rows), metric=rows.metric.str.replace("_", " "))
-    wide = rows.pivot(index="metric", columns=key, values="text")
-    return wide.loc[rows.metric.unique(), rows[key].unique()].reset_index() if len(rows) else None
+    rows = rows.assign(metric=rows.metric.str.replace("_", " "))
+    return interval_grid(rows, "metric", key).reset_index() if len(rows) else None
 
 
 def write_explain_page(

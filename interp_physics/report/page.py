@@ -42,6 +42,12 @@ def with_interval(table: pd.DataFrame, value: str = "value") -> pd.Series:
     return pd.Series(map(text, table[value], table.low, table.high), table.index, dtype=object)
 
 
+def interval_grid(table: pd.DataFrame, row: str, column: str) -> pd.DataFrame:
+    """Values with their intervals as text, with rows and columns in the order that they first appear."""
+    grid = table.assign(text=with_interval(table)).pivot(index=row, columns=column, values="text")
+    return grid.loc[table[row].unique(), table[column].unique()]
+
+
 def _cell(value: object) -> object:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return "–"

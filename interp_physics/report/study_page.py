@@ -7,7 +7,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from interp_physics import plotting
-from interp_physics.report.page import Section, with_interval, write_page
+from interp_physics.analysis.scoring import sites_and_controls
+from interp_physics.report.page import Section, interval_grid, write_page
 
 Tables = Mapping[str, pd.DataFrame]
 _HEADINGS = {
@@ -20,8 +21,7 @@ _HEADINGS = {
 
 def summary_table(summary: pd.DataFrame) -> pd.DataFrame:
     """A row of text for each variant."""
-    cells = summary.assign(text=with_interval(summary)).pivot(index="variant", columns="metric", values="text")
-    return cells.loc[summary.variant.unique(), list(_HEADINGS)].rename(columns=_HEADINGS).reset_index()
+    return interval_grid(summary, "variant", "metric")[list(_HEADINGS)].rename(columns=_HEADINGS).reset_index()
 
 
 def _losses(tables: Tables) -> Figure:
@@ -44,9 +44,7 @@ def _paths(table: pd.DataFrame, by: list[str]) -> Figure:
 
 
 def _probe_maps(probes: pd.DataFrame) -> Figure:
-    rows = probes[(probes.condition == "trained") | probes.best]
-    rows = rows.assign(site=rows.site.where(rows.condition == "trained", "control: " + rows.condition))
-    means = rows.groupby(["variant", "site", "target"], sort=False).r2.mean().reset_index()
+    means = sites_and_controls(probes).groupby(["variant", "site", "target"], sort=False).r2.mean().reset_index()
     canvas, axes = plotting.figure(2, 2, size=(7.2, 5))
     for ax, (variant, part) in zip(axes, means.groupby("variant", sort=False), strict=True):
         plotting.heatmap(part, "site", "target", "r2", ax=ax, title=variant, limits=(0, 1))

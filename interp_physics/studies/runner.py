@@ -83,6 +83,8 @@ def run_plans(
     plans: list[RunPlan], out: Path, measure: Measure, device: torch.device, workers: int, progress: bool
 ) -> dict[str, str]:
     """Train what is untrained, measure every run, and give the error of each that failed, by name."""
+    if not plans:
+        return {}
     jobs, errors = _jobs(plans, apart=1 < workers >= len(_jobs(plans))), {}
     waiting = list(jobs)
     layout = "{l_bar}{bar}| {n:.1f}/{total} runs [{elapsed}<{remaining}]"

@@ -10,10 +10,10 @@ import pandas as pd
 import torch
 
 from interp_physics import files
-from interp_physics.analysis.accuracy import evaluate, roll_out
+from interp_physics.analysis.accuracy import bayes_floor, evaluate, roll_out
 from interp_physics.analysis.delta_n import delta_n
 from interp_physics.analysis.real_orbit import load_orbit, path_table, predict
-from interp_physics.analysis.statistics import estimate, means, over_seeds
+from interp_physics.analysis.statistics import over_seeds
 from interp_physics.errors import InputError, RunFailed
 from interp_physics.models import checkpoint
 from interp_physics.report.page import PAGE
@@ -22,8 +22,6 @@ from interp_physics.studies.runner import run_folder, run_plans
 from interp_physics.studies.sweep_file import RunPlan, plan_run
 from interp_physics.studies.workers import worker_count
 from interp_physics.training.run import LOG
-from interp_physics.worlds.base import World
-from interp_physics.worlds.bayes import bayes_predictions
 
 VARIANTS = ("baseline", "enrichment", "cross-attention", "bottleneck")
 MAX_SEEDS = 100
@@ -61,12 +59,6 @@ def _measure(orbit: Path | None, plan: RunPlan, folder: Path, device: torch.devi
     }
     for name in _TABLES:
         files.write_table(folder / "measures" / f"{name}.csv", tables[name])
-
-
-def _floor(world: World, count: int) -> pd.DataFrame:
-    noisy = world.sample(count).noisy()
-    errors = (bayes_predictions(noisy) - noisy.positions[:, 1:]).square().mean((1, 2))
-    return pd.DataFrame([estimate(means(errors, 0), "noisy_mse")])
 
 
 def _gather(out: Path, plans: list[RunPlan], name: str) -> pd.DataFrame:
@@ -117,10 +109,11 @@ def study(
         order = sorted(plans, key=lambda plan: (plan.seed, not plan.config.cross_attention))
         waiting = [plan for plan in order if not (run_folder(out, plan) / "measures" / f"{_TABLES[-1]}.csv").exists()]
         measure = partial(_measure, None if orbit is None else Path(orbit).resolve())
-        for name, error in run_plans(waiting, out, measure, target, workers, progress and bool(waiting)).items():
+        for name, error in run_plans(waiting, out, measure, target, workers, progress).items():
             raise RunFailed(f"The run {name} failed. Repeat the command to resume it. {error}")
         tables = {name: _gather(out, plans, name) for name in _TABLES}
-        tables |= {"summary": _summary(tables), "floor": _floor(plans[0].world, min(300, trajectories // 10))}
+        floor = bayes_floor(plans[0].world.sample(min(300, trajectories // 10)))
+        tables |= {"summary": _summary(tables), "floor": floor}
         tables["delta_n_by_seed"] = tables["delta_n"]
         tables["delta_n"] = _pooled(tables["delta_n"], ["variant", "protocol", "condition", "metric"])
         write_study_page(out, tables, real.name, real.notes)

@@ -85,6 +85,6 @@ def sweep(
                 raise InputError(f"{file}: the measure {name!r} needs the key 'snapshots'.")
     files.claim(out, "sweep.json", '{"format_version": 1}\n')
     waiting = [plan for plan in plans if not _is_finished(out, plan)]
-    table, runs = _gather(out, plans, run_plans(waiting, out, _measure, target, workers, progress and bool(waiting)))
+    table, runs = _gather(out, plans, run_plans(waiting, out, _measure, target, workers, progress))
     files.write_table(out / f"{file.stem}.csv", table)
     return Sweep(table, runs, len(plans) - len(waiting), out / f"{file.stem}.csv")
