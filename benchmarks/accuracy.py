@@ -5,13 +5,18 @@ from interp_physics.analysis.accuracy import bayes_floor
 from interp_physics.report.page import with_interval
 
 
+def row(name, result, predictor, mars=""):
+    scores = with_interval(result.where(predictor=predictor).set_index("metric"))
+    return {"model": name, "noisy MSE": scores["noisy_mse"], "rollout error": scores["rollout_error"], "Mars": mars}
+
+
 def accuracy():
     orbits = ip.world("kepler").sample(4000, seed=11)
     for name in ("baseline", "enrichment", "cross-attention", "bottleneck"):
         model = ip.load(name)
-        scores = with_interval(ip.evaluate(model, orbits).where(predictor="model").set_index("metric"))
-        mars = ip.predict(model).rollout_error
-        yield {"model": name, "noisy MSE": scores["noisy_mse"], "rollout error": scores["rollout_error"], "Mars": mars}
+        result = ip.evaluate(model, orbits)
+        yield row(name, result, "model", ip.predict(model).rollout_error)
+    yield from (row(f"control: {name}", result, name) for name in ("copy", "constant velocity"))
     floor = with_interval(bayes_floor(orbits[:500]), "noisy_mse").item()
     yield {"model": "the Bayes floor (500 orbits)", "noisy MSE": floor, "rollout error": "", "Mars": ""}
     print(f"\nThe GNN's held-out force R²: {ip.pretrain_gnn().scores['net_r2']:.5f}")

@@ -1,4 +1,4 @@
-"""Each job beside the usual way to do it, on the same inputs. A job checks that the two agree."""
+"""Each job beside the usual way to do it, on the same inputs. A job reports how well the two agree."""
 
 import statistics
 import time
