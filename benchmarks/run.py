@@ -7,6 +7,7 @@ os.environ["TQDM_DISABLE"] = "1"  # TransformerLens would draw a bar for each sw
 
 import accuracy
 import commands
+import gpu
 import peers
 import torch
 
@@ -23,7 +24,7 @@ def print_table(rows):
 
 
 if __name__ == "__main__":
-    names = [job.__name__ for module in (peers, commands, accuracy) for job in module.JOBS]
+    names = [job.__name__ for module in (peers, commands, accuracy, gpu) for job in module.JOBS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", help=", ".join(names))
     chosen = parser.parse_args().jobs or names
@@ -31,5 +32,5 @@ if __name__ == "__main__":
         parser.error(f"unknown jobs: {', '.join(unknown)}")
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}")
     with torch.no_grad():
-        for module in (peers, commands, accuracy):
+        for module in (peers, commands, accuracy, gpu):
             print_table(row for job in module.JOBS if job.__name__ in chosen for row in job())

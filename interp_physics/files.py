@@ -8,12 +8,14 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
 from filelock import FileLock, Timeout
 
 from interp_physics.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def _beside(path: Path) -> Path:
@@ -33,7 +35,7 @@ def write(path: Path, content: str | bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def write_table(path: Path, table: pd.DataFrame) -> None:
+def write_table(path: Path, table: "pd.DataFrame") -> None:
     """Save as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def as_text(cell: object) -> object:

@@ -1,8 +1,14 @@
 """Independent random streams from one seed."""
 
 import hashlib
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
+
+_GLOBAL_STREAM = threading.RLock()
 
 
 def derive(seed: int, *labels: object) -> int:
@@ -14,8 +20,25 @@ def generator(seed: int, *labels: object, device: torch.device | str = "cpu") ->
     return torch.Generator(device).manual_seed(derive(seed, *labels))
 
 
+@contextmanager
+def isolated(seed: int) -> Iterator[None]:
+    """Seed torch's global stream, from which layers draw their first weights, and give it back as it was."""
+    with _GLOBAL_STREAM, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
 def uniform(low: float, high: float, shape: tuple[int, ...], rng: torch.Generator) -> torch.Tensor:
     return torch.empty(shape, dtype=torch.float64).uniform_(low, high, generator=rng)
+
+
+def signs(count: int, rng: torch.Generator) -> torch.Tensor:
+    return torch.randint(2, (count,), generator=rng).double() * 2 - 1
+
+
+def vectors(lengths: torch.Tensor, rng: torch.Generator) -> torch.Tensor:
+    """Vectors of these lengths in the plane, in random directions."""
+    return torch.view_as_real(torch.polar(lengths, uniform(0, 2 * math.pi, lengths.shape, rng)))
 
 
 def derangement(count: int, rng: torch.Generator) -> torch.Tensor:

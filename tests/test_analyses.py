@@ -13,9 +13,10 @@ from interp_physics import plotting
 ANALYSES = [
     *("evaluate", "probe", "delta_n", "probe_nonlinear", "similarity", "patch", "patch_paths", "attribution_patch"),
     *("attribute", "ablate", "erase", "steer", "align", "behaviour", "gate_usage", "attention_stats", "force_law"),
-    "bottleneck_content",
+    *("bottleneck_content", "error_by_step", "error_map"),
 ]
 WITH_SITES = [name for name in ANALYSES if {"sites", "options"} & set(inspect.signature(getattr(ip, name)).parameters)]
+NEEDED = {"behaviour": {"positions": 10}, "error_map": {"grid": {"noise": [0, 0.1]}}}
 WORLD = ip.world(steps=24)
 
 
@@ -31,7 +32,7 @@ def orbits():
 
 
 def run(name, model, orbits, **options):
-    return getattr(ip, name)(model, orbits, **({"positions": 10} if name == "behaviour" else {}), **options)
+    return getattr(ip, name)(model, orbits, **NEEDED.get(name, {}), **options)
 
 
 @pytest.mark.parametrize("context", [1, 4, 24])
@@ -106,22 +107,3 @@ def test_gate_usage_over_snapshots(tmp_path):
     assert usage.where(step=30, metric="branch_gradient").value.min() > 0
     with pytest.raises(ip.InputError, match="Benefit needs a baseline with this model's"):
         ip.gate_usage(ip.load(tmp_path / "cross-attention"), orbits, baseline=ip.load("baseline"))
-
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-
-
-@needs_gpu
-@pytest.mark.parametrize("name", ANALYSES)
-@pytest.mark.parametrize(("model_on", "data_on"), [("cuda", "cpu"), ("cpu", "cuda")])
-def test_devices_may_be_mixed(name, model_on, data_on, small, orbits):
-    mixed, on_cpu = (run(name, small().to(model_on), orbits.to(data_on)).table, run(name, small(), orbits).table)
-    assert mixed.shape == on_cpu.shape
-    if name in ("patch", "patch_paths", "attribute", "attention_stats"):
-        pd.testing.assert_frame_equal(mixed, on_cpu, atol=1e-3)
-
-
-@needs_gpu
-def test_training_on_a_gpu():
-    trained = ip.train("cross-attention", recipe=ip.recipe("fast", steps=150), device="cuda")
-    assert trained.model.device.type == "cuda" and trained.log.loss.iloc[-1] < 0.015

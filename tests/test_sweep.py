@@ -7,7 +7,7 @@ import pytest
 
 import interp_physics as ip
 from interp_physics.studies.sweep_file import read_sweep
-from interp_physics.studies.workers import run_jobs
+from interp_physics.studies.workers import Workers, run_jobs
 
 SMALL = 'batch = 4\ntrajectories = 64\ntest_trajectories = 200\nmeasures = ["accuracy"]\n'
 
@@ -74,5 +74,5 @@ def test_a_sweep_survives_a_kill_and_a_failed_run(file, tmp_path):
 
 
 def test_a_crashed_worker_costs_only_its_job():
-    ended = dict(run_jobs(lambda job: os._exit(1) if job == 1 else None, [0, 1, 2], 1, lambda: None))
+    ended = dict(run_jobs(lambda job: os._exit(1) if job == 1 else None, [0, 1, 2], Workers(1), lambda: None))
     assert [ended[job] is None for job in range(3)] == [True, False, True]

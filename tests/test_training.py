@@ -37,14 +37,15 @@ def test_training_beats_copying(orbits):
 
 def test_the_paper_recipe_is_the_published_one():
     paper, cpu = ip.recipe("paper", trajectories=50), torch.device("cpu")
-    assert [paper.learning_rate * paper.rate_at(step) for step in (0, 9999, 10_000)] == [1e-3, 1e-3, 1e-4]
-    full, short = (Batches(ip.world(), window, paper, 0, cpu)[0] for window in (99, 10))
-    assert full.targets.shape == (128, 99, 2) and short.targets.shape == (128, 1, 2) and short.x.shape[1] == 10
-    assert (full.x[:, 1:] - full.targets[:, :-1]).std() == pytest.approx(0.1, rel=0.03)
+    assert paper.rates()[[0, 9999, 10_000]].tolist() == [1e-3, 1e-3, 1e-4]
+    full, short = (Batches(ip.world(), window, paper, cpu).at(0, [0]) for window in (99, 10))
+    assert full["targets"].shape == (1, 128, 99, 2) and short["targets"].shape == (1, 128, 1, 2)
+    assert short["x"].shape == (1, 128, 10, 2)
+    assert (full["x"][:, :, 1:] - full["targets"][:, :, :-1]).std() == pytest.approx(0.1, rel=0.03)
 
 
 def test_test_orbits_are_not_training_orbits():
-    assert not torch.isin(ip.world().sample(50, 0).state[:, 0, 0], training_set(ip.world(), 500, 0).state).any()
+    assert not torch.isin(ip.world().sample(50, 0).observations[:, 0, 0], training_set(ip.world(), SHORT, 0)).any()
 
 
 def test_models_trained_together_end_as_they_would_alone():

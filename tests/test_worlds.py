@@ -110,7 +110,7 @@ def test_the_bayes_floor(orbits):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: ip.world("keplar"), "Unknown world 'keplar'. Choose from: kepler"),
+        (lambda: ip.world("keplar"), "Unknown world 'keplar'. The nearest are: kepler"),
         (lambda: ip.world(random_phaze=True), "The nearest are: random_phase"),
         (lambda: ip.world(eccentricity=(0, 1.2)), "eccentricity must be"),
         (lambda: ip.world(noise=float("nan")), "'noise'"),

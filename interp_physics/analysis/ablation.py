@@ -12,7 +12,7 @@ from torch import Tensor
 
 from interp_physics import plotting, seeds
 from interp_physics.analysis.linear import regress
-from interp_physics.analysis.result import Result
+from interp_physics.analysis.result import Result, analysis
 from interp_physics.analysis.statistics import estimate, means
 from interp_physics.analysis.window import Positions, Sites, Window, passes, require, site_groups, sites_in, window_at
 from interp_physics.errors import InputError, unknown
@@ -84,7 +84,7 @@ def _towards(replacement: Tensor, share: Tensor) -> Callable[[Tensor], Tensor]:
     return lambda seen: torch.lerp(seen, replacement, share)
 
 
-@torch.no_grad()
+@analysis
 def ablate(
     model: HookedModel,
     trajectories: Trajectories,
@@ -99,7 +99,7 @@ def ablate(
 ) -> Ablation:
     """Ablate each site in turn at `positions`, and measure the noisy loss from the first of them on.
 
-    By default the site is "gnn", all of the GNN's output; without a GNN, each attention and MLP output.
+    By default the site is "gnn", all of the GNN's output; without a GNN, each layer's outputs.
     `nodes` and `edges` narrow "gnn" to part of the graph. A dose moves that share of the way. Means and slopes
     come from the first quarter of the trajectories (at most 256), which is not scored. "control" makes a change
     as large as resampling does in an arbitrary direction. Zero leaves the distribution, so mean comes with it.
@@ -122,7 +122,7 @@ def ablate(
     if not len(doses) or not all(0 <= dose <= 1 for dose in doses):
         raise InputError(f"Doses must be from 0 to 1, got {list(doses)}.")
     if sites is None:
-        sites = "gnn" if model.gnn_sites else model.site_names(lambda name: name.endswith("_out"))
+        sites = "gnn" if model.gnn_sites else model.term_sites
     groups, parts = site_groups(model, sites), {"nodes": nodes, "edges": edges}
     names = sites_in(groups)
     for kind in (kind for kind, chosen in parts.items() if chosen is not None):

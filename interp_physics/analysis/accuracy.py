@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from interp_physics import plotting
-from interp_physics.analysis.result import Result
+from interp_physics.analysis.result import Result, analysis
 from interp_physics.analysis.statistics import estimate, means
 from interp_physics.analysis.window import Positions, Window, passes, require, window_at
 from interp_physics.models.hooked import HookedModel
@@ -22,7 +22,7 @@ NAIVE = {"copy": 0.0, "constant velocity": 1.0}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Accuracy(Result):
-    """`noisy_mse`, `last_step_mse` and `rollout_error`, by predictor."""
+    """`noisy_mse`, `last_step_mse`, `distance` and `rollout_error`, by predictor."""
 
     noisy_mse = property(lambda self: float(self.row(predictor="model", metric="noisy_mse").value))
     rollout_error = property(lambda self: float(self.row(predictor="model", metric="rollout_error").value))
@@ -34,25 +34,42 @@ class Accuracy(Result):
 
 
 def naive_predictions(trajectories: Trajectories, momentum: float) -> Float[Tensor, "trajectory step coordinate"]:
-    seen = trajectories.world.positions(trajectories.observations)
-    return seen + momentum * seen.diff(dim=1, prepend=seen[:, :1])
+    world, seen = trajectories.world, trajectories.observations
+    return world.positions(seen) + momentum * world.moves(seen)
 
 
 def losses(model: HookedModel, trajectories: Trajectories, window: Window) -> Float[Tensor, "trajectory"]:
     return torch.cat([one.loss() for one in passes(model, trajectories, window)])
 
 
-def roll_out(model: HookedModel, trajectories: Trajectories) -> Float[Tensor, "trajectory step coordinate"]:
-    """Give the first half of each trajectory, and generate the second."""
-    given, generated = trajectories.steps // 2, []
-    for row in range(0, len(trajectories), 512):
-        part = trajectories[row : row + 512]
+def naive_rollouts(trajectories: Trajectories, given: int) -> dict[str, Float[Tensor, "trajectory step coordinate"]]:
+    before, last = trajectories.positions[:, [max(0, given - 2), given - 1]].split(1, 1)
+    ahead = torch.arange(1, trajectories.steps - given + 1, device=last.device)[:, None]
+    return {name: last + momentum * ahead * (last - before) for name, momentum in NAIVE.items()}
+
+
+def next_steps(model: HookedModel, trajectories: Trajectories) -> Float[Tensor, "trajectory step coordinate"]:
+    """The prediction after every step, each from the window that ends there."""
+    size, guesses = model.rows_in_a_pass(trajectories.steps), []
+    for row in range(0, len(trajectories), size):
+        part = trajectories[row : row + size]
+        guesses.append(model.slide(*model.checked(part.observations, part.graph)))
+    return torch.cat(guesses).to(trajectories.observations.device)
+
+
+def roll_out(
+    model: HookedModel, trajectories: Trajectories, given: int | None = None
+) -> Float[Tensor, "trajectory step coordinate"]:
+    """Give the first steps of each trajectory, by default half, and generate the rest."""
+    given, generated, size = given or trajectories.steps // 2, [], model.rows_in_a_pass(16)
+    for row in range(0, len(trajectories), size):
+        part = trajectories[row : row + size]
         generated.append(model.rollout(part.observations[:, :given], part.steps - given, part.graph))
     return torch.cat(generated).to(trajectories.observations.device)
 
 
 def rollout_errors(generated: Tensor, trajectories: Trajectories) -> Float[Tensor, "trajectory"]:
-    return (generated - trajectories.positions[:, -generated.shape[1] :]).norm(dim=-1).mean(1)
+    return trajectories.world.distance(generated - trajectories.positions[:, -generated.shape[1] :]).mean(1)
 
 
 def bayes_floor(trajectories: Trajectories) -> pd.DataFrame:
@@ -62,11 +79,11 @@ def bayes_floor(trajectories: Trajectories) -> pd.DataFrame:
     return pd.DataFrame([estimate(means(errors, 0), "noisy_mse")])
 
 
-@torch.no_grad()
+@analysis
 def evaluate(
     model: HookedModel, trajectories: Trajectories, *, positions: Positions = "all", seed: int = 0
 ) -> Accuracy:
-    """Squared error per coordinate with the world's noise added, and the mean distance of a clean rollout.
+    """The next step's squared error and distance with the world's noise added, and a clean rollout's distance.
 
     >>> import interp_physics as ip
     >>> ip.evaluate(ip.load("baseline"), ip.world("kepler").sample(200)).noisy_mse < 0.003
@@ -77,19 +94,17 @@ def evaluate(
     noisy, steps, given = trajectories.noisy(seed), list(window.steps), trajectories.steps // 2
     guesses = [one.run()[0][:, window.positions] for one in passes(model, noisy, window)]
     predictors = {"model": (torch.cat(guesses).to(noisy.observations.device), roll_out(model, trajectories))}
-    before, last = (
-        trajectories.positions[:, given - 2 : given].split(1, 1) if given > 1 else [trajectories.positions[:, :1]] * 2
-    )
-    ahead = torch.arange(1, trajectories.steps - given + 1, device=last.device)[:, None]
-    for name, momentum in NAIVE.items():
-        predictors[name] = (naive_predictions(noisy, momentum)[:, steps], last + momentum * ahead * (last - before))
+    for name, generated in naive_rollouts(trajectories, given).items():
+        predictors[name] = (naive_predictions(noisy, NAIVE[name])[:, steps], generated)
 
     rows = []
     for name, (guess, generated) in predictors.items():
-        squared = (guess - trajectories.positions[:, 1:][:, steps]).square().mean(-1)
+        miss = guess - trajectories.positions[:, 1:][:, steps]
+        squared = miss.square().mean(-1)
         errors = {
             "noisy_mse": squared.mean(1),
             "last_step_mse": squared[:, -1],
+            "distance": trajectories.world.distance(miss).mean(1),
             "rollout_error": rollout_errors(generated, trajectories),
         }
         rows += [{"predictor": name, "metric": key, **estimate(means(e, seed))} for key, e in errors.items()]

@@ -1,6 +1,5 @@
 """Caching: chosen sites and steps of many trajectories, in memory or on disk."""
 
-import hashlib
 import json
 import shutil
 from collections.abc import Mapping
@@ -15,12 +14,11 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from interp_physics import files, plotting
-from interp_physics.analysis.result import Result
+from interp_physics.analysis.result import Result, analysis
 from interp_physics.analysis.window import Positions, Sites, Window, passes, read_all, window_at
 from interp_physics.errors import InputError, unknown
 from interp_physics.models import checkpoint
 from interp_physics.models.hooked import HookedModel
-from interp_physics.models.transformer import Transformer
 from interp_physics.worlds.base import Trajectories
 
 MAX_BYTES_IN_MEMORY = 4 * 2**30
@@ -53,21 +51,12 @@ class Activations(Result):
         return plotting.dots(self.table, "site", "megabytes", ax=ax, title="Size of the cache")
 
 
-def fingerprint(trajectories: Trajectories) -> str:
-    digest = hashlib.blake2b(digest_size=16)
-    for row in range(0, len(trajectories), 4096):
-        part = trajectories[row : row + 4096]
-        for tensor in (part.observations, part.graph):
-            digest.update(b"" if tensor is None else tensor.cpu().contiguous().numpy().tobytes())
-    return digest.hexdigest()
-
-
 def _sizes(shapes: Mapping[str, tuple[int, ...]]) -> pd.DataFrame:
     rows = [(site, str(tuple(shape)), 4 * np.prod(shape) / 1e6) for site, shape in shapes.items()]
     return pd.DataFrame(rows, columns=["site", "shape", "megabytes"])
 
 
-@torch.no_grad()
+@analysis
 def cache(
     model: HookedModel,
     trajectories: Trajectories,
@@ -106,14 +95,13 @@ def cache(
     for one in passes(model, trajectories, window, names):
         for name, seen in one.read(names).items():
             store[name][one.rows] = seen
-    return Activations(sizes, model, window, fingerprint(trajectories), store)
+    return Activations(sizes, model, window, trajectories.fingerprint(), store)
 
 
 def _write(
     model: HookedModel, trajectories: Trajectories, window: Window, shapes: Mapping[str, tuple], folder: Path
 ) -> None:
-    if not isinstance(model, Transformer):
-        raise InputError("A cache on disk keeps its model as a checkpoint, which this model cannot be saved as.")
+    checkpoint.write_into(model, folder / "model")
     with ExitStack() as stack:
         opened = {name: stack.enter_context((folder / f"{name}.npy").open("wb")) for name in shapes}
         for name, file in opened.items():
@@ -122,9 +110,8 @@ def _write(
         for one in passes(model, trajectories, window, list(shapes)):
             for name, seen in one.read(list(shapes)).items():
                 opened[name].write(seen.float().cpu().numpy().tobytes())
-    checkpoint.write_into(model, folder / "model")
     index = {"format_version": FORMAT_VERSION, "sites": list(shapes), "start": window.start, "steps": window.steps}
-    files.write(folder / _INDEX, json.dumps({**index, "fingerprint": fingerprint(trajectories)}))
+    files.write(folder / _INDEX, json.dumps({**index, "fingerprint": trajectories.fingerprint()}))
 
 
 def open_cache(path: str | Path, device: str | torch.device = "cpu") -> Activations:

@@ -15,7 +15,7 @@ from interp_physics import plotting, seeds
 from interp_physics.analysis.concepts import middle_site
 from interp_physics.analysis.linear import directions, regress
 from interp_physics.analysis.replay import Replay
-from interp_physics.analysis.result import Result
+from interp_physics.analysis.result import Result, analysis
 from interp_physics.analysis.statistics import estimate, means
 from interp_physics.analysis.window import Positions, Sites, Window, one_step, passes, require
 from interp_physics.errors import InputError, unknown
@@ -138,7 +138,7 @@ def _align_site(fitting: _Swaps, scoring: _Swaps, controls: bool, seed: int) -> 
     return draws
 
 
-@torch.no_grad()
+@analysis
 def align(
     model: HookedModel,
     trajectories: Trajectories,
@@ -163,6 +163,8 @@ def align(
     require(trajectories, 60, "alignment search")
     if len(trajectories) > MAX_TRAJECTORIES:
         raise InputError(f"Alignment search keeps its runs in memory: at most {MAX_TRAJECTORIES:,} trajectories.")
+    if not known:
+        raise InputError(f"The {trajectories.world.name} world has no hypotheses about its state to search for.")
     chosen = list(known) if hypotheses is None else [hypotheses] if isinstance(hypotheses, str) else hypotheses
     for name in set(chosen or [""]) - known.keys():
         raise unknown("hypothesis", name, known)

@@ -8,7 +8,7 @@ import torch
 from matplotlib.axes import Axes
 
 from interp_physics import plotting
-from interp_physics.analysis.result import Result
+from interp_physics.analysis.result import Result, analysis
 from interp_physics.analysis.statistics import estimate, means
 from interp_physics.analysis.window import Positions, Sites, passes, require, window_at
 from interp_physics.errors import InputError
@@ -27,7 +27,7 @@ class AttentionStats(Result):
         return plotting.dots(rows, "label", hue="condition", ax=ax, title=f"Attention {metric}", axis=axis)
 
 
-@torch.no_grad()
+@analysis
 def attention_stats(
     model: HookedModel, trajectories: Trajectories, *, sites: Sites = None, positions: Positions = "last", seed: int = 0
 ) -> AttentionStats:

@@ -12,7 +12,7 @@ from torch import Tensor
 from interp_physics import plotting
 from interp_physics.analysis.pairs import Donors, effects, pair_up, shuffled
 from interp_physics.analysis.patching import patch_sites, run_patches
-from interp_physics.analysis.result import Result
+from interp_physics.analysis.result import Result, analysis
 from interp_physics.analysis.statistics import estimate, means
 from interp_physics.analysis.window import Pass, Positions, Sites, one_step, passes, require
 from interp_physics.errors import InputError
@@ -41,12 +41,12 @@ class AttributionPatching(Result):
         return ax
 
 
-@torch.no_grad()
+@analysis
 def attribution_patch(
     model: HookedModel,
     trajectories: Trajectories,
     *,
-    donors: Donors = "kick",
+    donors: Donors = None,
     read_at: int | None = None,
     sites: Sites = None,
     positions: Positions = "all",
@@ -103,15 +103,16 @@ def _contributions(model: Transformer, one: Pass) -> dict[str, Tensor]:
     normalized = (stack - stack.mean(-1, keepdim=True)) / seen["ln_final.hook_scale"][:, 0] * model.ln_final.w
     terms = dict(zip(labels, normalized @ model.W_U, strict=True))
     terms["bias"] = terms["bias"] + model.unembed(model.ln_final.b)
-    if not model.config.bottleneck:
-        return terms
-    assert one.embedding is not None
-    terms["gnn"] = model.unembed_graph(one.embedding[0][:, -1, 0])
-    scaled = {label: term * model.world.dt**2 for label, term in terms.items()}
-    return scaled | {"extrapolation": model.extrapolate(one.x)[:, -1]}
+    if model.config.bottleneck:
+        assert one.embedding is not None
+        terms["gnn"] = model.unembed_graph(one.embedding[0][:, -1, : model.world.bodies].flatten(1))
+    origin, scale = model.output_frame(one.x)
+    terms = {label: term * scale for label, term in terms.items()}
+    base = "extrapolation" if model.config.bottleneck else "last position" if model.config.residual_output else "bias"
+    return terms | {base: terms.get(base, 0) + origin[:, -1]}
 
 
-@torch.no_grad()
+@analysis
 def attribute(
     model: HookedModel, trajectories: Trajectories, *, positions: Positions = "last", seed: int = 0
 ) -> DirectAttribution:

@@ -1,18 +1,17 @@
-"""Behavioural scores: how predictions follow a kick or a changed mass, beside predictors with no physics."""
+"""Behavioural scores: how predictions follow a kick or a changed parameter, beside predictors with no physics."""
 
 from dataclasses import dataclass
 
 import pandas as pd
-import torch
 from matplotlib.axes import Axes
 from torch import Tensor
 
 from interp_physics import plotting
-from interp_physics.analysis.accuracy import NAIVE, naive_predictions
-from interp_physics.analysis.result import Result
+from interp_physics.analysis.accuracy import NAIVE, naive_predictions, next_steps
+from interp_physics.analysis.result import Result, analysis
 from interp_physics.analysis.statistics import estimate, fraction_along, medians
 from interp_physics.analysis.steering import steer
-from interp_physics.analysis.window import Positions, one_step, require
+from interp_physics.analysis.window import Positions, check_subjects, one_step, require
 from interp_physics.errors import InputError
 from interp_physics.models.hooked import HookedModel
 from interp_physics.worlds.base import Trajectories, twins
@@ -24,7 +23,7 @@ HORIZON = 10
 class Behaviour(Result):
     """Medians by metric, predictor and k, the steps since the physics changed.
 
-    A response of 1 follows the new physics, and 0 stays on the old ellipse. `recovery` is the next-step error
+    A response of 1 follows the new physics, and 0 stays on the old path. `recovery` is the next-step error
     after the kick over constant velocity's. `force_gain` is the mass response at k = 0, when only the graph
     differs, and `force_gain_error` its relative error. `steering_gain` is that of `steer` for force in the GNN.
     """
@@ -38,36 +37,39 @@ class Behaviour(Result):
 def _predictions(model: HookedModel, trajectories: Trajectories, step: int) -> dict[str, Tensor]:
     """Each predictor's guesses from `step` to `HORIZON` steps later."""
     stop = step + HORIZON + 1
-    seen, size, guesses = (trajectories[:, max(0, step + 1 - model.window) : stop], model.rows_in_a_pass(stop), [])
-    for row in range(0, len(seen), size):
-        part = seen[row : row + size]
-        guesses.append(model.slide(*model.checked(part.observations, part.graph))[:, -HORIZON - 1 :].cpu())
+    guesses = next_steps(model, trajectories[:, max(0, step + 1 - model.window) : stop])[:, -HORIZON - 1 :]
     naive = {name: naive_predictions(trajectories, momentum)[:, step:stop] for name, momentum in NAIVE.items()}
-    return {"model": torch.cat(guesses), **naive}
+    return {"model": guesses, **naive}
 
 
-@torch.no_grad()
-def behaviour(model: HookedModel, trajectories: Trajectories, *, positions: Positions = 60, seed: int = 0) -> Behaviour:
-    """Change the physics at one step, and follow the predictions for 10 steps more. Inputs are noise-free.
+@analysis
+def behaviour(
+    model: HookedModel, trajectories: Trajectories, *, positions: Positions | None = None, seed: int = 0
+) -> Behaviour:
+    """Change the physics at one step (by default 3/5 of the way), and follow 10 more. Inputs are noise-free.
 
     >>> import interp_physics as ip
     >>> scores = ip.behaviour(ip.load("baseline"), ip.world("kepler").sample(100))
     >>> round(float(scores.row(metric="kick_response", predictor="copy", k=1).value), 1)
     0.5
     """
-    step = one_step(model, trajectories, positions, "A behavioural score").steps[0]
+    check_subjects(model, trajectories)
+    world = trajectories.world
+    if "kick" not in world.disturbances:
+        raise InputError(f"The {world.name} world has no twins whose physics changes.")
+    step = one_step(model, trajectories, world.parting_step if positions is None else positions, "Behaviour").steps[0]
     require(trajectories, 40, "a behavioural score")
     if step + HORIZON + 1 >= trajectories.steps:
         raise InputError(f"The physics must change by step {trajectories.steps - HORIZON - 2}, got {step}.")
     ahead, draws = slice(step + 1, step + HORIZON + 2), {}
-    pairs = {kind: twins(trajectories, kind, step=step, seed=seed) for kind in ("kick", "mass")}
+    pairs = {kind: twins(trajectories, kind, step=step, seed=seed) for kind in world.disturbances}
     before = _predictions(model, pairs["kick"].original, step)
     for kind, pair in pairs.items():
         after, truth = _predictions(model, pair.twin, step), pair.twin.positions[:, ahead]
         true_change = truth - pair.original.positions[:, ahead]
-        straight = (after["constant velocity"] - truth).norm(dim=-1)
+        straight = world.distance(after["constant velocity"] - truth)
         for name, guesses in after.items():
-            change, error = guesses - before[name], (guesses - truth).norm(dim=-1)
+            change, error = guesses - before[name], world.distance(guesses - truth)
             for k in range(HORIZON + 1):
                 draws[f"{kind}_response", name, k] = medians(fraction_along(change[:, k], true_change[:, k]), seed)
                 if kind == "kick":
@@ -78,18 +80,10 @@ def behaviour(model: HookedModel, trajectories: Trajectories, *, positions: Posi
                 draws["force_gain_error", name, 0] = medians(miss, seed)
 
     rows = [{"metric": metric, "predictor": name, "k": k, **estimate(d)} for (metric, name, k), d in draws.items()]
-    if model.gnn_sites:
+    if model.gnn_sites and "force" in world.concepts:
         steered = steer(model, trajectories, concepts="force", sites="gnn", seed=seed)
         for row in steered.table.itertuples():
             name = "model" if row.condition == "trained" else row.condition
-            rows.append(
-                {
-                    "metric": "steering_gain",
-                    "predictor": name,
-                    "k": 0,
-                    "value": row.gain,
-                    "low": row.low,
-                    "high": row.high,
-                }
-            )
+            interval = {"value": row.gain, "low": row.low, "high": row.high}
+            rows.append({"metric": "steering_gain", "predictor": name, "k": 0, **interval})
     return Behaviour(pd.DataFrame(rows))

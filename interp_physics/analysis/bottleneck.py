@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from interp_physics import plotting, seeds
-from interp_physics.analysis.concepts import concept_quantities, usual
-from interp_physics.analysis.result import Result
+from interp_physics.analysis.concepts import usual
+from interp_physics.analysis.result import Result, analysis
 from interp_physics.analysis.statistics import estimate, fraction_along, means, medians
 from interp_physics.analysis.window import Positions, Window, one_step, read_all, require
 from interp_physics.errors import InputError
@@ -37,7 +37,7 @@ def _acceleration(model: HookedModel, trajectories: Trajectories, window: Window
     return read_all(model, trajectories, window, [_SITE])[_SITE][:, 0].cpu().double()
 
 
-@torch.no_grad()
+@analysis
 def bottleneck_content(
     model: HookedModel, trajectories: Trajectories, *, positions: Positions = "last", seed: int = 0
 ) -> BottleneckContent:
@@ -55,7 +55,9 @@ def bottleneck_content(
     if _SITE not in model.sites:
         raise InputError("This model has no output bottleneck.")
     world, step, trajectories = trajectories.world, window.steps[0], trajectories.to("cpu")
-    force = trajectories[:, step].stack(concept_quantities(world, "force")["force"])[:, 0]
+    if "force" not in world.concepts:
+        raise InputError(f"The {world.name} world has no force to look for in the bottleneck.")
+    force = trajectories[:, step].stack(world.group(world.concepts["force"]))[:, 0]
     noisy, force = trajectories[usual(force)].noisy(seed), force[usual(force)]
     seen = world.positions(noisy.observations)
     pair, squared_step = [max(step - 1, window.start), step], world.dt**2

@@ -1,6 +1,7 @@
 """Erasure with LEACE (Belrose et al., arXiv:2306.03819): does the model need a concept?"""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from interp_physics import plotting, seeds
 from interp_physics.analysis.accuracy import roll_out, rollout_errors
 from interp_physics.analysis.concepts import Concepts, concept_quantities, concept_sites, usual
 from interp_physics.analysis.linear import regress
-from interp_physics.analysis.result import Result
+from interp_physics.analysis.result import Result, analysis
 from interp_physics.analysis.statistics import estimate, means
 from interp_physics.analysis.window import Positions, Sites, Window, passes, require, sites_in, window_at
 from interp_physics.models.hooked import HookedModel
@@ -84,6 +85,8 @@ def _erasers(rows: _Rows, site: str, quantities: tuple[str, ...], seed: int) -> 
     x, concept, position, recent = (
         values[kept] for values in (rows.activations[site], concept, rows.points.positions[:, 0], rows.recent)
     )
+    world, units = rows.points.world, rows.points.world.units()
+    position = position / world.positions(position.new_tensor(units.spread)) / math.sqrt(world.bodies)
     waves = torch.randn(position.shape[1] + 1, len(quantities), generator=rng).to(position)
     other = (1.5 * position @ waves[1:] + 2 * waves[0]).cos()
     basis = torch.linalg.qr(torch.randn(x.shape[1], len(quantities), generator=rng)).Q.to(x)
@@ -111,7 +114,7 @@ def _refitted_r2(x: Tensor, rows: _Rows, quantities: tuple[str, ...], count: int
     return 1 - error / spread
 
 
-@torch.no_grad()
+@analysis
 def erase(
     model: HookedModel,
     trajectories: Trajectories,
@@ -121,11 +124,11 @@ def erase(
     positions: Positions = "all",
     seed: int = 0,
 ) -> Erasure:
-    """Erase "force" or "geometry" from each site at every step, and measure the noisy loss at `positions`.
+    """Erase each of the world's concepts, such as "force", from each site, and measure the noisy loss at `positions`.
 
-    Both are correlated with position, so only the part that is left after regressing on the last two positions
-    is erased. The controls erase another nonlinear function of position, and a random subspace of the same
-    rank. Erasers are fitted on half of the trajectories and scored on the rest, with rollouts of at most 100.
+    A concept is correlated with position, so only the part that is left after regressing on the last two
+    positions is erased. The controls erase another nonlinear function of position, and a random subspace of the
+    same rank. Erasers are fitted on half of the trajectories and scored on the rest (rollouts: 100).
     The tenth of the rows with the concept's largest values is left out of the fit and of the refitted probe.
 
     >>> import interp_physics as ip

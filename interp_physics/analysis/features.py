@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp_physics.analysis.activations import Activations, fingerprint
+from interp_physics.analysis.activations import Activations
 from interp_physics.analysis.window import Positions, Sites, Window, passes, window_at
 from interp_physics.errors import InputError
 from interp_physics.models.hooked import HookedModel
@@ -44,7 +44,7 @@ class Features:
         self.untrained = self.model.untrained(seed) if controls else None
         if self.cached is not None:
             stored = self.cached.window
-            if self.cached.fingerprint != fingerprint(trajectories):
+            if self.cached.fingerprint != trajectories.fingerprint():
                 raise InputError("These are not the trajectories that the cache was made from.")
             if missing := sorted(set(self.window.steps) - set(stored.steps)):
                 raise InputError(f"The cache does not hold step {missing[0]}.")

@@ -12,7 +12,7 @@ from torch import Tensor
 from interp_physics import plotting
 from interp_physics.analysis.ablation import ablate
 from interp_physics.analysis.accuracy import losses
-from interp_physics.analysis.result import Result
+from interp_physics.analysis.result import Result, analysis
 from interp_physics.analysis.statistics import estimate, means
 from interp_physics.analysis.window import Pass, Positions, Sites, passes, require, site_groups, window_at
 from interp_physics.errors import InputError
@@ -119,7 +119,7 @@ def _usage(
     return pd.concat([pd.DataFrame(rows), ablated[list(rows[0])]], ignore_index=True)
 
 
-@torch.no_grad()
+@analysis
 def gate_usage(
     model: Models,
     trajectories: Trajectories,

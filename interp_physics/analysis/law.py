@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from interp_physics import plotting
-from interp_physics.analysis.result import Result
+from interp_physics.analysis.result import Result, analysis
 from interp_physics.analysis.statistics import estimate, means
 from interp_physics.analysis.window import one_step, passes, require
 from interp_physics.errors import InputError
@@ -46,7 +46,7 @@ def _fit(position: Tensor, acceleration: Tensor, seed: int) -> dict[str, Tensor]
     }
 
 
-@torch.no_grad()
+@analysis
 def force_law(model: HookedModel, trajectories: Trajectories, *, seed: int = 0) -> ForceLaw:
     """Fit (prediction − 2·x_t + x_{t−1}) / dt² on histories that no training orbit has, as many as are given.
 

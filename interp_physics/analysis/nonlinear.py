@@ -12,6 +12,7 @@ from torch import Tensor
 
 from interp_physics import seeds
 from interp_physics.analysis.features import Features, Source
+from interp_physics.analysis.result import analysis
 from interp_physics.analysis.scoring import Probes, Scorer, Targets, target_names, three_way_split
 from interp_physics.analysis.window import Positions, Sites, require
 from interp_physics.errors import InputError
@@ -78,12 +79,12 @@ def _fit_regressors(regressor: Any, x: Tensor, y: Tensor, fit: int) -> Tensor:
     return torch.from_numpy(np.stack(guesses, -1)).to(y)
 
 
-@torch.no_grad()
+@analysis
 def probe_nonlinear(
     model: Source,
     trajectories: Trajectories,
     *,
-    targets: str | Sequence[str] = ("newton", "kepler"),
+    targets: str | Sequence[str] | None = None,
     sites: Sites = None,
     positions: Positions | None = None,
     regressor: Any = None,
@@ -92,8 +93,9 @@ def probe_nonlinear(
 ) -> Probes:
     """Probe as `probe` does under its held-out protocol, with one hidden layer of 64 units.
 
-    The second split stops training early and chooses the site. `selectivity` is R² minus that for permuted
-    targets. A scikit-learn `regressor` is cloned for each site and target, and gets standardised values.
+    `targets` are by default the two groups of ΔN. The second split stops training early and chooses the site.
+    `selectivity` is R² minus that for permuted targets. A scikit-learn `regressor` is cloned for each site and
+    target, and gets standardised values.
 
     >>> import interp_physics as ip
     >>> orbits = ip.world("kepler").sample(400)
@@ -108,6 +110,7 @@ def probe_nonlinear(
         raise InputError(f"Nonlinear probes hold their rows in memory: at most {MAX_ROWS:,} trajectories × steps.")
     if regressor is not None and not (hasattr(regressor, "fit") and hasattr(regressor, "get_params")):
         raise InputError(f"`regressor` must be a scikit-learn regressor, got {type(regressor).__name__}.")
+    targets = list(trajectories.world.groups)[:2] if targets is None else targets
     names, splits = target_names(trajectories.world, targets), three_way_split(len(trajectories))
     values = Targets(features, names, splits, seed)
     fit, choose = splits[0].stop * steps, splits[1].stop * steps

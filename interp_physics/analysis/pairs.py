@@ -8,13 +8,14 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp_physics.analysis.statistics import means
-from interp_physics.analysis.window import Pass, Positions, Window, one_step, passes, require, window_at
+from interp_physics.analysis.window import Pass, Positions, Window, check_subjects, one_step, passes, require, window_at
 from interp_physics.errors import InputError
 from interp_physics.models.hooked import HookedModel
 from interp_physics.worlds.base import Trajectories, Twins, twins
 
-Donors = str | Twins | Trajectories
-"""A kind of twin, twins made beforehand, or any trajectories of the same shape."""
+Donors = str | Twins | Trajectories | None
+"""A kind of twin, twins made beforehand, or any trajectories of the same shape. None is the world's first kind of
+twin, a kick; or, in a world without twins, the next trajectory."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,10 @@ class Pairs:
 def pair_up(
     model: HookedModel, trajectories: Trajectories, donors: Donors, read_at: int | None, positions: Positions, seed: int
 ) -> Pairs:
-    window_at(model, trajectories, "last")
+    check_subjects(model, trajectories)
     require(trajectories, 4, "patching")
+    if donors is None:
+        donors = next(iter(trajectories.world.twin_kinds), trajectories[torch.arange(len(trajectories)).roll(-1)])
     if isinstance(donors, str):
         donors = twins(trajectories, donors, step=trajectories.steps * 3 // 5, seed=seed)
     donor = donors.twin if isinstance(donors, Twins) else donors

@@ -13,7 +13,7 @@ from torch import Tensor
 from interp_physics import plotting
 from interp_physics.analysis.pairs import Donors, Pairs, effects, pair_up, shuffled
 from interp_physics.analysis.replay import Replay
-from interp_physics.analysis.result import Result
+from interp_physics.analysis.result import Result, analysis
 from interp_physics.analysis.statistics import estimate
 from interp_physics.analysis.window import Positions, Sites
 from interp_physics.errors import InputError, unknown
@@ -48,8 +48,11 @@ class Patching(Result):
 
 def patch_sites(model: HookedModel, sites: Sites, by_head: bool = False) -> list[str]:
     """By default: the input and the GNN, which the residual stream does not stand in for, and every term."""
-    endings = ("attn.hook_z",) if by_head else ("hook_input", *model.gnn_sites, "hook_enrich", "_out", "resid_pre")
-    names = model.site_names((lambda name: name.endswith(endings)) if sites is None else sites)
+    usual = ("hook_input", *model.gnn_sites, "hook_enrich", "hook_resid_pre", *model.term_sites)
+    endings = ("attn.hook_z",) if by_head else usual
+    names = model.site_names(
+        (lambda name: f".{name}".endswith(tuple(f".{end}" for end in endings))) if sites is None else sites
+    )
     for name in names:
         if by_head and model.sites[name].head_dim is None:
             raise InputError(f"Site {name!r} has no heads. Sites such as blocks.0.attn.hook_z do.")
@@ -101,12 +104,12 @@ def run_patches(
     return Patching(pd.concat(tables, ignore_index=True))
 
 
-@torch.no_grad()
+@analysis
 def patch(
     model: HookedModel,
     trajectories: Trajectories,
     *,
-    donors: Donors = "kick",
+    donors: Donors = None,
     read_at: int | None = None,
     sites: Sites = None,
     positions: Positions = "all",

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from interp_physics import plotting
 from interp_physics.analysis.pairs import Donors, effects, pair_up, shuffled
-from interp_physics.analysis.result import Result
+from interp_physics.analysis.result import Result, analysis
 from interp_physics.analysis.statistics import estimate
 from interp_physics.analysis.window import Changes, Positions, Sites
 from interp_physics.errors import InputError
@@ -61,12 +61,12 @@ def _adding(change: Tensor, site: str) -> Changes:
     return {site: lambda seen: seen + (change[:, :, None] if seen.ndim == 4 else change)}
 
 
-@torch.no_grad()
+@analysis
 def patch_paths(
     model: HookedModel,
     trajectories: Trajectories,
     *,
-    donors: Donors = "kick",
+    donors: Donors = None,
     read_at: int | None = None,
     sites: Sites = None,
     positions: Positions = "all",

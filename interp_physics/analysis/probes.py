@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from interp_physics.analysis.features import Block, Features, Source
 from interp_physics.analysis.linear import Moments
+from interp_physics.analysis.result import analysis
 from interp_physics.analysis.scoring import Key, Probes, Scorer, Targets, target_names, three_way_split
 from interp_physics.analysis.window import Positions, Sites, require
 from interp_physics.errors import InputError, unknown
@@ -29,12 +30,12 @@ def _gather(blocks: Iterable[tuple[slice, Block]], targets: Targets) -> dict[Key
     return moments
 
 
-@torch.no_grad()
+@analysis
 def probe(
     model: Source,
     trajectories: Trajectories,
     *,
-    targets: str | Sequence[str] = "published",
+    targets: str | Sequence[str] | None = None,
     sites: Sites = None,
     positions: Positions | None = None,
     protocol: Protocol = "held-out",
@@ -44,6 +45,7 @@ def probe(
 ) -> Probes:
     """Fit a linear probe for every site and target, pooling the rows of all `positions` (by default, the last).
 
+    `targets` are quantities or groups: by default the published ones for orbits, and elsewhere every group.
     "held-out" fits on half of the trajectories, chooses the site and ridge strength on a quarter, and scores
     on the rest. "paper" does all three on the first 1,000, by least squares. The controls are the untrained
     model, the raw input window, and targets permuted between trajectories.
@@ -62,7 +64,9 @@ def probe(
     require(trajectories, 200 if protocol == "paper" else 40, f"probing by the {protocol} protocol")
     in_sample = range(min(len(trajectories), PAPER_TRAJECTORIES))
     fit, choose, score = (in_sample,) * 3 if protocol == "paper" else three_way_split(len(trajectories))
-    names = target_names(trajectories.world, targets)
+    world = trajectories.world
+    usual = ["published"] if "published" in world.groups else list(world.groups)
+    names = target_names(world, usual if targets is None else targets)
     values = Targets(features, names, [fit, choose, score], seed)
 
     # In-sample, the rows that are fitted are scored too. If they are few, keeping them saves a pass.

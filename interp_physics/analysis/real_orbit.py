@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from interp_physics import plotting
-from interp_physics.analysis.accuracy import naive_predictions, roll_out, rollout_errors
-from interp_physics.analysis.result import Result
+from interp_physics.analysis.accuracy import naive_predictions, next_steps, roll_out, rollout_errors
+from interp_physics.analysis.result import Result, analysis
 from interp_physics.errors import InputError
 from interp_physics.models.hooked import HookedModel
 from interp_physics.worlds.base import Trajectories, World
@@ -51,7 +51,7 @@ def path_table(name: str, points: Tensor, first_step: int = 0) -> pd.DataFrame:
     return pd.DataFrame({"path": name, "step": range(first_step, first_step + len(x)), "x": x, "y": y})
 
 
-@torch.no_grad()
+@analysis
 def predict(
     model: HookedModel, file: str | Path | None = None, *, semi_major_axis: float = 1.25, length_unit: str | None = None
 ) -> RealPrediction:
@@ -67,7 +67,7 @@ def predict(
     paths = [path_table("true", real.positions[0])]
     rollout = next_step = straight = None
     if real.steps > 2:
-        guesses = model.slide(*model.checked(real.observations[:, :-1], None)).cpu()
+        guesses = next_steps(model, real[:, :-1])
         # The first prediction is left out, since no predictor has seen a velocity yet.
         next_step, straight = (
             float((guess - real.positions[:, 1:])[:, 1:].norm(dim=-1).mean())

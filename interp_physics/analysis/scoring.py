@@ -50,7 +50,7 @@ def target_names(world: World, targets: str | Sequence[str]) -> list[str]:
     given = [targets] if isinstance(targets, str) else targets
     if not given:
         raise InputError("No target was picked.")
-    return list(dict.fromkeys(name for one in given for name in world.groups.get(one, [one])))
+    return list(dict.fromkeys(name for one in given for name in world.group(one)))
 
 
 def three_way_split(count: int) -> tuple[range, range, range]:

@@ -11,7 +11,7 @@ from torch import Tensor
 from interp_physics import plotting, seeds
 from interp_physics.analysis import statistics
 from interp_physics.analysis.features import Block, Features, Source
-from interp_physics.analysis.result import Result
+from interp_physics.analysis.result import Result, analysis
 from interp_physics.analysis.window import Positions, Sites, one_step, require
 from interp_physics.worlds.base import Trajectories
 
@@ -37,7 +37,7 @@ def _kernels(block: Block) -> Float[Tensor, "site row row"]:
     return gram
 
 
-@torch.no_grad()
+@analysis
 def similarity(
     model: Source,
     trajectories: Trajectories,

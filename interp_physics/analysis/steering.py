@@ -13,7 +13,7 @@ from torch import Tensor
 from interp_physics import plotting, seeds
 from interp_physics.analysis.concepts import Concepts, concept_quantities, concept_sites, usual
 from interp_physics.analysis.linear import directions
-from interp_physics.analysis.result import Result
+from interp_physics.analysis.result import Result, analysis
 from interp_physics.analysis.statistics import estimate, fraction_along, medians
 from interp_physics.analysis.window import Positions, Sites, one_step, passes, read_all, require, sites_in
 from interp_physics.models.hooked import HookedModel
@@ -45,7 +45,7 @@ def _scrambled(axes: Tensor, rng: torch.Generator) -> Tensor:
     return axes @ basis.to(axes)
 
 
-@torch.no_grad()
+@analysis
 def steer(
     model: HookedModel,
     trajectories: Trajectories,
@@ -55,7 +55,7 @@ def steer(
     positions: Positions = "last",
     seed: int = 0,
 ) -> Steering:
-    """Push each site, at one step, along the directions in which it moves with "force" or "geometry".
+    """Push each site, at one step, along the directions in which it moves with a concept, such as "force".
 
     A change ΔF should move the prediction by ΔF·dt²; a change of ellipse, to where that ellipse leads. The
     directions come from a regression on half of the trajectories that holds the present position fixed. The
@@ -95,7 +95,9 @@ def steer(
                 changes = {site: _at_last(change @ axes[concept, kind, site]) for site in group}
                 moved = one.run(changes, last=True)[0][:, -1] - before
                 gains[concept, label, kind].append(fraction_along(moved, outcome))
-                errors[concept, label, kind].append((moved - outcome).norm(dim=-1) / outcome.norm(dim=-1))
+                # Where physics says that nothing changes, as for elasticity without a bounce, both are undefined.
+                size = outcome.norm(dim=-1)
+                errors[concept, label, kind].append((moved - outcome).norm(dim=-1) / size.where(size > 0, torch.nan))
     rows = []
     for key, parts in gains.items():
         gain, error = (medians(torch.cat(values), seed) for values in (parts, errors[key]))

@@ -1,5 +1,6 @@
 """Which steps and sites an analysis looks at, and passes of the model over them."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from interp_physics.errors import InputError
 from interp_physics.models.hooked import Embedding, HookedModel
 from interp_physics.models.hooks import Edit, Record
 from interp_physics.worlds.base import Trajectories
+from interp_physics.worlds.recorded import RecordedWorld
 
 Positions = Literal["last", "all"] | int | Sequence[int]
 """Steps of the trajectory, whatever the model's context. −1 and "last" are the last step with a successor."""
@@ -36,12 +38,29 @@ class Window:
         return [step - self.start for step in self.steps]
 
 
-def window_at(model: HookedModel, trajectories: Trajectories, positions: Positions) -> Window:
+def check_subjects(model: HookedModel, trajectories: Trajectories) -> None:
     if not isinstance(model, HookedModel) or not isinstance(trajectories, Trajectories):
         raise InputError(
             "An analysis takes a model (`ip.load(...)`) and trajectories (`ip.world(...).sample(...)`), "
             f"got {type(model).__name__} and {type(trajectories).__name__}."
         )
+    own, given = model.world, trajectories.world
+    if (own.d_observation, own.position_columns) != (given.d_observation, given.position_columns):
+        raise InputError(
+            f"The model reads {own.d_observation} numbers of the {own.name} world and predicts "
+            f"{len(own.position_columns)}; these trajectories have {given.d_observation} and "
+            f"{len(given.position_columns)}."
+        )
+    names = [(*world.coordinates, *world.inputs) for world in (own, given) if isinstance(world, RecordedWorld)]
+    if len(set(names)) > 1:
+        raise InputError(f"The model reads the columns {names[0]}, and these trajectories have {names[1]}.")
+    # Whoever sets a simulator's dt means to; a file's is easily overlooked.
+    if isinstance(given, RecordedWorld) and not math.isclose(own.dt, given.dt, rel_tol=0.01):
+        raise InputError(f"The model's steps are {own.dt:g} apart, and these trajectories' are {given.dt:g} apart.")
+
+
+def window_at(model: HookedModel, trajectories: Trajectories, positions: Positions) -> Window:
+    check_subjects(model, trajectories)
     inputs = trajectories.steps - 1
     if isinstance(positions, str):
         if positions not in ("last", "all"):

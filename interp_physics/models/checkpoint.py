@@ -1,6 +1,7 @@
 """Checkpoints: `model.safetensors` beside `config.json`. Nothing is ever unpickled."""
 
 import json
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,11 @@ from safetensors import SafetensorError
 
 from interp_physics import files
 from interp_physics.errors import InputError
+from interp_physics.models.build import build_model
 from interp_physics.models.config import ModelConfig
-from interp_physics.models.transformer import Transformer
-from interp_physics.worlds.registry import world
+from interp_physics.models.hooked import HookedModel
+from interp_physics.models.network import Network
+from interp_physics.worlds.registry import stored_world
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, PLAN, SNAPSHOTS = "config.json", "model.safetensors", "training.json", "snapshots"
@@ -28,26 +31,22 @@ def shipped_names() -> list[str]:
     return sorted(folder.as_posix() for folder in folders if SNAPSHOTS not in folder.parts)
 
 
-def resolve_device(device: str | torch.device) -> torch.device:
-    """`auto` is CUDA where there is one."""
+def resolve_device(device: str | torch.device, here: bool = True) -> torch.device:
+    """`auto` is CUDA where there is one. A device that is not `here` need not exist on this machine."""
     if device == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     kind, _, index = str(device).partition(":")
     if kind not in ("cpu", "cuda") or not (index or "0").isdigit():
         raise InputError(f"Unknown device {device!r}. Choose from: auto, cpu, cuda, cuda:N.")
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+    if here and kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         raise InputError(f"Device {device!r} is not available: {torch.cuda.device_count()} CUDA devices found.")
     return torch.device(device)
 
 
-def describe(model: Transformer) -> dict[str, Any]:
-    return {
-        "format_version": FORMAT_VERSION,
-        "model": model.config.model_dump(mode="json"),
-        "world": {"name": model.world.name, **model.world.model_dump(mode="json")},
-        "recipe": model.recipe,
-        "seed": model.seed,
-    }
+def describe(model: HookedModel) -> dict[str, Any]:
+    if not isinstance(model, Network):
+        raise InputError("Only a model built from a config can be stored. Save a wrapped module's own state_dict().")
+    return {"format_version": FORMAT_VERSION, **model.describe()}
 
 
 def write_tensors(path: Path, tensors: dict[str, torch.Tensor]) -> None:
@@ -61,14 +60,19 @@ def read_tensors(path: Path) -> dict[str, torch.Tensor]:
         raise InputError(f"{path} is missing, cut off or not a safetensors file ({error}).") from None
 
 
-def write_into(model: Transformer, folder: Path) -> None:
+@cache
+def versions() -> dict[str, str]:
+    return {name: version(name) for name in ("interp-physics", "torch", "transformer-lens")}
+
+
+def write_into(model: HookedModel, folder: Path) -> None:
     """The config goes last, so a folder that has one is whole."""
+    config = json.dumps({**describe(model), "versions": versions()}, indent=2) + "\n"
     write_tensors(folder / WEIGHTS, model.state_dict())
-    versions = {name: version(name) for name in ("interp-physics", "torch", "transformer-lens")}
-    files.write(folder / CONFIG, json.dumps({**describe(model), "versions": versions}, indent=2) + "\n")
+    files.write(folder / CONFIG, config)
 
 
-def save(model: Transformer, folder: str | Path) -> None:
+def save(model: Network, folder: str | Path) -> None:
     """Save a model to a new or empty folder."""
     with files.new_folder(Path(folder)) as draft:
         write_into(model, draft)
@@ -101,7 +105,7 @@ def _read_config(path: Path) -> dict[str, Any]:
     return saved
 
 
-def load(name: str | Path, device: str | torch.device = "cpu") -> Transformer:
+def load(name: str | Path, device: str | torch.device = "cpu") -> Network:
     """Load a shipped model by name, or a checkpoint folder.
 
     >>> import interp_physics as ip
@@ -115,7 +119,7 @@ def load(name: str | Path, device: str | torch.device = "cpu") -> Transformer:
         from interp_physics.models.gnn import build_gnn  # torch-geometric takes seconds to import
 
         gnn = build_gnn(config.gnn)
-    model = Transformer(config, world(**saved["world"]), saved["seed"], gnn)
+    model = build_model(config, stored_world(**saved["world"]), saved["seed"], gnn)
     model.recipe = saved.get("recipe")
     try:
         model.load_state_dict(read_tensors(folder / WEIGHTS))
@@ -124,7 +128,7 @@ def load(name: str | Path, device: str | torch.device = "cpu") -> Transformer:
     return model.to(target)
 
 
-def snapshots(folder: str | Path, device: str | torch.device = "cpu") -> dict[int, Transformer]:
+def snapshots(folder: str | Path, device: str | torch.device = "cpu") -> dict[int, Network]:
     """The snapshots of a training run by step, followed by its final model if it has finished."""
     folder = SHIPPED / folder if folder in shipped_names() else Path(folder)
     found = sorted(path.parent for path in folder.glob(f"{SNAPSHOTS}/step-*/{CONFIG}"))

@@ -1,15 +1,16 @@
-"""A variant is a config of the one transformer."""
+"""A variant is a config."""
 
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from interp_physics.errors import InputError, unknown
-from interp_physics.settings import Settings
+from interp_physics.settings import Settings, sparse
+from interp_physics.worlds.base import World
 
 
 class GraphConfig(Settings):
-    knows: Literal["force", "geometry", "nothing", "random-features"] = "force"
+    knows: Literal["force", "geometry", "contacts", "nothing", "random-features"] = "force"
     """What it is pre-trained on. "nothing" leaves it untrained; "random-features" replaces it with cosines."""
     steps: int = Field(default=2000, ge=1, le=10_000_000)
     """Steps of pre-training."""
@@ -23,6 +24,15 @@ class GraphConfig(Settings):
     """Rounds of message passing."""
     aggregation: Literal["max", "sum"] = "max"
     """How a node gathers its messages. Only a sum can add up the forces of several bodies."""
+    smooth: bool = sparse(False)
+    """SiLU for ReLU, and edges as a direction and a log distance. It fits a force far more precisely."""
+    readout: bool = sparse(False)
+    """Keep the linear read-out of force that pre-training fits. Enrichment then adds only those 2 numbers."""
+
+    def suited_to(self, world: World) -> Self:
+        """With the world's own choice for each field that is at its default."""
+        usual = GraphConfig()
+        return self.replace(**{k: v for k, v in world.gnn_options.items() if getattr(self, k) == getattr(usual, k)})
 
 
 class ModelConfig(Settings):
@@ -44,6 +54,20 @@ class ModelConfig(Settings):
     """Emit an acceleration a, and predict 2·x_t − x_{t−1} + a·dt²."""
     gnn: GraphConfig = GraphConfig()
     """The graph network that any injection reads."""
+    architecture: Literal["transformer", "rnn", "lstm"] = sparse("transformer")
+    inputs: Literal["positions", "differences", "both"] = sparse("positions")
+    """What a token holds of the positions: x_t, x_t − x_{t−1}, or both."""
+    pixels: int | None = sparse(None, ge=4, le=128)
+    """Read each step only as a rendered frame of this many pixels a side."""
+    residual_output: bool = sparse(False)
+    """Add the output to the last position."""
+    position_encoding: Literal["learned", "relative"] = sparse("learned")
+    """An embedding for each position, or a bias on each head's attention for each lag."""
+    final_norm: bool = sparse(True)
+    """Without it, `ln_final` centres and does not rescale, which leaves a linear path from input to output."""
+    activation: Literal["silu", "gelu"] = sparse("silu")
+    embed_std: float = sparse(0.02, gt=0)
+    """The starting size of the weights that write the first residual."""
 
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:
@@ -53,11 +77,37 @@ class ModelConfig(Settings):
             raise InputError("enrichment_width needs a model with enrichment.")
         if (self.gate != "learned" or self.gate_start) and not self.cross_attention:
             raise InputError("gate and gate_start need a model with cross_attention.")
+        if self.architecture != "transformer" and self.uses_gnn:
+            raise InputError("Only a transformer takes a GNN.")
+        if self.pixels and (self.uses_gnn or self.residual_output or self.inputs != "positions"):
+            raise InputError("A model that reads pixels may not see coordinates by a GNN, `inputs` or its output.")
+        if self.bottleneck and self.residual_output:
+            raise InputError("Choose bottleneck or residual_output: each says what the output is added to.")
         return self
+
+    def suited_to(self, world: World) -> Self:
+        """The default context shrinks to a shorter world's length, and the GNN becomes that world's."""
+        context = min(self.context, world.steps) if self.context == ModelConfig().context else self.context
+        return self.replace(context=context, gnn=self.gnn.suited_to(world) if self.uses_gnn else self.gnn)
+
+    def window_in(self, world: World) -> int:
+        if self.context > world.steps:
+            raise InputError(f"Context {self.context} is longer than the world's {world.steps} steps.")
+        return min(self.context, world.steps - 1)
+
+    @property
+    def weights(self) -> int:
+        """Roughly how many the layers have."""
+        return {"transformer": 12, "lstm": 8, "rnn": 2}[self.architecture] * self.n_layers * self.d_model**2
 
     @property
     def injections(self) -> list[str]:
         return [key for key in ("enrichment", "cross_attention", "bottleneck") if getattr(self, key)]
+
+    @property
+    def kind(self) -> str:
+        """A short name for folders and legends."""
+        return "+".join(self.injections) or self.architecture.replace("transformer", "baseline")
 
     @property
     def uses_gnn(self) -> bool:
@@ -67,7 +117,6 @@ class ModelConfig(Settings):
 class LensConfig:
     """`model.cfg`: the config under HookedTransformer's names, with its switches."""
 
-    act_fn: ClassVar[str] = "silu"
     normalization_type: ClassVar[str] = "LN"
     positional_embedding_type: ClassVar[str] = "standard"
     attn_only: ClassVar[bool] = False
@@ -78,7 +127,7 @@ class LensConfig:
         self.n_layers, self.n_heads, self.d_model = config.n_layers, config.n_heads, config.d_model
         self.d_head, self.d_mlp, self.n_ctx = config.d_model // config.n_heads, 4 * config.d_model, window
         self.use_split_qkv_input = self.use_hook_mlp_in = self.use_attn_result = False
-        self.device = "cpu"
+        self.act_fn, self.device = config.activation, "cpu"
 
 
 VARIANTS = {
@@ -87,6 +136,21 @@ VARIANTS = {
     "cross-attention": ModelConfig(cross_attention=True),
     "bottleneck": ModelConfig(bottleneck=True),
     "narrow-enrichment": ModelConfig(enrichment=True, enrichment_width=2),
+    "rnn": ModelConfig(architecture="rnn", n_layers=4, embed_std=0.3),
+    "lstm": ModelConfig(architecture="lstm", embed_std=0.3),
+    "image": ModelConfig(pixels=24, n_heads=4, d_model=64, position_encoding="relative", embed_std=0.1),
+    "newtonian": ModelConfig(
+        n_layers=3,
+        n_heads=2,
+        d_model=64,
+        enrichment=True,
+        gnn=GraphConfig(steps=60_000, d_hidden=48, aggregation="sum", smooth=True, readout=True),
+        inputs="differences",
+        residual_output=True,
+        position_encoding="relative",
+        final_norm=False,
+        embed_std=0.3,
+    ),
 }
 
 

@@ -15,10 +15,20 @@ _D_EDGE = 3
 _GRAPHS_IN_CACHE = 1024
 
 
-def edge_features(nodes: Float[Tensor, "*graph node feature"]) -> Float[Tensor, "*graph sender receiver 3"]:
-    """Where the sender is as the receiver sees it, and how far away."""
+def _activation(config: GraphConfig) -> nn.Module:
+    return nn.SiLU() if config.smooth else nn.ReLU(inplace=True)
+
+
+def edge_features(
+    nodes: Float[Tensor, "*graph node feature"], polar: bool = False
+) -> Float[Tensor, "*graph sender receiver 3"]:
+    """Where the sender is as the receiver sees it, and how far away; or its direction and log distance."""
     offset = nodes[..., :, None, :2] - nodes[..., None, :, :2]
-    return torch.cat([offset, offset.norm(dim=-1, keepdim=True)], -1)
+    distance = offset.norm(dim=-1, keepdim=True)
+    if not polar:
+        return torch.cat([offset, distance], -1)
+    distance = torch.where(distance > 0, distance, 1)
+    return torch.cat([offset / distance, distance.log()], -1)
 
 
 class Messages(MessagePassing):
@@ -28,7 +38,7 @@ class Messages(MessagePassing):
         super().__init__(aggr=config.aggregation)
         d = config.d_hidden
         first = nn.Linear(2 * d_node + _D_EDGE + config.d_attribute, d)
-        self.mlp = nn.Sequential(first, nn.ReLU(True), nn.Linear(d, d), nn.ReLU(True), nn.Linear(d, d))
+        self.mlp = nn.Sequential(first, _activation(config), nn.Linear(d, d), _activation(config), nn.Linear(d, d))
 
     def forward(self, z: Tensor, e: Tensor, g: Tensor, receivers: int) -> Tensor:
         bodies = torch.arange(z.shape[1], device=z.device)
@@ -53,14 +63,14 @@ class TripletRound(nn.Module):
         d = config.d_hidden
         self.messages = Messages(d_node, config)
         self.O1, self.O2 = nn.Linear(d_node, d, bias=False), nn.Linear(d, d)
-        self.norm = nn.LayerNorm(d)
+        self.norm, self.activation = nn.LayerNorm(d), _activation(config)
         self.G1, self.G2, self.G3 = nn.Linear(d_node, d, bias=False), nn.Linear(d, d), nn.Linear(d, d)
         nn.init.constant_(self.G3.bias, -3.0)
 
     def forward(self, z: Tensor, hidden: Tensor | None, e: Tensor, g: Tensor, receivers: int) -> Tensor:
         m, z = self.messages(z, e, g, receivers), z[:, :receivers]
-        proposal = self.norm((self.O1(z) + self.O2(m)).relu_())
-        gate = self.G3((self.G1(z) + self.G2(m)).relu_()).sigmoid()
+        proposal = self.norm(self.activation(self.O1(z) + self.O2(m)))
+        gate = self.G3(self.activation(self.G1(z) + self.G2(m))).sigmoid()
         return gate * proposal if hidden is None else torch.lerp(hidden[:, :receivers], proposal, gate)
 
 
@@ -87,17 +97,20 @@ class GraphNetwork(nn.Module):
     def __init__(self, config: GraphConfig) -> None:
         super().__init__()
         self.config = config
+        self.summary = nn.Linear(config.d_hidden, 2) if config.readout else nn.Identity()
+        """What enrichment reads of a node: its embedding, or the compressed force that is read out of it."""
 
-    def embed(self, nodes: Tensor, everything: bool) -> tuple[Tensor, Tensor | None]:
+    def embed(self, nodes: Tensor, first: int | None) -> tuple[Tensor, Tensor | None]:
+        """The `first` nodes' embeddings alone; or, given None, all nodes' and edges'."""
         raise NotImplementedError
 
     def forward(
-        self, nodes: Float[Tensor, "*graph node feature"], everything: bool = True
+        self, nodes: Float[Tensor, "*graph node feature"], everything: bool = True, first: int = 1
     ) -> tuple[Float[Tensor, "*graph node d"], Float[Tensor, "*graph edge d"] | None]:
-        """Node and edge embeddings; or, without `everything`, only those of node 0, at half the cost."""
+        """Node and edge embeddings; or, without `everything`, only those of the `first` nodes, which costs less."""
         graphs = nodes.reshape(-1, *nodes.shape[-2:])
         chunk = _GRAPHS_IN_CACHE if nodes.is_cpu and not torch.compiler.is_compiling() else len(graphs)
-        parts = [self.embed(part, everything) for part in graphs.split(chunk)]
+        parts = [self.embed(part, None if everything else first) for part in graphs.split(chunk)]
         hidden, edges = (
             None if column[0] is None else torch.cat(column).view(*nodes.shape[:-2], *column[0].shape[1:])
             for column in zip(*parts, strict=True)
@@ -116,16 +129,16 @@ class TripletGMPNN(GraphNetwork):
         self.later = TripletRound(d_later, config) if config.rounds > 1 else None
         self.edges = TripletEdges(d_later if config.rounds > 1 else config.d_attribute, config)
 
-    def embed(self, nodes: Tensor, everything: bool) -> tuple[Tensor, Tensor | None]:
-        bodies, attributes, e = nodes.shape[1], nodes[..., 2:], edge_features(nodes)
+    def embed(self, nodes: Tensor, first: int | None) -> tuple[Tensor, Tensor | None]:
+        bodies, attributes, e = nodes.shape[1], nodes[..., 2:], edge_features(nodes, self.config.smooth)
         g, z = attributes.sum(1), attributes
-        receivers = [bodies] * (self.config.rounds - 1) + [bodies if everything else 1]
+        receivers = [bodies] * (self.config.rounds - 1) + [first or bodies]
         hidden = self.first(z, None, e, g, receivers[0])
         for count in receivers[1:]:
             assert self.later is not None
             z = torch.cat([attributes, hidden], -1)
             hidden = self.later(z, hidden, e, g, count)
-        return hidden, self.edges(z, e, g) if everything else None
+        return hidden, None if first else self.edges(z, e, g)
 
 
 class RandomFeatures(GraphNetwork):
@@ -136,14 +149,13 @@ class RandomFeatures(GraphNetwork):
         self.frequencies = nn.Parameter(torch.randn(2, config.d_hidden))
         self.phases = nn.Parameter(2 * math.pi * torch.rand(config.d_hidden))
 
-    def embed(self, nodes: Tensor, everything: bool) -> tuple[Tensor, Tensor | None]:
-        offsets = edge_features(nodes)[:, :, : None if everything else 1, :2]
+    def embed(self, nodes: Tensor, first: int | None) -> tuple[Tensor, Tensor | None]:
+        offsets = edge_features(nodes)[:, :, :first, :2]
         # A tenth brings them to the size of the GNN's embeddings.
         waves = 0.1 * (offsets @ self.frequencies + self.phases).cos()
-        return waves.mean(1), waves.flatten(1, 2) if everything else None
+        return waves.mean(1), None if first else waves.flatten(1, 2)
 
 
 def build_gnn(config: GraphConfig, seed: int = 0) -> GraphNetwork:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seeds.derive(seed, "gnn"))
+    with seeds.isolated(seeds.derive(seed, "gnn")):
         return RandomFeatures(config) if config.knows == "random-features" else TripletGMPNN(config)

@@ -1,13 +1,13 @@
 """What every model offers: checked hooks, caching, sliding windows and rollouts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import einops
 import torch
 from jaxtyping import Float
-from torch import Tensor
+from torch import Tensor, nn
 from transformer_lens import ActivationCache, HookedRootModule
 from transformer_lens.utilities import Slice
 
@@ -30,9 +30,11 @@ class HookedModel(HookedRootModule, ABC):
     """The most steps that one pass reads."""
     cache_type: type[ActivationCache] = ActivationCache
 
-    def __init__(self, world: World, window: int) -> None:
+    def __init__(self, world: World, window: int, seed: int = 0) -> None:
         super().__init__()
-        self.world, self.window = world, window
+        self.world, self.window, self.seed = world, window, seed
+        self.recipe: dict[str, Any] | None = None
+        """How the model was trained, if it was trained here."""
         self.hook_input = Site()
 
     @abstractmethod
@@ -55,6 +57,9 @@ class HookedModel(HookedRootModule, ABC):
     def residual_sites(self) -> list[str]:
         """The residual stream from first to last, where erasure, steering and alignment act by default."""
 
+    def describe(self) -> dict[str, Any]:
+        return {"model": type(self).__name__, "world": self.world.describe(), "recipe": self.recipe, "seed": self.seed}
+
     def embed_graph(self, x: Tensor, graph: Tensor | None, everything: bool = False) -> Embedding | None:
         """The GNN's output for `predict`, or None for a model that has no use for it."""
         return None
@@ -62,7 +67,27 @@ class HookedModel(HookedRootModule, ABC):
     @property
     def first_trained_position(self) -> int:
         """The first position in a window whose prediction was trained."""
-        return 0
+        last_only = (self.recipe or {}).get("short_context_loss") == "last"
+        return self.window - 1 if last_only and self.window < self.world.steps - 1 else 0
+
+    @property
+    def term_sites(self) -> list[str]:
+        """What each layer gives, which ablation and patching act on by default."""
+        return [name for name in self.sites if "hook_" in name and name.endswith("_out")] or self.probe_sites
+
+    def own_parameters(self) -> Iterator[tuple[str, nn.Parameter]]:
+        """The weights that training may change."""
+        return self.named_parameters()
+
+    @property
+    def matrices(self) -> set[str]:
+        """The weights that Muon may take: those that map one hidden layer to another."""
+        narrow = max(self.world.d_observation, 8)
+        return {name for name, weight in self.own_parameters() if weight.ndim == 2 and min(weight.shape) > narrow}
+
+    @property
+    def hooked(self) -> bool:
+        return any(site.hooked for site in self.sites.values())
 
     @property
     def gnn_sites(self) -> list[str]:
@@ -179,7 +204,7 @@ class HookedModel(HookedRootModule, ABC):
         x, graph = self.checked(x, graph)
         if x.shape[1] <= self.window:
             return self.predict(x, graph)
-        if any(site.hooked for site in self.sites.values()):
+        if self.hooked:
             raise InputError(
                 f"Hooks and caching take one window of at most {self.window} steps, got {x.shape[1]}. "
                 f"Pass x[:, -{self.window}:] for the last window."

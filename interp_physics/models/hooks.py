@@ -38,6 +38,12 @@ class Site(HookPoint):
         super().__init__()
         self.pos_dim, self.head_dim = pos_dim, head_dim
 
+    def __call__(self, activation: Tensor) -> Tensor:
+        """With no hook attached, skip the machinery of calling a module."""
+        if self._forward_hooks or self._forward_pre_hooks or self._backward_hooks:
+            return super().__call__(activation)
+        return activation
+
     @property
     def hooked(self) -> bool:
         return bool(self._forward_hooks or self._backward_hooks)

@@ -16,9 +16,9 @@ Past = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 class LayerNorm(nn.Module):
-    def __init__(self, cfg: LensConfig) -> None:
+    def __init__(self, cfg: LensConfig, rescale: bool = True) -> None:
         super().__init__()
-        self.eps = cfg.eps
+        self.eps, self.rescale = cfg.eps, rescale
         self.w, self.b = nn.Parameter(torch.ones(cfg.d_model)), nn.Parameter(torch.zeros(cfg.d_model))
         self.hook_scale, self.hook_normalized = Site(), Site()
 
@@ -26,10 +26,12 @@ class LayerNorm(nn.Module):
         return F.layer_norm(x, self.w.shape, self.w, self.b, self.eps)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.hook_scale.hooked:
+        if self.hook_scale.hooked or not self.rescale:
             centred = x - x.mean(-1, keepdim=True)
-            scale = (centred.square().mean(-1, keepdim=True) + self.eps).sqrt()
-            if (edited := self.hook_scale(scale)) is not scale:
+            scale = torch.ones_like(x[..., :1])
+            if self.rescale:
+                scale = (centred.square().mean(-1, keepdim=True) + self.eps).sqrt()
+            if (edited := self.hook_scale(scale)) is not scale or not self.rescale:
                 return self.hook_normalized(centred / edited * self.w + self.b)
         return self.hook_normalized(self.plain(x))
 
@@ -75,8 +77,8 @@ class Attention(Heads):
         return by_head + linear.bias.view(self.n_heads, -1)
 
     def forward(self, inputs: list[Tensor], mask: Tensor, past: Past | None) -> Tensor:
-        """`inputs` feed Q, K and V. `mask` is [query, key], and its queries are the last of those given."""
-        q = self.hook_q(self.project(self.query, inputs[0][:, -len(mask) :]))
+        """`inputs` feed Q, K and V. `mask` is [..., query, key], and its queries are the last of those given."""
+        q = self.hook_q(self.project(self.query, inputs[0][:, -mask.shape[-2] :]))
         k = self.hook_k(self.project(self.key, inputs[1]))
         v = self.hook_v(self.project(self.value, inputs[2]))
         q, k, v = (einops.rearrange(t, "batch pos head d -> batch head pos d") for t in (q, k, v))
@@ -133,7 +135,7 @@ class MLP(nn.Module):
     def __init__(self, cfg: LensConfig) -> None:
         super().__init__()
         self.up, self.out = nn.Linear(cfg.d_model, cfg.d_mlp), nn.Linear(cfg.d_mlp, cfg.d_model)
-        self.hook_pre, self.hook_post = Site(), Site()
+        self.hook_pre, self.hook_post, self.activation = Site(), Site(), getattr(F, cfg.act_fn)
 
     W_in = property(lambda self: self.up.weight.T)
     W_out = property(lambda self: self.out.weight.T)
@@ -141,7 +143,7 @@ class MLP(nn.Module):
     b_out = property(lambda self: self.out.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.out(self.hook_post(F.silu(self.hook_pre(self.up(x)))))
+        return self.out(self.hook_post(self.activation(self.hook_pre(self.up(x)))))
 
 
 class Block(nn.Module):
@@ -171,9 +173,9 @@ class Block(nn.Module):
     def forward(self, residual: Tensor, graph: Tensor | None, mask: Tensor, past: Past | None) -> Tensor:
         residual = self.hook_resid_pre(residual)
         attended = self.hook_attn_out(self.attn(self._attention_inputs(residual), mask, past))
-        residual = self.hook_resid_mid(residual[:, -len(mask) :] + attended)
+        residual = self.hook_resid_mid(residual[:, -mask.shape[-2] :] + attended)
         mlp_in = self.hook_mlp_in(residual) if self.cfg.use_hook_mlp_in else residual
         residual = residual + self.hook_mlp_out(self.mlp(self.ln2(mlp_in)))
         if self.xattn is not None and graph is not None:
-            residual = residual + self.hook_xattn_out(self.xattn(residual, graph[:, -len(mask) :]))
+            residual = residual + self.hook_xattn_out(self.xattn(residual, graph[:, -mask.shape[-2] :]))
         return self.hook_resid_post(residual)

@@ -26,8 +26,8 @@ class Planted(HookedModel):
     def __init__(self, kind: Kind, seed: int) -> None:
         # The orbits keep far enough from the sun for F·dt² to be an accurate step.
         world = KeplerWorld(noise=0.0, eccentricity=(0.0, 0.6), semi_major_axis=(1.0, 2.0))
-        super().__init__(world, window=8)
-        self.kind, self.seed = kind, seed
+        super().__init__(world, window=8, seed=seed)
+        self.kind = kind
         rng = seeds.generator(seed, "planted")
         rotation = torch.linalg.qr(torch.randn(_D_MODEL, _D_MODEL, generator=rng)).Q
         self.write, self.read = nn.Parameter(rotation), nn.Parameter(rotation[:6].T.clone())

@@ -1,28 +1,25 @@
 """The one hooked transformer. Enrichment, cross-attention and the bottleneck are its config."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import pandas as pd
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from interp_physics import seeds
-from interp_physics.errors import InputError
 from interp_physics.models.cache import TransformerCache
-from interp_physics.models.config import LensConfig, ModelConfig
-from interp_physics.models.hooked import Embedding, HookedModel
+from interp_physics.models.config import LensConfig
+from interp_physics.models.hooked import Embedding
 from interp_physics.models.hooks import Site
 from interp_physics.models.layers import Block, LayerNorm, Past
-from interp_physics.worlds.base import World
+from interp_physics.models.network import Network
 
-if TYPE_CHECKING:
-    from interp_physics.models.gnn import GraphNetwork
-
+_LAG_RATE = 10
+"""The lag biases are stored divided by this, so that they learn this much faster than other weights."""
 _SWITCHES = {
     **dict.fromkeys(["hook_q_input", "hook_k_input", "hook_v_input"], "use_split_qkv_input"),
     "hook_mlp_in": "use_hook_mlp_in",
@@ -47,56 +44,46 @@ def _stacked(part: str, weight: str) -> Any:
     return property(lambda self: torch.stack([getattr(getattr(b, part), weight) for b in self.blocks]))
 
 
-class Transformer(HookedModel):
+class Transformer(Network):
     """A pre-LayerNorm decoder with linear maps in and out, and an optional frozen GNN beside it."""
 
     cache_type = TransformerCache
-
-    def __init__(self, config: ModelConfig, world: World, seed: int = 0, gnn: "GraphNetwork | None" = None) -> None:
-        if config.context > world.steps:
-            raise InputError(f"Context {config.context} is longer than the world's {world.steps} steps.")
-        if config.uses_gnn and (gnn is None or gnn.config != config.gnn):
-            raise InputError("This variant needs a GNN that was built from its own `gnn` config.")
-        super().__init__(world, min(config.context, world.steps - 1))
-        self.config, self.seed, self.cfg = config, seed, LensConfig(config, self.window)
-        self.recipe: dict[str, Any] | None = None
-        """How the model was trained, if it was."""
-        self.gnn = gnn.requires_grad_(False) if gnn is not None and config.uses_gnn else None
-        with torch.random.fork_rng(devices=[]):
-            self._build()
-        self._initialise()
-        self.setup()
-        self.eval()
+    mask: Tensor
+    W_pos: Tensor
 
     def _build(self) -> None:
-        config, d_model, d_gnn = self.config, self.config.d_model, self.config.gnn.d_hidden
-        d_output = len(self.world.position_columns)
+        config, world, d_model = self.config, self.world, self.config.d_model
+        self.cfg, d_output = LensConfig(config, self.window), len(world.position_columns)
         if config.uses_gnn:
             self.hook_gnn_nodes, self.hook_gnn_edges = Site(), Site()
-        self.embed, self.hook_embed = nn.Linear(self.world.d_observation, d_model), Site()
-        self.W_pos, self.hook_pos_embed = nn.Parameter(torch.empty(self.window, d_model)), Site()
+        self._build_embedding()
+        self.hook_pos_embed = Site()
+        if config.position_encoding == "learned":
+            self.W_pos = nn.Parameter(torch.empty(self.window, d_model))
+        else:
+            self.register_buffer("W_pos", torch.zeros(self.window, d_model), persistent=False)
+            # Each head starts by looking one step back, some sharply and some broadly.
+            slopes = torch.logspace(0, -1.5, config.n_heads).repeat(config.n_layers, 1)[..., None]
+            self.lag_bias = nn.Parameter(-slopes * (torch.arange(self.window) - 1).abs() / _LAG_RATE)
         if config.enrichment:
-            width = config.enrichment_width
+            d_gnn, width = world.bodies * (2 if config.gnn.readout else config.gnn.d_hidden), config.enrichment_width
             self.squeeze = nn.Linear(d_gnn, width, bias=False) if width else nn.Identity()
             self.enrich, self.hook_enrich = nn.Linear(width or d_gnn, d_model, bias=False), Site()
         self.blocks: Any = nn.ModuleList(Block(self.cfg, config) for _ in range(config.n_layers))
-        self.ln_final, self.unembed = LayerNorm(self.cfg), nn.Linear(d_model, d_output)
+        self.ln_final, self.unembed = LayerNorm(self.cfg, config.final_norm), nn.Linear(d_model, d_output)
         if config.bottleneck:
-            self.unembed_graph, self.hook_bottleneck = nn.Linear(d_gnn, d_output, bias=False), Site()
-        self.mask: Tensor
+            self.unembed_graph = nn.Linear(world.bodies * config.gnn.d_hidden, d_output, bias=False)
+            self.hook_bottleneck = Site()
         self.register_buffer("mask", torch.full((self.window,) * 2, -math.inf).triu(1), persistent=False)
 
-    @torch.no_grad()
-    def _initialise(self) -> None:
-        """Each weight has its own stream, so variants of one seed start alike in all that they share."""
-        for name, weight in self.own_parameters():
-            if weight.ndim == 2:
-                std = 0.02 / math.sqrt(2 * self.cfg.n_layers) if name.endswith(".out.weight") else 0.02
-                # The squeeze keeps the embedding's scale, so narrow and wide start with terms of one size.
-                std = len(weight) ** -0.5 if name == "squeeze.weight" else std
-                weight.normal_(0, std, generator=seeds.generator(self.seed, name))
-            elif name.endswith(".bias"):
-                weight.zero_()
+    def _starting_std(self, name: str, weight: Tensor) -> float | None:
+        if name == "squeeze.weight":
+            # It keeps the embedding's scale, so narrow and wide start with terms of one size.
+            return len(weight) ** -0.5
+        if name == "embed.bias" and self.config.position_encoding == "relative":
+            # With no position embedding, this is the constant that lets a norm keep an input's size.
+            return 1.5 * self.config.embed_std
+        return super()._starting_std(name, weight)
 
     def predict(
         self, x: Tensor, graph: Tensor | None = None, embedding: Embedding | None = None, last: bool = False
@@ -117,30 +104,33 @@ class Transformer(HookedModel):
             nodes, edges = self.hook_gnn_nodes(embedding[0]), embedding[1]
             edges = None if edges is None else self.hook_gnn_edges(edges)
 
-        # bf16 cannot hold a coordinate, so the maps in and out stay in full precision.
-        with torch.autocast(x.device.type, enabled=False):
-            residual = self.hook_embed(self.embed(x[:, at]))
-        residual = residual + self.hook_pos_embed(self.W_pos[at].clone().expand(len(x), -1, -1))
-        if self.config.enrichment:
-            residual = residual + self.hook_enrich(self.enrich(self.squeeze(nodes[:, :, 0])))
+        residual = self._read(x, at) + self.hook_pos_embed(self.W_pos[at].clone().expand(len(x), -1, -1))
+        if self.gnn is not None:
+            bodies = nodes[:, :, : self.world.bodies]
+            if self.config.enrichment:
+                residual = residual + self.hook_enrich(self.enrich(self.squeeze(self.gnn.summary(bodies).flatten(2))))
 
         sources = torch.cat([nodes, edges], 2) if self.config.cross_attention and edges is not None else None
-        for layer, block in enumerate(self.blocks):
+        for layer, (block, mask) in enumerate(zip(self.blocks, self._masks(tokens), strict=True)):
             # In the last block, tokens whose output is not wanted serve only as keys and values.
-            mask = tokens.mask[outputs] if layer == self.cfg.n_layers - 1 else tokens.mask
+            mask = mask[..., outputs, :] if layer == self.cfg.n_layers - 1 else mask
             residual = block(residual, sources, mask, tokens.past[layer] if tokens.past else None)
 
         with torch.autocast(x.device.type, enabled=False):
             output = self.unembed(self.ln_final(residual))
-            if not self.config.bottleneck:
-                return output
-            acceleration = self.hook_bottleneck(output + self.unembed_graph(nodes[:, outputs, 0].to(x.dtype)))
-        return self.extrapolate(x)[:, at][:, outputs] + acceleration * self.world.dt**2
+            if self.config.bottleneck:
+                output = self.hook_bottleneck(output + self.unembed_graph(bodies[:, outputs].flatten(2).to(x.dtype)))
+        return self._write(output, x, at)
 
-    def extrapolate(self, x: Tensor) -> Tensor:
-        """2·x_t − x_{t−1}, with x_{t−1} = x_t at a window's first step."""
-        positions = self.world.positions(x)
-        return positions + positions.diff(dim=1, prepend=positions[:, :1])
+    def _masks(self, tokens: Tokens) -> Sequence[Tensor]:
+        """What each layer adds to its attention scores. Keys are the positions from 0 on, and then the tokens."""
+        if self.config.position_encoding == "learned":
+            return [tokens.mask] * self.cfg.n_layers
+        steps = torch.arange(self.window, device=self.mask.device)
+        queries = steps[tokens.positions]
+        lags = (queries[:, None] - torch.cat([steps[: tokens.mask.shape[1] - len(queries)], queries])).clamp_min(0)
+        biases = (_LAG_RATE * self.lag_bias).index_select(-1, lags.flatten()).unflatten(-1, lags.shape)
+        return (biases + tokens.mask).unbind(0)
 
     @property
     def _needs_whole_graph(self) -> bool:
@@ -149,7 +139,7 @@ class Transformer(HookedModel):
     def embed_graph(self, x: Tensor, graph: Tensor | None, everything: bool = False) -> Embedding | None:
         if self.gnn is None:
             return None
-        return self.gnn(self.world.nodes(x, graph), everything or self._needs_whole_graph)
+        return self.gnn(self.world.nodes(x, graph), everything or self._needs_whole_graph, self.world.bodies)
 
     def generator(self, rows: int) -> Callable[[Tensor, Tensor | None], Tensor]:
         """Keys and values are cached until the window slides, which moves every position embedding."""
@@ -178,18 +168,9 @@ class Transformer(HookedModel):
         return next_position
 
     def untrained(self, seed: int = 0) -> Self:
-        model = type(self)(self.config, self.world, self.seed + seed, self.gnn).to(self.W_pos)
+        model = super().untrained(seed)
         vars(model.cfg).update(vars(self.cfg))
         return model
-
-    def own_parameters(self) -> Iterator[tuple[str, nn.Parameter]]:
-        """Every weight but the GNN's."""
-        return ((name, weight) for name, weight in self.named_parameters() if not name.startswith("gnn."))
-
-    @property
-    def first_trained_position(self) -> int:
-        last_only = (self.recipe or {}).get("short_context_loss") == "last"
-        return self.window - 1 if last_only and self.window < self.world.steps - 1 else 0
 
     @property
     def probe_sites(self) -> list[str]:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+from matplotlib.patches import Rectangle
 
 from interp_physics.plotting.style import COLOURS, MARKERS, prepare
 
@@ -115,6 +117,27 @@ def heatmap(
     ax.set_xticks(ticks, map(_text, grid.columns[ticks]), fontsize=8, **slant)
     ax.set_yticks(range(len(grid)), map(_text, grid.index), fontsize=8)
     ax.set(xlabel=_words(column), ylabel=_words(row))
+    return ax
+
+
+def ratio_map(
+    table: pd.DataFrame, x: str, y: str, *, inside: str, label: str, ax: Axes | None = None, title: str = ""
+) -> Axes:
+    """Each cell's `value`, blue below 1 and red above it. Cells where the column `inside` is true are outlined."""
+    ax = prepare(ax, title)
+    values, marked = (table.pivot(index=y, columns=x, values=name) for name in ("value", inside))
+    image = ax.imshow(values.to_numpy(float), cmap="RdBu_r", norm=LogNorm(1 / 4, 4), origin="lower", aspect="auto")
+    bar = ax.figure.colorbar(image, ax=ax, label=label)
+    bar.set_ticks([0.25, 0.5, 1, 2, 4], labels=["¼", "½", "1", "2", "4"])
+    bar.minorticks_off()
+    for (row, column), value in np.ndenumerate(values):
+        colour = "k" if 0.4 < value < 2.5 else "w"
+        ax.text(column, row, f"{value:.2f}", ha="center", va="center", fontsize=8.5, color=colour)
+        if marked.iloc[row, column]:
+            ax.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, linewidth=1.8, clip_on=False))
+    ax.set_xticks(range(values.shape[1]), map("{:g}".format, values.columns))
+    ax.set_yticks(range(len(values)), map("{:g}".format, values.index))
+    ax.set(xlabel=_words(x), ylabel=_words(y))
     return ax
 
 

@@ -7,9 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from interp_physics import files
+from interp_physics.errors import unknown
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 """Okabe and Ito's palette, which colour-blind readers can tell apart."""
+FORMATS = ("png", "svg", "pdf")
 MARKERS = "osD^vP*X"
 
 
@@ -38,4 +40,6 @@ def render(canvas: Figure, kind: str = "png", dpi: int = 110) -> bytes:
 
 def save(canvas: Figure, path: str | Path) -> None:
     """The suffix picks PNG, SVG or PDF."""
-    files.write(Path(path), render(canvas, Path(path).suffix.removeprefix(".")))
+    if (kind := Path(path).suffix.removeprefix(".").lower()) not in FORMATS:
+        raise unknown("picture format", kind, FORMATS)
+    files.write(Path(path), render(canvas, kind))

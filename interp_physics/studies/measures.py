@@ -13,24 +13,35 @@ import torch
 from interp_physics.analysis.accuracy import evaluate
 from interp_physics.analysis.behaviour import behaviour
 from interp_physics.analysis.bottleneck import bottleneck_content
-from interp_physics.analysis.delta_n import GROUPS, DeltaN, delta_n
+from interp_physics.analysis.delta_n import DeltaN, contrasted, delta_n
 from interp_physics.analysis.erasure import erase
+from interp_physics.analysis.errors import error_by_step, error_map
 from interp_physics.analysis.gates import gate_usage
 from interp_physics.analysis.nonlinear import probe_nonlinear
 from interp_physics.analysis.paths import patch_paths
 from interp_physics.analysis.steering import steer
+from interp_physics.analysis.transfer import law_transfer
 from interp_physics.models import checkpoint
-from interp_physics.models.transformer import Transformer
+from interp_physics.models.network import Network
+from interp_physics.training.run import LOG
+from interp_physics.training.swap import swap_law
 from interp_physics.worlds.base import Trajectories
+from interp_physics.worlds.registry import world
 
-Rows = Iterable[tuple[str, int | None, float]]
+Rows = Iterable[tuple[str, float | None, float]]
 POSITIONS = (0, 1, 4, 9, 19, 49, 98)
 """Steps at which a model of the full context has seen as much as the published contexts have."""
+SHIFTS = {
+    "noise": (0, 0.02, 0.1, 0.3, 0.62, 1.25, 2.5),
+    "speed": (5, 15, 25, 35, 45),
+    "gravity": (0, 5, 10, 20, 40, 69),
+    "elasticity": (0.3, 0.5, 0.75, 0.9, 1),
+}
 
 
 @dataclass(frozen=True)
 class _Subject:
-    model: Transformer
+    model: Network
     folder: Path
     orbits: Trajectories
 
@@ -60,9 +71,9 @@ def _delta_n(run: _Subject) -> Iterator:
         probes = result.probes.table.query("condition in ('trained', 'untrained')")
         yield from _rows(probes[probes.best], "condition", "target", value="r2", prefix=prefix)
         before_layers = probes[probes.site == run.model.residual_sites[0]]
-        newton = before_layers[before_layers.target.isin(run.orbits.world.group("newton"))]
-        for condition, r2 in newton.groupby("condition").r2.mean().items():
-            yield f"{prefix} {condition} newton before the layers".strip(), None, r2
+        first = before_layers[before_layers.target.isin(run.orbits.world.group(result.groups[0]))]
+        for condition, r2 in first.groupby("condition").r2.mean().items():
+            yield f"{prefix} {condition} {result.groups[0]} before the layers".strip(), None, r2
 
 
 def _gnn_ablated(run: _Subject) -> Rows:
@@ -70,7 +81,7 @@ def _gnn_ablated(run: _Subject) -> Rows:
 
 
 def _nonlinear(run: _Subject) -> Iterator:
-    probes = probe_nonlinear(run.model, run.orbits, targets=GROUPS)
+    probes = probe_nonlinear(run.model, run.orbits, targets=list(contrasted(run.orbits.world)))
     yield from _scores(DeltaN.of(probes, run.orbits.world), "nonlinear")
 
 
@@ -116,6 +127,39 @@ def _gates_over_training(run: _Subject) -> Iterator:
         yield from ((f"snapshot {metric}", step, value) for metric, _, value in rows)
 
 
+def _law_swap(run: _Subject) -> Iterator:
+    """Without a GNN there is nothing to swap, and the model stands in for its swapped self."""
+    for name in ("two-suns", "uniform-field"):
+        field, model = world(name), run.model
+        swapped = (
+            swap_law(model, field, steps=min(5000, model.gnn.config.steps), seed=model.seed) if model.gnn else model
+        )
+        table = law_transfer(model, field.sample(min(500, len(run.orbits))), swapped=swapped).table
+        yield from _rows(table, "predictor", "metric", prefix=name)
+
+
+def _by_step(run: _Subject) -> Iterator:
+    for row in error_by_step(run.model, run.few).where(metric="distance").itertuples():
+        yield f"{row.predictor} distance", row.step, row.value
+
+
+def _shifts(run: _Subject) -> Iterator:
+    """From a fifth of the way along, by when a model has had time to infer what is hidden."""
+    options, steps = type(run.orbits.world).model_fields, range(run.orbits.steps // 5, run.orbits.steps - 1)
+    for option in (option for option in SHIFTS if option in options):
+        errors = error_map(
+            run.model, run.orbits[:500], grid={option: SHIFTS[option]}, positions=steps[-run.model.window :]
+        )
+        for row in errors.table.itertuples():
+            yield f"{option} {row.predictor} {row.metric}", getattr(row, option), row.value
+
+
+def _training_loss(run: _Subject) -> Iterator:
+    log = pd.read_csv(run.folder / LOG)
+    for _, part in log.groupby(log.index * 40 // len(log)):
+        yield "training loss", part.step.max(), part.loss.mean()
+
+
 MEASURES: dict[str, Callable[[_Subject], Rows]] = {
     "accuracy": _accuracy,
     "delta_n": _delta_n,
@@ -128,6 +172,10 @@ MEASURES: dict[str, Callable[[_Subject], Rows]] = {
     "along_positions": _along_positions,
     "over_training": _over_training,
     "gates_over_training": _gates_over_training,
+    "law_swap": _law_swap,
+    "by_step": _by_step,
+    "shifts": _shifts,
+    "training_loss": _training_loss,
 }
 
 

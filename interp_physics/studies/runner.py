@@ -1,6 +1,7 @@
 """Train planned runs over worker processes. Studies and sweeps differ only in what they measure afterwards."""
 
 import hashlib
+import json
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -13,18 +14,19 @@ from filelock import FileLock
 from tqdm.auto import tqdm
 
 from interp_physics.models import checkpoint
-from interp_physics.models.config import GraphConfig
-from interp_physics.models.transformer import Transformer
+from interp_physics.models.build import build_model
 from interp_physics.studies.sweep_file import RunPlan
-from interp_physics.studies.workers import run_jobs
+from interp_physics.studies.workers import Workers, run_jobs
 from interp_physics.training.loop import train_together
 from interp_physics.training.run import LOG
+from interp_physics.worlds.kepler import KeplerWorld
 
 if TYPE_CHECKING:
     from interp_physics.models.gnn import GraphNetwork
 
 Measure = Callable[[RunPlan, Path, torch.device], None]
 """Saves what it measures in the trained run's folder."""
+_MOST_IN_A_JOB = 32
 
 
 def run_folder(out: Path, plan: RunPlan) -> Path:
@@ -35,18 +37,24 @@ def is_trained(out: Path, plan: RunPlan) -> bool:
     return (run_folder(out, plan) / checkpoint.CONFIG).exists()
 
 
-def _pretrained(out: Path, config: GraphConfig, seed: int, device: torch.device) -> "GraphNetwork":
+def _gnn_file(out: Path, plan: RunPlan) -> Path | None:
     """Each seed has its own GNN, so that intervals over seeds cover pre-training too."""
+    config, world = plan.config.gnn, plan.world
+    identity = config.model_dump_json() + ("" if isinstance(world, KeplerWorld) else json.dumps(world.describe()))
+    digest = hashlib.blake2b(identity.encode(), digest_size=5).hexdigest()
+    return out / "gnns" / f"{config.knows}-{digest}-seed{plan.seed}.safetensors" if plan.config.uses_gnn else None
+
+
+def _pretrained(path: Path, plan: RunPlan, device: torch.device) -> "GraphNetwork":
     from interp_physics.models.gnn import build_gnn  # torch-geometric takes seconds to import
     from interp_physics.training.pretrain import pretrain_gnn
 
-    digest = hashlib.blake2b(config.model_dump_json().encode(), digest_size=5).hexdigest()
-    path = out / "gnns" / f"{config.knows}-{digest}-seed{seed}.safetensors"
     path.parent.mkdir(exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
-            checkpoint.write_tensors(path, pretrain_gnn(config, seed=seed, device=device).gnn.state_dict())
-    gnn = build_gnn(config)
+            trained = pretrain_gnn(plan.config.gnn, world=plan.world, seed=plan.seed, device=device)
+            checkpoint.write_tensors(path, trained.gnn.state_dict())
+    gnn = build_gnn(plan.config.gnn)
     gnn.load_state_dict(checkpoint.read_tensors(path))
     return gnn
 
@@ -54,24 +62,34 @@ def _pretrained(out: Path, config: GraphConfig, seed: int, device: torch.device)
 def _work(out: Path, device: torch.device, measure: Measure, plans: list[RunPlan]) -> None:
     if untrained := {run_folder(out, plan): plan for plan in plans if not is_trained(out, plan)}:
         first = plans[0]
-        gnn = _pretrained(out, first.config.gnn, first.seed, device) if first.config.uses_gnn else None
-        models = [Transformer(p.config, p.world, p.seed, gnn).to(device) for p in untrained.values()]
+        needed = {_gnn_file(out, plan): plan for plan in untrained.values()}
+        gnns = {path: path and _pretrained(path, plan, device) for path, plan in needed.items()}
+        models = [
+            build_model(p.config, p.world, p.seed, gnns[_gnn_file(out, p)]).to(device) for p in untrained.values()
+        ]
         options = first.options
         train_together(models, first.recipe, list(untrained), snapshots=first.snapshots, compile=options.compile)
     for plan in plans:
         measure(plan, run_folder(out, plan), device)
 
 
-def _jobs(plans: list[RunPlan], apart: bool = False) -> list[list[RunPlan]]:
-    """Runs that share their batches and their GNN go to one worker, and share its passes.
+def _jobs(plans: list[RunPlan], device: torch.device, apart: bool = False) -> list[list[RunPlan]]:
+    """On a GPU, the seeds of a config go to one worker, and train side by side. On a CPU, runs that share their
+    batches and their GNN do, and share its passes.
 
     With `apart`, cross-attention, which costs as much as two of the others, gets a worker of its own.
     """
     jobs = defaultdict(list)
     for plan in plans:
-        shared = (plan.world, plan.config.context, plan.recipe, plan.seed, plan.snapshots, plan.config.gnn)
-        jobs[(shared, apart and plan.config.cross_attention) if plan.config.uses_gnn else plan.name].append(plan)
-    return list(jobs.values())
+        config, key = plan.config, plan.name
+        if device.type == "cuda" and config.architecture == "transformer":
+            key = repr(config)
+        elif config.uses_gnn:
+            key = repr((config.context, plan.seed, config.gnn, apart and config.cross_attention))
+        jobs[key, plan.world, plan.recipe, plan.snapshots].append(plan)
+    return [
+        job[start : start + _MOST_IN_A_JOB] for job in jobs.values() for start in range(0, len(job), _MOST_IN_A_JOB)
+    ]
 
 
 def _share_trained(out: Path, plan: RunPlan) -> float:
@@ -80,19 +98,19 @@ def _share_trained(out: Path, plan: RunPlan) -> float:
 
 
 def run_plans(
-    plans: list[RunPlan], out: Path, measure: Measure, device: torch.device, workers: int, progress: bool
+    plans: list[RunPlan], out: Path, measure: Measure, device: torch.device, workers: Workers, progress: bool
 ) -> dict[str, str]:
     """Train what is untrained, measure every run, and give the error of each that failed, by name."""
     if not plans:
         return {}
-    jobs, errors = _jobs(plans, apart=1 < workers >= len(_jobs(plans))), {}
+    jobs, errors = _jobs(plans, device, apart=1 < workers.count >= len(_jobs(plans, device))), {}
     waiting = list(jobs)
     layout = "{l_bar}{bar}| {n:.1f}/{total} runs [{elapsed}<{remaining}]"
     with tqdm(desc="train and measure", total=len(plans), disable=not progress, bar_format=layout, smoothing=0) as bar:
 
         def show_progress() -> None:
             # Training counts for most of a run, and measuring for the rest.
-            under_way = sum(0.85 * _share_trained(out, plan) for job in waiting[:workers] for plan in job)
+            under_way = sum(0.85 * _share_trained(out, plan) for job in waiting[: workers.count] for plan in job)
             bar.update(max(0, len(plans) - sum(map(len, waiting)) + under_way - bar.n))
 
         while jobs:

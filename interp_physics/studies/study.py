@@ -20,7 +20,7 @@ from interp_physics.report.page import PAGE
 from interp_physics.report.study_page import write_study_page
 from interp_physics.studies.runner import run_folder, run_plans
 from interp_physics.studies.sweep_file import RunPlan, plan_run
-from interp_physics.studies.workers import worker_count
+from interp_physics.studies.workers import Workers
 from interp_physics.training.run import LOG
 
 VARIANTS = ("baseline", "enrichment", "cross-attention", "bottleneck")
@@ -96,7 +96,8 @@ def study(
     """
     if not 1 <= seeds <= MAX_SEEDS:
         raise InputError(f"A study takes 1 to {MAX_SEEDS} seeds, got {seeds}.")
-    out, target, workers = Path(out), checkpoint.resolve_device(device), worker_count(workers)
+    out, target = Path(out), checkpoint.resolve_device(device)
+    pool = Workers.of(workers, target.type)
     shared = {"steps": steps, "gnn_steps": max(1, min(steps, 2000)), "test_trajectories": trajectories}
     plans = [plan_run({"variant": name, "seed": seed, **shared}) for name in VARIANTS for seed in range(seeds)]
     real = load_orbit(plans[0].world, orbit)
@@ -109,7 +110,7 @@ def study(
         order = sorted(plans, key=lambda plan: (plan.seed, not plan.config.cross_attention))
         waiting = [plan for plan in order if not (run_folder(out, plan) / "measures" / f"{_TABLES[-1]}.csv").exists()]
         measure = partial(_measure, None if orbit is None else Path(orbit).resolve())
-        for name, error in run_plans(waiting, out, measure, target, workers, progress).items():
+        for name, error in run_plans(waiting, out, measure, target, pool, progress).items():
             raise RunFailed(f"The run {name} failed. Repeat the command to resume it. {error}")
         tables = {name: _gather(out, plans, name) for name in _TABLES}
         floor = bayes_floor(plans[0].world.sample(min(300, trajectories // 10)))

@@ -1,5 +1,6 @@
 """A grid of runs over worker processes, gathered into one tidy table."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,9 @@ from interp_physics.errors import InputError, unknown
 from interp_physics.models import checkpoint
 from interp_physics.studies.measures import MEASURES, measure
 from interp_physics.studies.runner import is_trained, run_folder, run_plans
+from interp_physics.studies.slurm import cluster
 from interp_physics.studies.sweep_file import RunPlan, read_sweep
-from interp_physics.studies.workers import worker_count
+from interp_physics.studies.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ def sweep(
     *,
     workers: int | None = None,
     device: str | torch.device = "cpu",
+    slurm: Mapping[str, Any] | None = None,
     progress: bool = False,
     **overrides: Any,
 ) -> Sweep:
@@ -74,9 +77,11 @@ def sweep(
 
     `overrides` replace keys of the file in every run. The table is also saved in `out`, under the file's name;
     it is gathered afresh each time from the runs' own results, which are never overwritten.
+    With `slurm`, a mapping of submitit's options that may be empty, the runs go to the cluster as a job array.
     """
-    file, target, workers = Path(file), checkpoint.resolve_device(device), worker_count(workers)
+    file, target = Path(file), checkpoint.resolve_device(device, here=slurm is None)
     plans, out = read_sweep(file, overrides), Path(out or Path("runs") / file.stem)
+    pool = Workers.of(workers, target.type, None if slurm is None else cluster(out / "slurm", target.type, slurm))
     for plan in plans:
         for name in plan.options.measures:
             if name not in MEASURES:
@@ -85,6 +90,6 @@ def sweep(
                 raise InputError(f"{file}: the measure {name!r} needs the key 'snapshots'.")
     files.claim(out, "sweep.json", '{"format_version": 1}\n')
     waiting = [plan for plan in plans if not _is_finished(out, plan)]
-    table, runs = _gather(out, plans, run_plans(waiting, out, _measure, target, workers, progress))
+    table, runs = _gather(out, plans, run_plans(waiting, out.resolve(), _measure, target, pool, progress))
     files.write_table(out / f"{file.stem}.csv", table)
     return Sweep(table, runs, len(plans) - len(waiting), out / f"{file.stem}.csv")

@@ -15,12 +15,18 @@ from pydantic import Field
 from interp_physics.errors import InputError, unknown
 from interp_physics.models.config import GraphConfig, ModelConfig, variant
 from interp_physics.settings import Settings
-from interp_physics.training.recipe import Recipe, recipe
+from interp_physics.training.recipe import Recipe, recipe, usual
 from interp_physics.worlds.base import World
-from interp_physics.worlds.registry import world
+from interp_physics.worlds.registry import WORLDS, world
 
 MAX_RUNS = 10_000
 _NAMED = {"label": "", "variant": "baseline", "world": "kepler", "recipe": "fast", "seed": 0}
+_DEPTHS = {"snapshots": 1, "measures": 1} | {
+    key: str(field.annotation).count("tuple[")
+    for kind in (Recipe, *map(type, WORLDS.values()))
+    for key, field in kind.model_fields.items()
+}
+"""How deeply one value of each key nests lists. A list beyond that is an axis of the grid."""
 
 
 class SweepOptions(Settings):
@@ -51,7 +57,7 @@ class RunPlan:
         parts = [part.model_dump() for part in (self.config, self.world, self.recipe)]
         identity = json.dumps([self.world.name, parts, self.snapshots], sort_keys=True)
         digest = hashlib.blake2b(identity.encode(), digest_size=5).hexdigest()
-        return f"{'+'.join(self.config.injections) or 'baseline'}-{digest}-seed{self.seed}"
+        return f"{self.config.kind}-{digest}-seed{self.seed}"
 
 
 def plan_run(given: Mapping[str, Any]) -> RunPlan:
@@ -59,6 +65,7 @@ def plan_run(given: Mapping[str, Any]) -> RunPlan:
     for key, default in _NAMED.items():
         if type(settings[key]) is not type(default):
             raise InputError(f"Key {key!r} needs a value like {default!r}, got {settings[key]!r}.")
+    settings["recipe"] = given.get("recipe", usual(settings["variant"], world(settings["world"])))
     snapshots = settings.pop("snapshots", [])
     if not isinstance(snapshots, list) or not all(type(step) is int for step in snapshots):
         raise InputError(f"Key 'snapshots' needs a list of steps, got {snapshots!r}.")
@@ -77,28 +84,28 @@ def plan_run(given: Mapping[str, Any]) -> RunPlan:
         owner: {field: settings[key] for key, field in keys.items() if key in settings}
         for owner, keys in fields.items()
     }
-    config = variant(settings["variant"], **values["model"])
+    config, place = variant(settings["variant"], **values["model"]), world(settings["world"], **values["world"])
     plan = RunPlan(
         {key: value for key, value in settings.items() if key not in fields["options"]},
-        config.replace(gnn=GraphConfig(**values["gnn"])) if config.uses_gnn else config,
-        world(settings["world"], **values["world"]),
+        config.replace(gnn=config.gnn.replace(**values["gnn"]) if config.uses_gnn else GraphConfig()).suited_to(place),
+        place,
         recipe(settings["recipe"], **values["recipe"]),
         tuple(sorted(snapshots)),
         SweepOptions(**values["options"]),
     )
-    if plan.config.context > plan.world.steps:
-        raise InputError(f"Context {plan.config.context} is longer than the world's {plan.world.steps} steps.")
+    plan.config.window_in(place)
+    plan.recipe.sources(place)
     if not all(0 <= step <= plan.recipe.steps for step in snapshots):
         raise InputError(f"Key 'snapshots' needs steps from 0 to {plan.recipe.steps}, got {snapshots}.")
     return plan
 
 
-def _expand(grid: Mapping[str, Any]) -> list[dict[str, Any]]:
-    def is_one_value(key: str, value: Any) -> bool:
-        takes_list = key in ("measures", "snapshots", "betas", "eccentricity", "semi_major_axis", "sun_mass")
-        return not isinstance(value, list) or (takes_list and not (value and isinstance(value[0], list)))
+def _depth(value: Any) -> int:
+    return 1 + _depth(value[0] if value else None) if isinstance(value, list) else 0
 
-    axes = {key: [value] if is_one_value(key, value) else value for key, value in grid.items()}
+
+def _expand(grid: Mapping[str, Any]) -> list[dict[str, Any]]:
+    axes = {key: value if _depth(value) > _DEPTHS.get(key, 0) else [value] for key, value in grid.items()}
     for key in (key for key, axis in axes.items() if not axis):
         raise InputError(f"Key {key!r} has an empty list, which leaves no runs.")
     if (count := math.prod(map(len, axes.values()))) > MAX_RUNS:

@@ -1,4 +1,4 @@
-"""Run jobs in worker processes, so that a job which fails or crashes costs only itself."""
+"""Run jobs on workers, so that a job which fails costs only itself: in processes, on a GPU's streams, or on Slurm."""
 
 import os
 import queue
@@ -7,13 +7,18 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
 
 import loky
 
 from interp_physics.errors import InputError
 
+if TYPE_CHECKING:
+    from interp_physics.studies.slurm import Cluster
+
 Job = TypeVar("Job")
+_STREAMS = 8
 
 # One thread each; and glibc keeps freed memory, instead of faulting every large tensor in afresh.
 _ENVIRONMENT = {
@@ -34,11 +39,20 @@ def _die_with_parent(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def worker_count(workers: int | None) -> int:
-    """By default, one for each core that this process may use."""
-    if workers is not None and workers < 1:
-        raise InputError(f"At least 1 worker is needed, got {workers}.")
-    return workers or loky.cpu_count()
+@dataclass(frozen=True)
+class Workers:
+    count: int
+    threads: bool = False
+    """Processes would take turns on a GPU, where threads with a stream each overlap."""
+    cluster: "Cluster | None" = None
+
+    @classmethod
+    def of(cls, count: int | None, device: str, cluster: "Cluster | None" = None) -> "Workers":
+        """By default: a process for each core that this one may use, 8 threads for a GPU, or 256 jobs on Slurm."""
+        if count is not None and count < 1:
+            raise InputError(f"At least 1 worker is needed, got {count}.")
+        usual = 256 if cluster else _STREAMS if device == "cuda" else loky.cpu_count()
+        return cls(count or usual, device == "cuda", cluster)
 
 
 def new_worker() -> loky.ProcessPoolExecutor:
@@ -59,28 +73,33 @@ def leaving_a_core() -> Iterator[None]:
 
 
 def run_jobs(
-    function: Callable[[Job], None], jobs: Sequence[Job], workers: int, tick: Callable[[], None]
+    function: Callable[[Job], None], jobs: Sequence[Job], workers: Workers, tick: Callable[[], None]
 ) -> Iterator[tuple[Job, BaseException | None]]:
     """Each job as it ends, with its error if it had one. `tick` is called about once a second."""
+    if workers.cluster:
+        yield from workers.cluster.run(function, jobs, workers.count, tick)
+        return
     idle: queue.Queue[loky.ProcessPoolExecutor] = queue.Queue()
-    started = [new_worker() for _ in range(min(workers, len(jobs)))]
+    started = [] if workers.threads else [new_worker() for _ in range(min(workers.count, len(jobs)))]
     for worker in started:
         idle.put(worker)
 
-    def attempt(job: Job) -> tuple[Job, BaseException | None]:
+    def in_a_process(job: Job) -> None:
         worker = idle.get()
         error = worker.submit(function, job).exception()
         if isinstance(error, loky.BrokenProcessPool):
             started.append(worker := new_worker())
         idle.put(worker)
-        return job, error
+        if error is not None:
+            raise error
 
-    threads = ThreadPoolExecutor(workers)
-    running = {threads.submit(attempt, job) for job in jobs}
+    threads = ThreadPoolExecutor(workers.count)
+    submitted = {threads.submit(function if workers.threads else in_a_process, job): job for job in jobs}
+    running = set(submitted)
     try:
         while running:
             ended, running = wait(running, timeout=1, return_when=FIRST_COMPLETED)
-            yield from (future.result() for future in ended)
+            yield from ((submitted[future], future.exception()) for future in ended)
             tick()
     finally:
         threads.shutdown(wait=False, cancel_futures=True)

@@ -1,6 +1,8 @@
 """Training batches. Each is a function of the seed and the step alone, so runs resume exactly and pair up."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -9,32 +11,62 @@ from interp_physics import seeds
 from interp_physics.training.recipe import Recipe
 from interp_physics.worlds.base import Trajectories, World
 
+Batch = dict[str, Tensor]
+"""`x`; `targets`, the clean next positions after every step or only the last; and `graph` and `weights` if any."""
 
-@dataclass(frozen=True)
-class Batch:
-    x: Tensor
-    graph: Tensor | None
-    targets: Tensor
-    """Clean next positions: after every step, or only after the last."""
+_TOKENS_IN_A_BLOCK, _STEPS_IN_A_BLOCK = 2**20, 100
+_QUIETEST = 0.01
+"""The least noise in a noisy trajectory of mixed noise, as a share of the world's."""
 
 
-def training_set(world: World, count: int, seed: int) -> Trajectories:
-    """What a run trains on. No small seed given to `world.sample` draws these trajectories."""
-    return world.sample(count, seeds.derive(seed, "training set"))
+def training_set(world: World, recipe: Recipe, seed: int, device: torch.device | str = "cpu") -> Tensor:
+    """The states that a run trains on. No small seed given to `world.sample` draws them."""
+    sources = recipe.sources(world)
+    labels = [("training set", number) if number else ("training set",) for number in range(len(sources))]
+    count = -(-recipe.trajectories // len(sources))
+    parts = [
+        source.sample(count, seeds.derive(seed, *label), device=device).state.float()
+        for source, label in zip(sources, labels, strict=True)
+    ]
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 class Batches:
-    def __init__(self, world: World, window: int, recipe: Recipe, seed: int, device: torch.device) -> None:
-        self.data = training_set(world, recipe.trajectories, seed).to(device)
-        self.window, self.seed, self.device = window, seed, device
+    """For some seeds at once, and made on the device. A GPU makes a block of steps in one go."""
+
+    def __init__(
+        self, world: World, window: int, recipe: Recipe, device: torch.device, data: Trajectories | None = None
+    ) -> None:
+        self.world, self.window, self.recipe, self.device = world, window, recipe, device
+        given = None if data is None else data.state.to(device, torch.float32)
+        self.states = cache(lambda seed: training_set(world, recipe, seed, device) if given is None else given)
         self.last_only = recipe.short_context_loss == "last" and window < world.steps - 1
         self.size = recipe.batch if self.last_only else recipe.batch * (world.steps - 1) // window
+        fitting = max(1, _TOKENS_IN_A_BLOCK // (self.size * window))
+        self.block = 1 if device.type == "cpu" else min(_STEPS_IN_A_BLOCK, fitting)
+        self._blocks: dict[tuple[int, ...], tuple[int, Batch]] = {}
 
-    def __getitem__(self, step: int) -> Batch:
-        data, rng = self.data, seeds.generator(self.seed, "batch", step, device=self.device)
-        rows = torch.randint(len(data), (self.size, 1), generator=rng, device=self.device)
-        start = torch.randint(data.steps - self.window, (self.size, 1), generator=rng, device=self.device)
-        steps = start + torch.arange(self.window + 1, device=self.device)
-        windows = data.world.trajectories(data.state[rows, steps])
-        seen = windows[:, :-1].noisy(seeds.derive(self.seed, step))
-        return Batch(seen.observations, seen.graph, windows.positions[:, -1 if self.last_only else 1 :])
+    def _draw(self, seed: int, number: int) -> Batch:
+        states, device = self.states(0 if self.recipe.shared_data else seed), self.device
+        rng, shape = seeds.generator(seed, "batch", number, device=device), (self.block * self.size, 1)
+        rows = torch.randint(len(states), shape, generator=rng, device=device)
+        start = torch.randint(states.shape[1] - self.window, shape, generator=rng, device=device)
+        windows = self.world.trajectories(states[rows, start + torch.arange(self.window + 1, device=device)])
+        batch = {"targets": self.world.positions(windows.observations)[:, -1 if self.last_only else 1 :]}
+        seen, level = replace(windows, state=windows.state[:, :-1], observations=windows.observations[:, :-1]), None
+        if self.recipe.clean_share is not None:
+            loudness, chance = torch.rand((2, *shape, 1), generator=rng, device=device)
+            level = _QUIETEST**loudness * (chance >= self.recipe.clean_share)
+            batch["weights"] = _QUIETEST / (level[..., 0] + _QUIETEST)
+        if self.world.noise or self.world.graph_noise is not None:
+            seen = seen.noisy(seeds.derive(seed, number), None if level is None else level * self.world.noise)
+        batch |= {"x": seen.observations} | ({} if (graph := seen.graph) is None else {"graph": graph})
+        return {name: part.unflatten(0, (self.block, -1)) for name, part in batch.items()}
+
+    def at(self, step: int, run_seeds: Sequence[int]) -> Batch:
+        """Each tensor is [seed, trajectory, ...]."""
+        key, (number, index) = tuple(run_seeds), divmod(step, self.block)
+        if key not in self._blocks or self._blocks[key][0] != number:
+            drawn = [self._draw(seed, number) for seed in key]
+            self._blocks[key] = number, {name: torch.stack([one[name] for one in drawn], 1) for name in drawn[0]}
+        return {name: part[index] for name, part in self._blocks[key][1].items()}

@@ -1,133 +1,149 @@
 """The one training loop."""
 
+import itertools
 import time
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 import torch
+from torch import Tensor
 from tqdm.auto import tqdm
 
-from interp_physics import files
+from interp_physics import files, memory
 from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
-from interp_physics.models.config import GraphConfig, ModelConfig, variant
+from interp_physics.models.hooked import HookedModel
+from interp_physics.models.network import Network
 from interp_physics.models.transformer import Transformer
-from interp_physics.training import recipe as recipes
-from interp_physics.training.batches import Batch, Batches
+from interp_physics.training.batches import Batches
+from interp_physics.training.graphs import Recorded, Step, own_stream
 from interp_physics.training.recipe import Recipe
-from interp_physics.training.run import Run
-from interp_physics.worlds import registry
-from interp_physics.worlds.base import World
+from interp_physics.training.run import LOG_EVERY, Run
+from interp_physics.training.stack import Stack
+from interp_physics.worlds.base import Trajectories
 
-if TYPE_CHECKING:
-    from interp_physics.models.gnn import GraphNetwork
-
-LOG_EVERY, SAVE_AFTER_SECONDS = 25, 3.0
+SAVE_AFTER_SECONDS = 3.0
+_RECORD_EVERY = {"cpu": LOG_EVERY, "cuda": 20 * LOG_EVERY}
 
 
 @dataclass(frozen=True)
 class Trained:
-    model: Transformer
+    model: HookedModel
     log: pd.DataFrame
     """Every 25 steps: the mean training loss, and the opening of each gate."""
 
 
+def _stacks(runs: list[Run], recipe: Recipe, compile: bool) -> list[Stack]:
+    """Transformers of one config that have come equally far are stacked. `vmap` has no fused recurrent layers."""
+    groups = defaultdict(list)
+    for run in (run for run in runs if run.step < recipe.steps):
+        model = run.model
+        groups[(model.config, run.step) if isinstance(model, Transformer) and not model.hooked else run].append(run)
+    stacks = [Stack(group, recipe, compile) for group in groups.values()]
+    # Cross-attention goes first: it needs the whole graph, which then serves the others too.
+    return sorted(stacks, key=lambda stack: not stack.runs[0].gates)
+
+
+def _stepper(stacks: list[Stack], names: list[str]) -> Step:
+    """A function from the learning rate and each stack's batch, laid flat, to each stack's outcome."""
+
+    def step(inputs: list[Tensor]) -> list[Tensor]:
+        rate, parts = inputs[0], iter(inputs[1:])
+        embeddings: dict[Any, Any] = {}
+        return [stack.advance({name: next(parts) for name in names}, rate, embeddings) for stack in stacks]
+
+    # A replay runs no Python, which a hook or a user's own module may count on.
+    plain = all(isinstance(stack.model, Network) and not stack.model.hooked for stack in stacks)
+    return Recorded(step) if plain else step
+
+
+def _check_memory(models: Sequence[HookedModel], batches: Batches) -> None:
+    """What the backward pass keeps is about 20 widths and 2 attention rows for each token and layer."""
+    sizes = []
+    for config in (model.config for model in models if isinstance(model, Network)):
+        token = config.n_layers * (20 * config.d_model + 2 * config.n_heads * batches.window)
+        sizes.append(16 * config.weights + (2 if batches.recipe.bf16 else 4) * token * batches.size * batches.window)
+    memory.require(sum(sizes), f"Training on batches of {batches.size:,}", batches.device)
+
+
+def _run(stacks: list[Stack], batches: Batches, snapshots: Collection[int], bar: tqdm) -> None:
+    recipe, device, steppers = batches.recipe, batches.device, {}
+    rates, save_at = recipe.rates().to(device), time.monotonic() + SAVE_AFTER_SECONDS
+    for step in range(min(stack.step for stack in stacks), recipe.steps + 1):
+        due = tuple(stack for stack in stacks if stack.step == step)
+        for stack in due if step in snapshots else ():
+            stack.update_models()
+            for run in stack.runs:
+                run.snapshot(step)
+        if step == recipe.steps:
+            break
+        drawn = [batches.at(step, stack.seeds) for stack in due]
+        if due not in steppers:
+            steppers = {due: _stepper(list(due), list(drawn[0]))}
+        inputs = [rates[step], *itertools.chain(*(batch.values() for batch in drawn))]
+        for stack, outcome in zip(due, steppers[due](inputs), strict=True):
+            stack.note(outcome)
+        bar.update()
+        finished = step + 1 == recipe.steps
+        if finished or (step + 1) % _RECORD_EVERY[device.type] == 0:
+            for stack in due:
+                stack.record()
+            bar.set_postfix_str(f"loss {' '.join(f'{stack.runs[0].rows[-1][1]:.3g}' for stack in due)}", refresh=False)
+            # The last snapshot comes before the last save, which marks the run as finished.
+            if not finished and (began := time.monotonic()) > save_at:
+                for stack in due:
+                    stack.save()
+                # Saving never takes more than a twentieth of the time.
+                save_at = time.monotonic() + SAVE_AFTER_SECONDS * max(1, 7 * (time.monotonic() - began))
+    for stack in stacks:
+        stack.save()
+
+
 def train_together(
-    models: Sequence[Transformer],
+    models: Sequence[HookedModel],
     recipe: Recipe,
     folders: Sequence[Path] | None = None,
     *,
+    data: Trajectories | None = None,
     snapshots: Collection[int] = (),
     compile: bool = False,
     progress: bool = False,
 ) -> list[Trained]:
-    """Train models in step on the same noisy batches, with one GNN pass for all that share a GNN.
+    """Train models in step. Those of one seed get the same noisy batches, with one GNN pass for all that share a
+    GNN; those of one config train side by side, as one model.
 
-    Each ends with the weights that it would have had alone. A folder that holds the same run is resumed.
+    Each ends with the weights that it would have had alone, up to rounding. A folder that holds the same run is
+    resumed. `data` takes the place of the trajectories that the recipe would sample.
     """
     first = models[0]
-    if len({(model.world, model.window, model.seed, model.device) for model in models}) > 1:
-        raise InputError("Models that train together need the same world, context, seed and device.")
+    if len({(model.world, model.window, model.device) for model in models}) > 1:
+        raise InputError("Models that train together need the same world, context and device.")
     if snapshots and (folders is None or not all(0 <= step <= recipe.steps for step in snapshots)):
         raise InputError(f"Snapshots need an output folder, and steps from 0 to {recipe.steps}.")
-    batches = Batches(first.world, first.window, recipe, first.seed, first.device)
-    with ExitStack() as stack:
-        stack.enter_context(torch.enable_grad())
-        for folder in folders or ():
+    if data is not None and (data.world != first.world or data.steps != first.world.steps):
+        raise InputError(f"The data must be whole trajectories, {first.world.steps} steps, of the model's own world.")
+    with ExitStack() as context:
+        context.enter_context(torch.enable_grad())
+        context.enter_context(own_stream(first.device))
+        batches = Batches(first.world, first.window, recipe, first.device, data)
+        _check_memory(models, batches)
+        if data is None:
+            recipe.sources(first.world)
+        for model, folder in zip(models, folders or (), strict=folders is not None):
+            checkpoint.describe(model)
             if not (folder / checkpoint.PLAN).exists():
                 files.require_empty(folder)
-            stack.enter_context(files.locked(folder))
+            context.enter_context(files.locked(folder))
         places: Sequence[Path | None] = folders or [None] * len(models)
-        runs = [Run(model, recipe, place, compile) for model, place in zip(models, places, strict=True)]
-        start, saved_at = min(run.step for run in runs), time.monotonic()
-        bar = stack.enter_context(tqdm(desc="train", total=recipe.steps, initial=start, disable=not progress))
-        for step in range(start, recipe.steps + 1):
-            due = [run for run in runs if run.step == step]
-            for run in due if step in snapshots else ():
-                run.snapshot()
-            if step == recipe.steps:
-                break
-            _advance(due, batches[step])
-            bar.update()
-            finished = step + 1 == recipe.steps
-            if finished or (step + 1) % LOG_EVERY == 0:
-                for run in due:
-                    run.record()
-                bar.set_postfix_str(f"loss {' '.join(f'{run.rows[-1][1]:.5f}' for run in due)}", refresh=False)
-                if finished or time.monotonic() - saved_at > SAVE_AFTER_SECONDS:
-                    saved_at = time.monotonic()
-                    for run in due:
-                        run.save()
+        digest = None if data is None else data.fingerprint()
+        runs = [Run(model, recipe, place, digest) for model, place in zip(models, places, strict=True)]
+        if stacks := _stacks(runs, recipe, compile):
+            start = min(stack.step for stack in stacks)
+            with tqdm(desc="train", total=recipe.steps, initial=start, disable=not progress) as bar:
+                _run(stacks, batches, snapshots, bar)
     return [Trained(run.model, run.log) for run in runs]
-
-
-def _advance(runs: list[Run], batch: Batch) -> None:
-    embeddings = {}
-    # Cross-attention goes first: it needs the whole graph, which then serves the others too.
-    for run in sorted(runs, key=lambda run: not run.model.config.cross_attention):
-        if run.model.gnn not in embeddings:
-            embeddings[run.model.gnn] = run.embed(batch)
-        run.advance(batch, embeddings[run.model.gnn])
-
-
-def default_gnn(config: GraphConfig, seed: int, progress: bool = False) -> "GraphNetwork":
-    """The shipped GNN where the config is its own; otherwise one pre-trained now."""
-    from interp_physics.training.pretrain import pretrain_gnn  # torch-geometric takes seconds to import
-
-    shipped = checkpoint.load("enrichment").gnn if config == GraphConfig() else None
-    return shipped or pretrain_gnn(config, seed=seed, progress=progress).gnn
-
-
-def train(
-    model: str | ModelConfig = "baseline",
-    *,
-    world: str | World = "kepler",
-    recipe: str | Recipe = "fast",
-    seed: int = 0,
-    out: str | Path | None = None,
-    gnn: "GraphNetwork | None" = None,
-    device: str | torch.device = "cpu",
-    **options: Any,
-) -> Trained:
-    """Train one model. With `out`, it is saved there, and the same call resumes after a kill.
-
-    `options` are those of `train_together`: `snapshots`, `compile` and `progress`.
-
-    >>> import interp_physics as ip
-    >>> trained = ip.train(ip.variant("baseline", context=5), recipe=ip.recipe("fast", steps=50))
-    >>> list(trained.log.step)
-    [25, 50]
-    """
-    config = variant(model) if isinstance(model, str) else model
-    world = registry.world(world) if isinstance(world, str) else world
-    recipe = recipes.recipe(recipe) if isinstance(recipe, str) else recipe
-    target = checkpoint.resolve_device(device)
-    if config.uses_gnn and gnn is None:
-        gnn = default_gnn(config.gnn, seed, options.get("progress", False))
-    config = config if gnn is None else config.replace(gnn=gnn.config)
-    built = Transformer(config, world, seed, gnn).to(target)
-    return train_together([built], recipe, None if out is None else [Path(out)], **options)[0]

@@ -1,11 +1,11 @@
 """Muon on matrices and AdamW on the rest, behind one step."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from interp_physics.training.recipe import Recipe
 
@@ -20,48 +20,53 @@ def orthogonalise(matrices: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    """`torch.optim.Muon` with `match_rms_adamw` and no decay, for all matrices of one shape at once."""
+    """`torch.optim.Muon` with `match_rms_adamw` and no decay, for all matrices of one shape at once.
 
-    def __init__(self, matrices: Iterable[nn.Parameter], lr: float) -> None:
+    A weight may be a stack of matrices, one for each seed.
+    """
+
+    def __init__(self, matrices: Iterable[Tensor], lr: float) -> None:
         by_shape = defaultdict(list)
         for matrix in matrices:
-            by_shape[tuple(sorted(matrix.shape))].append(matrix)
+            by_shape[tuple(sorted(matrix.shape[-2:]))].append(matrix)
         super().__init__([{"params": group} for group in by_shape.values()], {"lr": lr})
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         def wide(matrix: Tensor) -> Tensor:
-            return matrix.T if matrix.shape[0] > matrix.shape[1] else matrix
+            return matrix.mT if matrix.shape[-2] > matrix.shape[-1] else matrix
 
         for group in self.param_groups:
-            gradients = torch.stack([wide(matrix.grad) for matrix in group["params"]])
+            gradients = torch.stack([wide(matrix.grad) for matrix in group["params"]], -3)
             state = self.state[group["params"][0]]
             momentum = state.setdefault("momentum", torch.zeros_like(gradients)).lerp_(gradients, 0.05)
-            updates = orthogonalise(gradients.lerp(momentum, 0.95))
-            for matrix, update in zip(group["params"], updates, strict=True):
-                wide(matrix).sub_(update, alpha=group["lr"] * 0.2 * update.shape[1] ** 0.5)
+            updates = orthogonalise(gradients.lerp(momentum, 0.95).flatten(0, -3)).view_as(gradients)
+            updates *= group["lr"] * (0.2 * updates.shape[-1] ** 0.5)
+            torch._foreach_sub_([wide(matrix) for matrix in group["params"]], updates.unbind(-3))
 
 
 class Optimizer:
-    """A recipe's optimizers and schedule. `matrices` names the weights that Muon may take."""
+    """A recipe's optimizers. `matrices` names the weights that Muon may take."""
 
-    def __init__(self, weights: dict[str, nn.Parameter], matrices: set[str], recipe: Recipe) -> None:
-        self.recipe = recipe
+    def __init__(self, weights: Mapping[str, Tensor], matrices: set[str], recipe: Recipe) -> None:
         by_muon = [name for name in weights if name in matrices and recipe.optimizer == "muon"]
         gates = [name for name in weights if name.endswith(".gate")]
         groups: list[dict[str, Any]] = [
             {"params": [weights[name] for name in weights if name not in {*by_muon, *gates}]},
             {"params": [weights[name] for name in gates], "multiple": recipe.gate_rate},
         ]
-        adamw = torch.optim.AdamW(groups, betas=recipe.betas, weight_decay=0.0, fused=True)
+        self.on_gpu = next(iter(weights.values())).is_cuda
+        adamw = torch.optim.AdamW(groups, betas=recipe.betas, weight_decay=0.0, fused=True, capturable=self.on_gpu)
         self.parts: list[torch.optim.Optimizer] = [adamw]
         if by_muon:
             self.parts.append(Muon([weights[name] for name in by_muon], recipe.learning_rate))
 
-    def step(self, step: int) -> None:
+    def step(self, rate: Tensor) -> None:
+        """`rate` is one of the recipe's `rates`. On a GPU it stays a tensor, which a recorded step can follow."""
+        learning_rate = rate.float() if self.on_gpu else rate.item()
         for part in self.parts:
             for group in part.param_groups:
-                group["lr"] = self.recipe.learning_rate * self.recipe.rate_at(step) * group.get("multiple", 1)
+                group["lr"] = learning_rate * group.get("multiple", 1)
             part.step()
             part.zero_grad()
 

@@ -1,11 +1,15 @@
-"""How to train: the published recipe, and a fast one."""
+"""How to train: the published recipe, a fast one, and those of the shipped models."""
 
 from typing import Any, Literal
 
+import torch
 from pydantic import Field
+from torch import Tensor
 
-from interp_physics.errors import unknown
-from interp_physics.settings import Settings
+from interp_physics.errors import InputError, unknown
+from interp_physics.settings import Settings, sparse
+from interp_physics.worlds import registry
+from interp_physics.worlds.base import World
 
 
 class Recipe(Settings):
@@ -28,14 +32,30 @@ class Recipe(Settings):
     short_context_loss: Literal["every", "last"] = "every"
     """Short contexts train on random windows: at every token, with as many tokens in a step as the full
     context has; or, as published, at the last token of `batch` windows."""
+    loss: Literal["mse", "distance"] = sparse("mse")
+    """Squared error per coordinate, or the mean Euclidean distance over the bodies."""
+    mix: tuple[str, ...] = sparse(())
+    """Named worlds to draw the training set from, in equal parts, in place of the model's own."""
+    clean_share: float | None = sparse(None, ge=0, le=1)
+    """If set, this share of the trajectories has no noise. The rest have from a hundredth of the world's noise to
+    all of it, log-uniformly, and their errors count for less in proportion."""
+    shared_data: bool = sparse(False)
+    """Every seed trains on seed 0's training set, with batches and noise of its own."""
 
-    def rate_at(self, step: int) -> float:
-        """The learning rate at a step, as a multiple of `learning_rate`."""
-        if step < self.warmup:
-            return (step + 1) / self.warmup
-        if self.schedule == "drop":
-            return 1.0 if step < self.steps // 2 else 0.1
-        return (self.steps - step) / (self.steps - self.warmup)
+    def rates(self) -> Tensor:
+        """The learning rate at each step."""
+        step = torch.arange(self.steps, dtype=torch.float64)
+        left = (self.steps - step) / max(1, self.steps - self.warmup)
+        later = left if self.schedule == "linear" else 0.1 ** (step >= self.steps // 2).double()
+        return self.learning_rate * torch.where(step < self.warmup, (step + 1) / self.warmup, later)
+
+    def sources(self, world: World) -> list[World]:
+        """The worlds that the training set comes from."""
+        mixed = [registry.world(name, steps=world.steps, dt=world.dt) for name in self.mix]
+        for name, source in zip(self.mix, mixed, strict=True):
+            if (source.name, source.d_observation) != (world.name, world.d_observation):
+                raise InputError(f"This recipe trains on {name!r}, which does not suit a model of {world.name}.")
+        return mixed or [world]
 
 
 RECIPES = {
@@ -51,7 +71,23 @@ RECIPES = {
         bf16=False,
         short_context_loss="last",
     ),
+    "balls": Recipe(steps=4000, batch=64, loss="distance", shared_data=True),
+    "newtonian": Recipe(
+        steps=100_000,
+        batch=32,
+        trajectories=120_000,
+        learning_rate=3e-3,
+        bf16=False,
+        loss="distance",
+        mix=("kepler-jolts", "kepler-jolts", "kepler-close", "kepler-close", "kepler-wide"),
+        clean_share=0.75,
+    ),
 }
+
+
+def usual(variant: str, world: World) -> str:
+    """The recipe that has the variant's name or the world's, or else the fast one."""
+    return next(name for name in (variant, world.name, "fast") if name in RECIPES)
 
 
 def recipe(name: str = "fast", **options: Any) -> Recipe:

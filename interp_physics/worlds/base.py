@@ -1,18 +1,19 @@
 """What every world supplies, and the trajectories that it makes. Analyses know nothing else about it."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, ClassVar
+from functools import cached_property, lru_cache
+from typing import Any, ClassVar, Self
 
 import torch
 from jaxtyping import Float
 from pydantic import Field
 from torch import Tensor
 
-from interp_physics import seeds
+from interp_physics import memory, seeds
 from interp_physics.errors import InputError, unknown
 from interp_physics.settings import Settings
 
@@ -32,6 +33,53 @@ class Counterfactual:
     """The values that stay as they are."""
 
 
+@dataclass(frozen=True)
+class Units:
+    """Typical sizes, by which a model brings what it reads and writes near 1."""
+
+    centre: tuple[float, ...]
+    spread: tuple[float, ...]
+    """Both by column of the observation."""
+    step: tuple[float, ...]
+    """How far each position moves in a step."""
+
+    @classmethod
+    def of(cls, observations: Tensor, positions: Tensor) -> Self:
+        seen, moves = observations.flatten(0, 1).double(), positions.diff(dim=1).flatten(0, 1).double()
+        spread, step = (torch.where(size > 0, size, 1) for size in (seen.std(0), moves.square().mean(0).sqrt()))
+        return cls(*(tuple(part.tolist()) for part in (seen.mean(0), spread, step)))
+
+
+class Quantities(Mapping[str, Tensor]):
+    """Values by name, each handed out as a copy."""
+
+    def __init__(self, values: dict[str, Tensor], dtype: torch.dtype) -> None:
+        self._values, self._dtype = values, dtype
+
+    def _exact(self, name: str) -> Tensor:
+        return self._values[name]
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self:
+            raise unknown("quantity", name, self)
+        return self._exact(name).to(self._dtype, copy=True)
+
+    def __contains__(self, name: object) -> bool:
+        return name in list(self)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+@lru_cache(maxsize=16)
+def _sampled_units(world: "World") -> Units:
+    sample = world.sample(256)
+    return Units.of(sample.observations, sample.positions)
+
+
 class World(Settings, ABC):
     """A simulator with named true quantities. Graphs, twins and hypotheses are optional."""
 
@@ -39,9 +87,15 @@ class World(Settings, ABC):
     d_observation: ClassVar[int]
     position_columns: ClassVar[tuple[int, ...]]
     """The observation's columns that are positions. They are what a model predicts."""
+    bodies: ClassVar[int] = 1
+    """How many bodies share those columns. They are the graph's first nodes."""
+    natural_units: ClassVar[bool] = False
+    """Whether positions and velocities are near 1 as they are."""
     groups: ClassVar[Mapping[str, tuple[str, ...]]] = {}
-    """Named sets of quantities."""
+    """Named sets of quantities. ΔN contrasts the first two."""
     twin_kinds: ClassVar[tuple[str, ...]] = ()
+    disturbances: ClassVar[tuple[str, ...]] = ()
+    """The kinds of twin that share the original's history."""
     hypotheses: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     """For each account of the state, the variables that `interchange` can swap."""
     concepts: ClassVar[Mapping[str, str]] = {}
@@ -59,8 +113,8 @@ class World(Settings, ABC):
     """If set, the graph gets its own reading of the positions with this noise: a leak, for controls only."""
 
     @abstractmethod
-    def simulate(self, count: int, seed: int) -> Float[Tensor, "trajectory step state"]:
-        """True states, in float64."""
+    def simulate(self, count: int, seed: int, device: torch.device) -> Float[Tensor, "trajectory step state"]:
+        """True states. A seed gives the same ones on every device, up to rounding."""
 
     @abstractmethod
     def observe(self, state: Float[Tensor, "*points state"]) -> Float[Tensor, "*points observation"]: ...
@@ -69,16 +123,36 @@ class World(Settings, ABC):
     def measure(self, state: Float[Tensor, "*points state"], dtype: torch.dtype) -> Mapping[str, Tensor]:
         """The true quantities, by name."""
 
-    def sample(self, count: int, seed: int = 0, dtype: torch.dtype = torch.float32) -> "Trajectories":
+    def sample(
+        self, count: int, seed: int = 0, dtype: torch.dtype = torch.float32, device: torch.device | str = "cpu"
+    ) -> "Trajectories":
         if not 1 <= count <= MAX_POINTS // self.steps:
             raise InputError(f"Cannot sample {count:,} trajectories: choose 1 to {MAX_POINTS // self.steps:,}.")
-        return self.trajectories(self.simulate(count, seed), dtype)
+        memory.require(32 * self.d_observation * count * self.steps, f"Sampling {count:,} trajectories", device)
+        return replace(self.trajectories(self.simulate(count, seed, torch.device(device)), dtype), seed=seed)
+
+    def describe(self) -> dict[str, Any]:
+        return {"name": self.name, **self.model_dump(mode="json")}
+
+    def units(self) -> Units:
+        if not self.natural_units:
+            return _sampled_units(self)
+        return Units((0.0,) * self.d_observation, (1.0,) * self.d_observation, (self.dt,) * len(self.position_columns))
 
     def trajectories(self, state: Tensor, dtype: torch.dtype = torch.float32) -> "Trajectories":
         return Trajectories(self, state, self.observe(state).to(dtype, copy=True))
 
     def positions(self, observations: Tensor) -> Tensor:
-        return observations[..., list(self.position_columns)]
+        return torch.stack([observations[..., column] for column in self.position_columns], -1)
+
+    def moves(self, observations: Float[Tensor, "trajectory step observation"]) -> Tensor:
+        """Each position less the one before it, and zero at the first step."""
+        positions = self.positions(observations)
+        return positions - torch.cat([positions[:, :1], positions[:, :-1]], 1)
+
+    def distance(self, difference: Float[Tensor, "*points coordinate"]) -> Float[Tensor, "*points"]:
+        """The Euclidean length of a difference of positions, averaged over the bodies."""
+        return difference.unflatten(-1, (self.bodies, -1)).norm(dim=-1).mean(-1)
 
     def with_positions(self, observations: Tensor, positions: Tensor) -> Tensor:
         """Observations with their positions replaced: how a prediction becomes the next input."""
@@ -93,6 +167,23 @@ class World(Settings, ABC):
         """Each body's x, y and attributes."""
         raise InputError(f"The {self.name} world has no graph.")
 
+    @property
+    def parting_step(self) -> int:
+        """Where twins part by default."""
+        return self.steps * 3 // 5
+
+    @property
+    def gnn_options(self) -> Mapping[str, Any]:
+        """Where the GNN that suits this world differs from `GraphConfig`'s defaults."""
+        return {}
+
+    def graph_targets(self, nodes: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """What a GNN is pre-trained to give at each node and each edge of these graphs."""
+        raise InputError(f"The {self.name} world has nothing to pre-train a GNN on.")
+
+    def render(self, observations: Tensor, pixels: int) -> Float[Tensor, "*points channel row column"]:
+        raise InputError(f"The {self.name} world cannot be drawn as frames.")
+
     def twin_states(self, state: Tensor, kind: str, step: int, seed: int) -> tuple[Tensor, Tensor]:
         """The states of the original and of its twin, for one of `twin_kinds`."""
         raise NotImplementedError
@@ -103,16 +194,22 @@ class World(Settings, ABC):
 
     def nudge(self, concept: str, state: Tensor, step: int, seed: int) -> Counterfactual:
         """Change one of `concepts` by a small random amount."""
-        raise NotImplementedError
+        raise InputError(f"The {self.name} world has no law that says what a change of {concept} would do.")
+
+    def recent_positions(self, state: Tensor, step: int) -> Tensor:
+        return self.positions(self.observe(state[:, [step, max(step - 1, 0)]])).flatten(1)
+
+    def pushed(self, change: Tensor, state: Tensor, step: int) -> Counterfactual:
+        """With the last two positions held, a change ΔF of the force moves the next one by ΔF·dt²."""
+        return Counterfactual(change, change * self.dt**2, self.recent_positions(state, step))
 
     def made_up_histories(self, count: int, seed: int) -> Mapping[str, "Trajectories"]:
         """Named sets of histories that no training trajectory has, on which to read out a force law."""
         return {}
 
     def group(self, name: str) -> tuple[str, ...]:
-        if name not in self.groups:
-            raise unknown("group of quantities", name, self.groups)
-        return self.groups[name]
+        """The quantities of a group. Any other name is a quantity, and stands for itself."""
+        return self.groups.get(name, (name,))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -126,6 +223,8 @@ class Trajectories:
     """How far the positions that the graph sees are from the observed ones."""
     labels: Mapping[str, Float[Tensor, "trajectory step"]] = field(default_factory=dict)
     """The user's own quantities."""
+    seed: int | None = None
+    """That of the sample which these trajectories are, or are part of."""
 
     def __len__(self) -> int:
         return len(self.state)
@@ -136,13 +235,12 @@ class Trajectories:
     def __getitem__(self, index: Any) -> "Trajectories":
         rows, steps = index if isinstance(index, tuple) else (index, slice(None))
         rows, steps = ([part] if isinstance(part, int) else part for part in (rows, steps))
-        return Trajectories(
-            self.world,
-            self.state[rows][:, steps],
-            self.observations[rows][:, steps],
-            None if self.graph_offset is None else self.graph_offset[rows][:, steps],
-            {name: values[rows][:, steps] for name, values in self.labels.items()},
-        )
+        return self._mapped(lambda values: values[rows][:, steps])
+
+    def _mapped(self, change: Callable[[Tensor], Tensor]) -> "Trajectories":
+        offset = None if self.graph_offset is None else change(self.graph_offset)
+        labels = {name: change(values) for name, values in self.labels.items()}
+        return Trajectories(self.world, change(self.state), change(self.observations), offset, labels, self.seed)
 
     @property
     def steps(self) -> int:
@@ -181,11 +279,20 @@ class Trajectories:
             added[name] = values.reshape(len(self), -1).expand(-1, self.steps)
         return replace(self, labels={**self.labels, **added})
 
-    def noisy(self, seed: int = 0) -> "Trajectories":
-        """The same trajectories, observed through the world's noise."""
+    def fingerprint(self) -> str:
+        """A digest of all that a model reads of these trajectories."""
+        digest = hashlib.blake2b(digest_size=16)
+        for row in range(0, len(self), 4096):
+            part = self[row : row + 4096]
+            for tensor in (part.observations, part.graph):
+                digest.update(b"" if tensor is None else tensor.cpu().contiguous().numpy().tobytes())
+        return digest.hexdigest()
+
+    def noisy(self, seed: int = 0, noise: float | Tensor | None = None) -> "Trajectories":
+        """The same trajectories, observed through noise: by default, the world's."""
         world, true = self.world, self.positions
         rng = seeds.generator(seed, "noise", device=true.device)
-        seen = true + world.noise * torch.empty_like(true).normal_(generator=rng)
+        seen = true + (world.noise if noise is None else noise) * torch.empty_like(true).normal_(generator=rng)
         offset = None
         if world.graph_noise is not None:
             offset = true + world.graph_noise * torch.empty_like(true).normal_(generator=rng) - seen
@@ -198,13 +305,7 @@ class Trajectories:
         return replace(self, graph_offset=seen[donors] - seen)
 
     def to(self, device: torch.device | str) -> "Trajectories":
-        return Trajectories(
-            self.world,
-            self.state.to(device),
-            self.observations.to(device),
-            None if self.graph_offset is None else self.graph_offset.to(device),
-            {name: values.to(device) for name, values in self.labels.items()},
-        )
+        return self._mapped(lambda values: values.to(device))
 
 
 @dataclass(frozen=True)
@@ -216,8 +317,8 @@ class Twins:
     step: int
 
 
-def twins(trajectories: Trajectories, kind: str = "kick", *, step: int = 60, seed: int = 0) -> Twins:
-    """Make a counterfactual twin of every trajectory. Both are free of noise.
+def twins(trajectories: Trajectories, kind: str = "kick", *, step: int | None = None, seed: int = 0) -> Twins:
+    """Make a counterfactual twin of every trajectory, by default 3/5 of the way along. Both are free of noise.
 
     >>> import interp_physics as ip
     >>> pair = ip.twins(ip.world("kepler").sample(4), "kick", step=60)
@@ -225,6 +326,9 @@ def twins(trajectories: Trajectories, kind: str = "kick", *, step: int = 60, see
     True
     """
     world = trajectories.world
+    step = world.parting_step if step is None else step
+    if not world.twin_kinds:
+        raise InputError(f"The {world.name} world has no twins.")
     if kind not in world.twin_kinds:
         raise unknown("kind of twin", kind, world.twin_kinds)
     if not 0 <= step < trajectories.steps - 1:

@@ -7,16 +7,21 @@ from typing import ClassVar, Self
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor
-from torch.nn import functional as F
 
 from interp_physics import seeds
 from interp_physics.errors import InputError
+from interp_physics.worlds import gravity, two_body
 from interp_physics.worlds import orbit_changes as changes
-from interp_physics.worlds import two_body
 from interp_physics.worlds.base import Counterfactual, Trajectories, World
 from interp_physics.worlds.orbit_quantities import OrbitQuantities
 
-_UNIT_SUN = ((0.0, 0.0, 0.0), (0.0, 0.0, 1.0))
+
+def check_elements(eccentricity: tuple[float, float], **positive: tuple[float, float]) -> None:
+    if not 0 <= eccentricity[0] <= eccentricity[1] < 1:
+        raise InputError(f"eccentricity must be (low, high) in [0, 1), got {eccentricity}.")
+    for key, (low, high) in positive.items():
+        if not 0 < low <= high:
+            raise InputError(f"{key} must be (low, high) and positive, got {(low, high)}.")
 
 
 class KeplerWorld(World):
@@ -25,6 +30,7 @@ class KeplerWorld(World):
     name: ClassVar[str] = "kepler"
     d_observation: ClassVar[int] = 2
     position_columns: ClassVar[tuple[int, ...]] = (0, 1)
+    natural_units: ClassVar[bool] = True
     groups: ClassVar[Mapping[str, tuple[str, ...]]] = {
         "newton": ("force", *changes.FORCE),
         "kepler": changes.ELLIPSE,
@@ -40,6 +46,7 @@ class KeplerWorld(World):
         ),
     }
     twin_kinds: ClassVar[tuple[str, ...]] = ("kick", "mass", "ellipse", "phase")
+    disturbances: ClassVar[tuple[str, ...]] = ("kick", "mass")
     hypotheses: ClassVar[Mapping[str, tuple[str, ...]]] = {
         "position and velocity": ("position", "velocity"),
         "ellipse and phase": ("ellipse", "phase"),
@@ -65,15 +72,10 @@ class KeplerWorld(World):
 
     @model_validator(mode="after")
     def _check_ranges(self) -> Self:
-        if not 0 <= self.eccentricity[0] <= self.eccentricity[1] < 1:
-            raise InputError(f"eccentricity must be (low, high) in [0, 1), got {self.eccentricity}.")
-        for key in ("semi_major_axis", "sun_mass"):
-            low, high = getattr(self, key)
-            if not 0 < low <= high:
-                raise InputError(f"{key} must be (low, high) and positive, got {(low, high)}.")
+        check_elements(self.eccentricity, semi_major_axis=self.semi_major_axis, sun_mass=self.sun_mass)
         return self
 
-    def simulate(self, count: int, seed: int) -> Tensor:
+    def simulate(self, count: int, seed: int, device: torch.device) -> Tensor:
         def draw(label: str, low: float, high: float) -> Tensor:
             # A stream for each element, so that an option changes nothing but its own element.
             return seeds.uniform(low, high, (count,), seeds.generator(seed, label))
@@ -84,14 +86,14 @@ class KeplerWorld(World):
         start = two_body.at_perihelion(axis, draw("shape", *self.eccentricity), orientation, direction, mass)
         if self.random_phase:
             start = two_body.advance(start, draw("phase", 0, 1) * two_body.period(axis, mass))
-        states = two_body.propagate(start, changes.times_from(0, self.steps, self.dt))
+        states = two_body.propagate(start.to(device), changes.times_from(0, self.steps, self.dt))
         return self._disturb(states, seeds.generator(seed, "events"))
 
     def _disturb(self, states: Tensor, rng: torch.Generator) -> Tensor:
         count, events = len(states), self.kicks + self.mass_changes
         when, order = torch.randint(1, self.steps - 1, (events, count), generator=rng).sort(dim=0)
         for step, is_kick in zip(when, order < self.kicks, strict=True):
-            state = states[torch.arange(count), step]
+            state = states[torch.arange(count), step].cpu()
             state[is_kick] = changes.within_range(changes.kick, state[is_kick], rng)
             state[~is_kick] = changes.within_range(changes.change_mass, state[~is_kick], rng)
             states = changes.continue_from(states, step, state, self.dt)
@@ -104,17 +106,10 @@ class KeplerWorld(World):
         return OrbitQuantities(state, dtype)
 
     def graph(self, state: Tensor, offset: Tensor | None) -> Tensor:
-        graph = state.new_zeros(*state.shape[:-1], 2, 3)
-        graph[..., 1, 2] = state[..., 4]
-        if offset is not None:
-            graph[..., 0, :2] = offset
-        return graph
+        return gravity.unplaced(torch.stack([torch.zeros_like(state[..., 4]), state[..., 4]], -1), offset)
 
     def nodes(self, observations: Tensor, graph: Tensor | None) -> Tensor:
-        graph = observations.new_tensor(_UNIT_SUN) if graph is None else graph
-        if graph.shape[-1] != 3:
-            raise InputError(f"A graph needs (x, y, GM) for each body, got shape {tuple(graph.shape)}.")
-        return graph + F.pad(observations[..., None, :], (0, 1, 0, graph.shape[-2] - 1))
+        return gravity.placed(observations, graph)
 
     def twin_states(self, state: Tensor, kind: str, step: int, seed: int) -> tuple[Tensor, Tensor]:
         rng, present = seeds.generator(seed, "twins", kind), state[:, step]
@@ -132,10 +127,16 @@ class KeplerWorld(World):
         return state, two_body.propagate(changed, changes.times_from(step, state.shape[1], self.dt))
 
     def interchange(self, variable: str, state: Tensor, donor: Tensor, step: int) -> Counterfactual:
-        return changes.interchange(variable, state, donor, step, self.dt)
+        if variable != "force":
+            return changes.interchange(variable, state[:, step], donor[:, step], self.dt)
+        own, other = (OrbitQuantities(side[:, step]).stack(*changes.FORCE) for side in (state, donor))
+        return self.pushed(other - own, state, step)
 
     def nudge(self, concept: str, state: Tensor, step: int, seed: int) -> Counterfactual:
-        return changes.nudge(concept, state, step, self.dt, seeds.generator(seed, "nudge"))
+        rng = seeds.generator(seed, "nudge")
+        if concept != "force":
+            return changes.nudge_ellipse(state[:, step], self.dt, rng)
+        return self.pushed(seeds.vectors(0.2 * OrbitQuantities(state[:, step])["force"], rng), state, step)
 
     def made_up_histories(self, count: int, seed: int) -> Mapping[str, Trajectories]:
         """Twelve exact steps that end at a chosen radius, moving at a chosen multiple of the escape speed."""
@@ -143,7 +144,7 @@ class KeplerWorld(World):
         histories = {}
         for name, radii, speeds in [("unbound speeds", (0.6, 2.5), (1.05, 1.3)), ("new radii", (3.7, 6.0), (0.5, 0.8))]:
             radius = seeds.uniform(math.log(radii[0]), math.log(radii[1]), (count,), rng).exp()
-            outward = torch.view_as_complex(changes.random_vectors(torch.ones_like(radius), rng))
+            outward = torch.view_as_complex(seeds.vectors(torch.ones_like(radius), rng))
             speed = seeds.uniform(*speeds, (count,), rng) * (2 / radius).sqrt()
             heading = torch.polar(speed, seeds.uniform(math.pi / 3, 2 * math.pi / 3, (count,), rng))
             position, velocity = torch.view_as_real(radius * outward), torch.view_as_real(heading * outward)

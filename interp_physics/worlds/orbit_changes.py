@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Int
 from torch import Tensor
 
 from interp_physics import seeds
@@ -19,25 +19,17 @@ RADII = (0.1, 4.0)
 """The published world's orbits stay between these distances from the sun."""
 
 
-def random_vectors(lengths: Float[Tensor, "orbit"], rng: torch.Generator) -> Float[Tensor, "orbit 2"]:
-    return torch.view_as_real(torch.polar(lengths, seeds.uniform(0, 2 * math.pi, lengths.shape, rng)))
-
-
-def random_signs(count: int, rng: torch.Generator) -> Tensor:
-    return torch.randint(2, (count,), generator=rng).double() * 2 - 1
-
-
 def kick(state: Tensor, rng: torch.Generator, size: float = 0.2) -> Tensor:
     """Change the velocity by a fraction of the speed, in a random direction."""
     kicked = state.clone()
-    kicked[:, 2:4] += random_vectors(size * state[:, 2:4].norm(dim=-1), rng)
+    kicked[:, 2:4] += seeds.vectors(size * state[:, 2:4].norm(dim=-1), rng)
     return kicked
 
 
 def change_mass(state: Tensor, rng: torch.Generator) -> Tensor:
     """Multiply the sun's mass by 0.8 or 1.25."""
     changed = state.clone()
-    changed[:, 4] *= 1.25 ** random_signs(len(state), rng)
+    changed[:, 4] *= 1.25 ** seeds.signs(len(state), rng)
     return changed
 
 
@@ -64,8 +56,8 @@ def times_from(step: Int[Tensor, "orbit"] | int, steps: int, dt: float) -> Tenso
 
 def continue_from(states: Tensor, step: Int[Tensor, "orbit"] | int, new: Tensor, dt: float) -> Tensor:
     """Keep the history before `step`, and move on from the state `new` there."""
-    times = times_from(step, states.shape[1], dt)
-    return torch.where(times[..., None] >= 0, two_body.propagate(new, times.clamp_min(0)), states)
+    times = times_from(step, states.shape[1], dt).to(states)
+    return torch.where(times[..., None] >= 0, two_body.propagate(new.to(states), times.clamp_min(0)), states)
 
 
 def _on_ellipse(ellipse: Tensor, phase: Tensor) -> Tensor:
@@ -80,20 +72,12 @@ def _phase(state: Tensor) -> Tensor:
     return torch.stack([angle.cos(), angle.sin()], -1)
 
 
-def _recent_positions(states: Tensor, step: int) -> Tensor:
-    return torch.cat([states[:, step, :2], states[:, max(step - 1, 0), :2]], -1)
-
-
 def _outcome(before: Tensor, after: Tensor, dt: float) -> Tensor:
     return (two_body.advance(after, dt) - two_body.advance(before, dt))[:, :2]
 
 
-def interchange(variable: str, states: Tensor, donors: Tensor, step: int, dt: float) -> Counterfactual:
-    state, donor = states[:, step], donors[:, step]
+def interchange(variable: str, state: Tensor, donor: Tensor, dt: float) -> Counterfactual:
     own, other = OrbitQuantities(state), OrbitQuantities(donor)
-    if variable == "force":
-        change = other.stack(*FORCE) - own.stack(*FORCE)
-        return Counterfactual(change, change * dt**2, _recent_positions(states, step))
     if variable == "ellipse":
         change = other.stack(*ELLIPSE) - own.stack(*ELLIPSE)
         return Counterfactual(change, _outcome(state, _on_ellipse(donor, state), dt), _phase(state))
@@ -106,13 +90,8 @@ def interchange(variable: str, states: Tensor, donors: Tensor, step: int, dt: fl
     return Counterfactual((mixed - state)[:, swapped], _outcome(state, mixed, dt), state[:, held])
 
 
-def nudge(concept: str, states: Tensor, step: int, dt: float, rng: torch.Generator) -> Counterfactual:
-    """Force moves by a fifth of itself; geometry, to a nearby ellipse through the same position."""
-    state = states[:, step]
-    own = OrbitQuantities(state)
-    if concept == "force":
-        change = random_vectors(0.2 * own["force"], rng)
-        return Counterfactual(change, change * dt**2, _recent_positions(states, step))
+def nudge_ellipse(state: Tensor, dt: float, rng: torch.Generator) -> Counterfactual:
+    """Move to a nearby ellipse through the same position."""
     moved = within_range(lambda state, rng: kick(state, rng, 0.05), state, rng)
-    change = OrbitQuantities(moved).stack(*ELLIPSE) - own.stack(*ELLIPSE)
+    change = OrbitQuantities(moved).stack(*ELLIPSE) - OrbitQuantities(state).stack(*ELLIPSE)
     return Counterfactual(change, _outcome(state, moved, dt), state[:, :2])

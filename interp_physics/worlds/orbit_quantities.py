@@ -1,11 +1,11 @@
 """Every true quantity of an orbit, computed from its state when first read."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 
-from interp_physics.errors import unknown
+from interp_physics.worlds.base import Quantities
 
 _STATE = ("x", "y", "velocity_x", "velocity_y", "sun_mass")
 
@@ -52,29 +52,17 @@ def _mean_anomaly(q: Callable[[str], Tensor]) -> Tensor:
     return e_sin.atan2(1 - q("radius") / axis) - e_sin
 
 
-class OrbitQuantities(Mapping[str, Tensor]):
+class OrbitQuantities(Quantities):
     def __init__(self, state: Tensor, dtype: torch.dtype = torch.float64) -> None:
-        self._values = dict(zip(_STATE, state.unbind(-1), strict=True))
-        self._dtype = dtype
+        super().__init__(dict(zip(_STATE, state.unbind(-1), strict=True)), dtype)
 
     def _exact(self, name: str) -> Tensor:
         if name not in self._values:
             self._values[name] = _FORMULAS[name](self._exact)
         return self._values[name]
 
-    def __getitem__(self, name: str) -> Tensor:
-        if name not in self:
-            raise unknown("quantity", name, self)
-        return self._exact(name).to(self._dtype, copy=True)
-
-    def __contains__(self, name: object) -> bool:
-        return name in _STATE or name in _FORMULAS
-
     def __iter__(self) -> Iterator[str]:
         return iter((*_STATE, *_FORMULAS))
-
-    def __len__(self) -> int:
-        return len(_STATE) + len(_FORMULAS)
 
     def stack(self, *names: str) -> Tensor:
         return torch.stack([self[name] for name in names], -1)

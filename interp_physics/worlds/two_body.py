@@ -12,13 +12,14 @@ _POINTS_IN_CACHE = 32_768
 
 def propagate(start: Float[Tensor, "orbit 5"], times: Float[Tensor, "orbit time"]) -> Float[Tensor, "orbit time 5"]:
     """The state at each time after (or before) `start`, for bound and unbound orbits alike."""
-    times = times.expand(len(start), -1)
+    times = times.to(start).expand(len(start), -1)
+    size = max(1, _POINTS_IN_CACHE * (1 if start.is_cpu else 256) // times.shape[1])
     states = start.new_empty(*times.shape, 5)
     x, y, vx, vy, mass = start.unbind(-1)
     inverse_axis = 2 / x.hypot(y) - (vx**2 + vy**2) / mass
     for bound in (True, False):
         rows = ((inverse_axis > 0) == bound).nonzero()[:, 0]
-        for chunk in rows.split(max(1, _POINTS_IN_CACHE // times.shape[1])) if len(rows) else ():
+        for chunk in rows.split(size) if len(rows) else ():
             states[chunk] = _conic(start[chunk], inverse_axis[chunk, None], times[chunk], bound)
     return states
 

@@ -1,0 +1,133 @@
+"""Runs of one config that take their steps side by side, with their weights stacked along a first axis."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, vmap
+
+from interp_physics.models.hooked import Embedding, HookedModel
+from interp_physics.training.batches import Batch
+from interp_physics.training.optimizer import Optimizer, has_native_bf16
+from interp_physics.training.recipe import Recipe
+from interp_physics.training.run import LOG_EVERY, Run
+
+
+def _loss(model: HookedModel, batch: Batch, embedding: Embedding | None, kind: str) -> Tensor:
+    targets = batch["targets"]
+    prediction = model.predict(batch["x"], batch.get("graph"), embedding, last=targets.shape[1] == 1)
+    miss = prediction[:, -targets.shape[1] :] - targets
+    if "weights" in batch:
+        miss = miss * batch["weights"][..., None]
+    return (miss.square() if kind == "mse" else model.world.distance(miss)).mean()
+
+
+def _embed(model: HookedModel, batch: Batch) -> Embedding | None:
+    with torch.no_grad():
+        return model.embed_graph(batch["x"], batch.get("graph"))
+
+
+class _Loss(nn.Module):
+    def __init__(self, model: HookedModel, kind: str) -> None:
+        super().__init__()
+        self.model, self.kind = model, kind
+
+    def forward(self, batch: Batch) -> Tensor:
+        return _loss(self.model, batch, None, self.kind)
+
+
+def _side_by_side(loss: _Loss, weights: dict[str, Tensor], batch: Batch) -> Tensor:
+    return vmap(lambda own, rows: functional_call(loss, own, (rows,)))(weights, batch)
+
+
+def _compiled(step: Callable[..., Any]) -> Callable[..., Any]:
+    """Only the training step is compiled, never the model, so hooks added later fire as usual."""
+    # A sweep's worker meets many variants and shapes, and past the default of 8 it would stop compiling.
+    return torch._dynamo.config.patch(recompile_limit=256)(torch.compile(step, dynamic=False))
+
+
+class Stack:
+    """A stack of one trains its model's own weights, with no `vmap`."""
+
+    def __init__(self, runs: list[Run], recipe: Recipe, compile: bool) -> None:
+        self.runs, self.recipe, self.model, self.step = runs, recipe, runs[0].model, runs[0].step
+        self.seeds, self.alone = tuple(run.model.seed for run in runs), len(runs) == 1
+        self.weights: dict[str, Tensor] = dict(runs[0].weights)
+        everything: dict[str, Tensor] = dict(self.model.named_parameters())
+        if not self.alone:
+            each = [dict(run.model.named_parameters()) for run in runs]
+            everything = {name: torch.stack([own[name].detach() for own in each]) for name in everything}
+            self.weights = {name: everything[name].requires_grad_() for name in self.weights}
+        self._everything = {f"model.{name}": weight for name, weight in everything.items()}
+        self._gates = [weight for name, weight in everything.items() if name.endswith("xattn.gate")]
+        self.optimizer = Optimizer(self.weights, self.model.matrices, recipe)
+        if runs[0].optimizer_state:
+            self.optimizer.restore({key: self._join(key) for key in runs[0].optimizer_state})
+        self._bf16 = recipe.bf16 and has_native_bf16(self.model.device)
+        self._module, self._pending = _Loss(self.model, recipe.loss), []  # type: ignore[var-annotated]
+        self._steps = {f: _compiled(f) if compile else f for f in (_loss, _embed, _side_by_side)}  # type: ignore[arg-type]
+        self._good = self._trusted = self._copy_weights()
+
+    def _join(self, key: str) -> Tensor:
+        parts = [run.optimizer_state[key] for run in self.runs]
+        return parts[0] if self.alone or key.endswith("/step") else torch.stack(parts)
+
+    def _share(self, tensors: dict[str, Tensor], index: int) -> dict[str, Tensor]:
+        return {key: value if self.alone or key.endswith("/step") else value[index] for key, value in tensors.items()}
+
+    def advance(self, batch: Batch, rate: Tensor, embeddings: dict[Any, Embedding | None]) -> Tensor:
+        """One step, with no wait for the device. It gives each run's loss and gates: [run, 1 + gate].
+
+        `embeddings` holds the GNN passes that other stacks have made of this step's batches.
+        """
+        with torch.autocast(self.model.device.type, torch.bfloat16, enabled=self._bf16, cache_enabled=False):
+            if self.alone:
+                batch, gnn = {name: part[0] for name, part in batch.items()}, getattr(self.model, "gnn", None)
+                if gnn is not None and (gnn, self.seeds) not in embeddings:
+                    embeddings[gnn, self.seeds] = self._steps[_embed](self.model, batch)
+                losses = self._steps[_loss](self.model, batch, embeddings.get((gnn, self.seeds)), self.recipe.loss)
+            else:
+                losses = self._steps[_side_by_side](self._module, self._everything, batch)
+        losses.sum().backward()
+        self.optimizer.step(rate)
+        with torch.no_grad():
+            return torch.stack([losses, *(gate.tanh() for gate in self._gates)], -1).view(len(self.runs), -1)
+
+    def note(self, outcome: Tensor) -> None:
+        self._pending.append(outcome)
+        self.step += 1
+
+    def _copy_weights(self) -> tuple[int, dict[str, Tensor]]:
+        copies = torch._foreach_mul([weight.detach() for weight in self.weights.values()], 1)
+        return self.step, dict(zip(self.weights, copies, strict=True))
+
+    def record(self) -> None:
+        """Log the steps since the last record. This is the only place that waits for a GPU."""
+        outcomes, self._pending, now = torch.stack(self._pending).cpu(), [], self._copy_weights()
+        finite, first = outcomes[..., 0].isfinite(), self.step - len(outcomes)
+        if finite[0].all():
+            self._trusted = self._good
+        flat = torch.cat([weight.reshape(len(self.runs), -1) for weight in now[1].values()], 1)
+        for index in (~(finite.all(0) & flat.isfinite().all(1).cpu())).nonzero()[:, 0].tolist():
+            step, weights = self._trusted
+            self.runs[index].stop(first + int(finite[:, index].cumprod(0).sum()), step, self._share(weights, index))
+        for part in outcomes.split(LOG_EVERY):
+            first += len(part)
+            for run, loss, last in zip(
+                self.runs, part[..., 0].T.contiguous().mean(1).tolist(), part[-1].tolist(), strict=True
+            ):
+                run.log_step(first, loss, last[1:])
+        self._good = now
+
+    @torch.no_grad()
+    def update_models(self) -> None:
+        for index, run in enumerate([] if self.alone else self.runs):
+            torch._foreach_copy_(list(run.weights.values()), list(self._share(self.weights, index).values()))
+
+    def save(self) -> None:
+        """Call it right after `record`."""
+        self.update_models()
+        state = self.optimizer.tensors() if self.runs[0].folder and self.step < self.recipe.steps else {}
+        for index, run in enumerate(self.runs):
+            run.save(self._share(state, index))

@@ -1,0 +1,38 @@
+"""Swap the law: the same frozen transformer, with a GNN for a field that it never trained on."""
+
+from interp_physics.errors import InputError
+from interp_physics.models.build import build_model
+from interp_physics.models.hooked import HookedModel
+from interp_physics.models.network import Network
+from interp_physics.worlds.base import World
+from interp_physics.worlds.fields import FieldWorld
+from interp_physics.worlds.kepler import KeplerWorld
+
+
+def swap_law(
+    model: HookedModel, world: World, *, steps: int | None = None, seed: int = 0, progress: bool = False
+) -> Network:
+    """A copy of the model in `world`, whose GNN is trained on that world's force and on staying compatible.
+
+    No gradient passes through the transformer, and its weights stay as they are. `steps` is by default as many as
+    the model's own GNN had.
+
+    >>> import interp_physics as ip
+    >>> ip.swap_law(ip.load("newtonian"), ip.world("spring"), steps=5).world.exponent
+    1.0
+    """
+    from interp_physics.training.pretrain import pretrain_gnn  # torch-geometric takes seconds to import
+
+    if not isinstance(model, Network) or model.gnn is None or model.gnn.config.knows != "force":
+        raise InputError("Swapping the law needs a model whose GNN knows force.")
+    if not (isinstance(model.world, KeplerWorld) and isinstance(world, FieldWorld)):
+        raise InputError("The law is swapped from the kepler world to a field, such as ip.world('two-suns').")
+    if (world.dt, world.steps) != (model.world.dt, model.world.steps):
+        raise InputError(f"The field must have the model's dt, {model.world.dt:g}, and its {model.world.steps} steps.")
+    config = model.gnn.config.suited_to(world).replace(**({} if steps is None else {"steps": steps}))
+    options = {"seed": seed, "device": model.device, "progress": progress}
+    gnn = pretrain_gnn(config, world=world, compatible_with=model.gnn, **options).gnn  # type: ignore[arg-type]
+    swapped = build_model(model.config.replace(gnn=config), world, model.seed, gnn).to(model.device)
+    swapped.load_state_dict(dict(model.own_parameters()), strict=False)
+    swapped.recipe = model.recipe
+    return swapped

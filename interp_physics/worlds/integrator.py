@@ -1,0 +1,67 @@
+"""One batched integrator for every world without a closed form. Each row keeps its own clock and step size."""
+
+from collections.abc import Callable
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from interp_physics.errors import InputError
+
+Slope = Callable[[Tensor, Tensor], Tensor]
+"""From what moves and what is fixed, both [variable, row], to the rate of change of what moves."""
+Allowed = Callable[[Tensor, Tensor], Tensor]
+
+TOLERANCE, MOST_TRIES_A_POINT = 1e-8, 200
+_SUBSTEPS = (2, 4, 6, 8)
+
+
+def _extrapolated(slope: Slope, y: Tensor, fixed: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
+    """Gragg's midpoint rule extrapolated to order 8 (Bulirsch and Stoer), and its distance from order 6."""
+    first, previous = slope(y, fixed), []  # type: ignore[var-annotated]
+    for level, count in enumerate(_SUBSTEPS):
+        double = 2 * size / count
+        before, now = y, y.addcmul(first, double, value=0.5)
+        for _ in range(count - 1):
+            before, now = now, before.addcmul(slope(now, fixed), double)
+        row = [now]
+        for back, coarser in enumerate(previous, 1):
+            row.append(torch.lerp(row[-1], coarser, 1 / (1 - (count / _SUBSTEPS[level - back]) ** 2)))
+        previous = row
+    return row[-1], (row[-1] - row[-2]).abs()
+
+
+def integrate(
+    slope: Slope,
+    moving: Float[Tensor, "variable row"],
+    fixed: Float[Tensor, "parameter row"],
+    points: int,
+    dt: float,
+    allowed: Allowed | None = None,
+) -> tuple[Float[Tensor, "row point variable"], Bool[Tensor, "row"]]:
+    """The state at `points` times `dt` apart, and which rows got there. A row stops once it is not `allowed`."""
+    y, rows = moving, torch.arange(moving.shape[1], device=moving.device)
+    states, finished = y.T[:, None].repeat(1, points, 1), torch.zeros_like(rows, dtype=torch.bool)
+    point = torch.zeros_like(rows)
+    left, size = torch.full_like(y[0], dt), torch.full_like(y[0], dt)
+    for _ in range(MOST_TRIES_A_POINT * points):
+        fits = torch.ones_like(rows, dtype=torch.bool) if allowed is None else allowed(y, fixed)
+        finished[rows] = fits
+        if not (going := fits & (point < points - 1)).all():
+            y, fixed, rows, point, left, size = (part[..., going] for part in (y, fixed, rows, point, left, size))
+        if not len(rows):
+            return states, finished
+        # Equal steps to the next point leave no sliver at the end.
+        parts = (left / size).ceil()
+        tried = left / parts
+        new, miss = _extrapolated(slope, y, fixed, tried)
+        error = (miss / (y.abs() + new.abs() + 1e-300)).amax(0).nan_to_num(1.0) / TOLERANCE
+        good = error <= 1
+        y, size = torch.where(good, new, y), tried * (0.9 * error ** (-1 / 7)).clamp(0.2, 4)
+        arrived = good & (parts == 1)
+        left, point = torch.where(arrived, dt, left - good * tried), point + arrived
+        states[rows[arrived], point[arrived]] = y.T[arrived]
+    raise InputError(
+        f"The motion cannot be integrated past step {int(point.min())}: its acceleration is NaN or singular there, "
+        f"or changes over {MOST_TRIES_A_POINT} times within dt = {dt:g}. Soften it, or shorten dt."
+    )

@@ -1,0 +1,53 @@
+"""The world of trajectories that were recorded and not simulated: it knows their names and units, and no law."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from interp_physics.errors import InputError
+from interp_physics.worlds.base import Quantities, Units, World
+
+
+class RecordedWorld(World):
+    """A state is the coordinates, then the inputs, then the quantities."""
+
+    name: ClassVar[str] = "recorded"
+
+    noise: float = Field(default=0.0, ge=0)
+    coordinates: tuple[str, ...] = Field(min_length=1)
+    """What a model sees and predicts."""
+    inputs: tuple[str, ...] = ()
+    """What it also sees."""
+    quantities: tuple[str, ...] = ()
+    """What it never sees, for probes."""
+    centre: tuple[float, ...]
+    spread: tuple[float, ...]
+    step: tuple[float, ...]
+
+    d_observation = property(lambda self: len(self.coordinates) + len(self.inputs))  # type: ignore[assignment]
+    position_columns = property(lambda self: tuple(range(len(self.coordinates))))  # type: ignore[assignment]
+
+    @property
+    def groups(self) -> Mapping[str, tuple[str, ...]]:  # type: ignore[override]
+        named = {"quantities": self.quantities, "coordinates": self.coordinates, "inputs": self.inputs}
+        return {name: members for name, members in named.items() if members}
+
+    @property
+    def concepts(self) -> Mapping[str, str]:  # type: ignore[override]
+        return {name: name for name in self.quantities}
+
+    def units(self) -> Units:
+        return Units(self.centre, self.spread, self.step)
+
+    def simulate(self, count: int, seed: int, device: torch.device) -> Tensor:
+        raise InputError("Recorded trajectories cannot be sampled. Pass the data: `ip.read_trajectories` or --data.")
+
+    def observe(self, state: Tensor) -> Tensor:
+        return state[..., : self.d_observation]
+
+    def measure(self, state: Tensor, dtype: torch.dtype) -> Mapping[str, Tensor]:
+        names = (*self.coordinates, *self.inputs, *self.quantities)
+        return Quantities(dict(zip(names, state.unbind(-1), strict=True)), dtype)
