@@ -130,6 +130,7 @@ class LensConfig:
         self.act_fn, self.device = config.activation, "cpu"
 
 
+_PRECISE: dict[str, Any] = {"residual_output": True, "position_encoding": "relative", "final_norm": False, "embed_std": 0.3}
 VARIANTS = {
     "baseline": ModelConfig(),
     "enrichment": ModelConfig(enrichment=True),
@@ -139,6 +140,8 @@ VARIANTS = {
     "rnn": ModelConfig(architecture="rnn", n_layers=4, embed_std=0.3),
     "lstm": ModelConfig(architecture="lstm", embed_std=0.3),
     "image": ModelConfig(pixels=24, n_heads=4, d_model=64, position_encoding="relative", embed_std=0.1),
+    "kepler-best": ModelConfig(n_layers=4, n_heads=4, d_model=96, embed_std=0.2),
+    "balls-best": ModelConfig(n_layers=4, n_heads=4, d_model=96, inputs="both", **_PRECISE),
     "newtonian": ModelConfig(
         n_layers=3,
         n_heads=2,
@@ -146,10 +149,7 @@ VARIANTS = {
         enrichment=True,
         gnn=GraphConfig(steps=60_000, d_hidden=48, aggregation="sum", smooth=True, readout=True),
         inputs="differences",
-        residual_output=True,
-        position_encoding="relative",
-        final_norm=False,
-        embed_std=0.3,
+        **_PRECISE,
     ),
 }
 

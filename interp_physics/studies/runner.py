@@ -103,6 +103,9 @@ def run_plans(
     """Train what is untrained, measure every run, and give the error of each that failed, by name."""
     if not plans:
         return {}
+    if workers.threads and not workers.cluster:
+        # torch loads its CUDA solvers on first use, and fails if two threads get there together.
+        torch.linalg.eigh(torch.eye(2, device=device))
     jobs, errors = _jobs(plans, device, apart=1 < workers.count >= len(_jobs(plans, device))), {}
     waiting = list(jobs)
     layout = "{l_bar}{bar}| {n:.1f}/{total} runs [{elapsed}<{remaining}]"

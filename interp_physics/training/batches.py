@@ -59,7 +59,7 @@ class Batches:
             level = _QUIETEST**loudness * (chance >= self.recipe.clean_share)
             batch["weights"] = _QUIETEST / (level[..., 0] + _QUIETEST)
         if self.world.noise or self.world.graph_noise is not None:
-            seen = seen.noisy(seeds.derive(seed, number), None if level is None else level * self.world.noise)
+            seen = seen.noisy(seeds.derive(seed, number), None if level is None else level * self.world.noise, device)
         batch |= {"x": seen.observations} | ({} if (graph := seen.graph) is None else {"graph": graph})
         return {name: part.unflatten(0, (self.block, -1)) for name, part in batch.items()}
 

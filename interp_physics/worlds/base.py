@@ -288,14 +288,15 @@ class Trajectories:
                 digest.update(b"" if tensor is None else tensor.cpu().contiguous().numpy().tobytes())
         return digest.hexdigest()
 
-    def noisy(self, seed: int = 0, noise: float | Tensor | None = None) -> "Trajectories":
-        """The same trajectories, observed through noise: by default, the world's."""
-        world, true = self.world, self.positions
-        rng = seeds.generator(seed, "noise", device=true.device)
-        seen = true + (world.noise if noise is None else noise) * torch.empty_like(true).normal_(generator=rng)
-        offset = None
-        if world.graph_noise is not None:
-            offset = true + world.graph_noise * torch.empty_like(true).normal_(generator=rng) - seen
+    def noisy(self, seed: int = 0, noise: float | Tensor | None = None, drawn_on: torch.device | str = "cpu") -> "Trajectories":
+        """The same trajectories, observed through noise: by default, the world's. Each device draws other noise."""
+        world, true, rng = self.world, self.positions, seeds.generator(seed, "noise", device=drawn_on)
+
+        def reading(size: float | Tensor) -> Tensor:
+            return true + size * torch.empty_like(true, device=drawn_on).normal_(generator=rng).to(true.device)
+
+        seen = reading(world.noise if noise is None else noise)
+        offset = None if world.graph_noise is None else reading(world.graph_noise) - seen
         return replace(self, observations=world.with_positions(self.observations, seen), graph_offset=offset)
 
     def with_shuffled_graph(self, seed: int = 0) -> "Trajectories":
