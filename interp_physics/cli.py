@@ -12,13 +12,32 @@ from interp_physics.errors import InputError, RunFailed
 
 Output = tuple[dict[str, Any], str]
 """What a command found, for `--json` and for people."""
-_MODEL = "baseline, enrichment, cross-attention, bottleneck, or a checkpoint folder"
+_MODEL = "a checkpoint folder, or a shipped model such as baseline, enrichment, newtonian or balls-best"
+_VARIANT = "baseline, enrichment, cross-attention, bottleneck, newtonian, rnn, lstm, image, ..."
+_WORLD = "kepler (the default), kepler-mass, two-suns, spring, three-bodies, balls, balls-varied, ..."
+
+
+def _parts(data: Any) -> tuple[Any, Any]:
+    """The trajectories to train on, and the fifth that is kept out."""
+    return data[[row for row in range(len(data)) if row % 5 < 4]], data[4::5]
+
+
+def _test_set(model: Any, args: argparse.Namespace) -> Any:
+    """Fresh trajectories, or a file's. Of the file that the model trained on, only those that were kept out."""
+    if args.data is None:
+        return model.world.sample(args.trajectories, args.seed)
+    columns = {key: getattr(model.world, key) for key in ("coordinates", "inputs") if hasattr(model.world, key)}
+    data = ip.read_trajectories(args.data, **columns)
+    seen, unseen = _parts(data)
+    return unseen if (model.recipe or {}).get("data") == seen.fingerprint() else data
 
 
 def _study(args: argparse.Namespace) -> Output:
     from interp_physics.report.study_page import summary_table
 
-    options = {key: getattr(args, key) for key in ("seeds", "orbit", "steps", "trajectories", "workers", "device")}
+    options = {
+        key: getattr(args, key) for key in ("world", "seeds", "orbit", "steps", "trajectories", "workers", "device")
+    }
     study = ip.study(args.out, progress=True, **options)
     table = summary_table(study.summary).to_string(index=False)
     spread = "seeds" if args.seeds > 1 else "trajectories"
@@ -28,11 +47,22 @@ def _study(args: argparse.Namespace) -> Output:
 
 
 def _train(args: argparse.Namespace) -> Output:
-    world = ip.world(args.world)
+    from interp_physics.training.recipe import usual
+
+    if args.data and args.world:
+        raise InputError("Give --world or --data, not both.")
+    data = args.data and _parts(ip.read_trajectories(args.data, coordinates=args.coordinates, inputs=args.inputs))[0]
+    world = data.world if data else ip.world(args.world or "kepler")
     config = ip.variant(args.variant, context=world.steps if args.context is None else args.context)
-    recipe = ip.recipe(args.recipe, **({} if args.steps is None else {"steps": args.steps}))
-    options = {key: getattr(args, key) for key in ("seed", "out", "device", "snapshots", "compile")}
-    last = ip.train(config, world=world, recipe=recipe, progress=True, **options).log.iloc[-1]
+    changes = {} if args.steps is None else {"steps": args.steps}
+    recipe = ip.recipe(args.recipe or usual(args.variant, world), **changes)
+    options = {key: getattr(args, key) for key in ("out", "device", "snapshots", "compile")}
+    options |= {"world": data or world, "recipe": recipe, "progress": True}
+    if args.seeds is None:
+        runs = [ip.train(config, seed=args.seed, **options)]
+    else:
+        runs = ip.train_seeds(config, seeds=range(args.seed, args.seed + args.seeds), **options)
+    last = sum(run.log.iloc[-1] for run in runs) / len(runs)
     found = {"checkpoint": args.out, "steps": recipe.steps, **last.drop("step").to_dict()}
     return found, f"Training loss {last.loss:.5f} after {recipe.steps:,} steps. Saved to {args.out}"
 
@@ -41,19 +71,26 @@ def _probe(args: argparse.Namespace) -> Output:
     from interp_physics.report.page import interval_grid
 
     model = ip.load(args.model, args.device)
-    orbits = model.world.sample(args.trajectories, args.seed)
-    result = ip.delta_n(model, orbits, protocol=args.protocol, seed=args.seed)
+    result = ip.delta_n(model, _test_set(model, args), groups=args.groups, protocol=args.protocol, seed=args.seed)
     controls = {name: asdict(result.score(name)) for name in ("untrained", "input", "permuted")}
-    names = {"delta_n": "ΔN", "newton": "Newton", "kepler": "Kepler", "robust_delta_n": "robust ΔN"}
-    table = interval_grid(result.table, "condition", "metric")[list(names)]
+    names = {"delta_n": "ΔN", **{group: group.capitalize() for group in result.groups}, "robust_delta_n": "robust ΔN"}
+    table = interval_grid(result.table, "condition", "metric").filter(items=names)
     text = table.rename(columns=names).rename_axis(index=None, columns=None).to_string()
-    found = {"model": args.model, "protocol": args.protocol, **asdict(result.score()), **controls}
+    found = {
+        "model": args.model,
+        "protocol": args.protocol,
+        "groups": result.groups,
+        **asdict(result.score()),
+        **controls,
+    }
+    found["provenance"] = result.provenance
     return found, f"{text}\n\nProtocol: {args.protocol}. Brackets are 95% intervals over trajectories."
 
 
 def _predict(args: argparse.Namespace) -> Output:
     model = ip.load(args.model, args.device)
-    result = ip.predict(model, args.file, semi_major_axis=args.semi_major_axis, length_unit=args.length_unit)
+    options = {key: getattr(args, key) for key in ("semi_major_axis", "length_unit", "from_row")}
+    result = ip.predict(model, args.file, **options)
     orbit = result.orbit
     found = {
         key: getattr(orbit, key)
@@ -66,16 +103,17 @@ def _predict(args: argparse.Namespace) -> Output:
         for key, value in found.items()
     }
     lines = [f"{key.replace('_', ' '):25}{value}" for key, value in shown.items()]
-    text = "\n".join(
-        [*lines, "", f"Errors are in model units, with a semi-major axis of {args.semi_major_axis}.", *orbit.notes]
-    )
+    scale = f"a semi-major axis of {args.semi_major_axis}" if args.from_row is None else "a row to each step"
+    text = "\n".join([*lines, "", f"Errors are in model units, with {scale}.", *orbit.notes])
     return {**found, "arcs": [asdict(arc) for arc in orbit.arcs], "notes": orbit.notes}, text
 
 
 def _explain(args: argparse.Namespace) -> Output:
     from interp_physics.report.explain_page import verdict_table
 
-    found = ip.explain(args.model, args.trajectories, out=args.out, seed=args.seed, device=args.device, progress=True)
+    options = {key: getattr(args, key) for key in ("out", "groups", "seed", "device")}
+    trajectories = _test_set(ip.load(args.model), args) if args.data else args.trajectories
+    found = ip.explain(args.model, trajectories, progress=True, **options)
     text = f"{verdict_table(found.verdicts).to_string(index=False)}\n\nOpen {found.page}"
     return {"verdicts": found.verdicts.to_dict("records"), "skipped": found.skipped, "report": found.page}, text
 
@@ -90,7 +128,11 @@ def _drift(args: argparse.Namespace) -> Output:
 
 
 def _sweep(args: argparse.Namespace) -> Output:
-    sweep = ip.sweep(args.file, args.out, workers=args.workers, device=args.device, progress=True)
+    slurm = None
+    if args.slurm is not None:
+        pairs = (option.partition("=") for option in args.slurm)
+        slurm = {key.replace("-", "_"): int(value) if value.isdigit() else value for key, _, value in pairs}
+    sweep = ip.sweep(args.file, args.out, workers=args.workers, device=args.device, slurm=slurm, progress=True)
     failed = {run.run: run.error for run in sweep.runs.itertuples() if run.error}
     counts = f"{len(sweep.runs)} runs: {sweep.skipped} finished already, {len(failed)} failed.\nTable: {sweep.file}"
     text = "\n".join([counts, *(f"{name}: {error}" for name, error in failed.items())])
@@ -112,21 +154,29 @@ def _parser() -> argparse.ArgumentParser:
         if run in (_train, _probe, _explain, _drift):
             sub.add_argument("--seed", type=int, default=0, metavar="N", help="(default: 0)")
         if run in (_study, _sweep):
-            sub.add_argument("--workers", type=int, metavar="N", help="processes (default: one for each core)")
+            sub.add_argument("--workers", type=int, metavar="N", help="(default: one for each core; 8 on a GPU)")
+        if run in (_train, _probe, _explain):
+            sub.add_argument("--data", metavar="FILE", help="your own trajectories, as a tidy CSV or an .npz")
+        if run in (_probe, _explain):
+            sub.add_argument("--groups", nargs=2, metavar="NAME", help="two groups or quantities for ΔN to contrast")
         return sub.add_argument
 
-    add = command(_study, "train the four variants, analyse them and write a report", 4000)
+    add = command(_study, "train the variants, analyse them and write a report", 4000)
+    add("--world", default="kepler", help="kepler (the default) compares injections; any other, architectures")
     add("--out", default="runs/study", metavar="DIR", help="a new folder, or one to resume (default: %(default)s)")
     add("--seeds", type=int, default=1, metavar="N", help="(default: 1)")
     add("--orbit", metavar="FILE", help="a Horizons vector table or a CSV (default: Mars)")
-    add("--steps", type=int, default=2000, metavar="N", help="training steps (default: %(default)s)")
+    add("--steps", type=int, metavar="N", help="training steps (default: the recipe's)")
 
     add = command(_train, "train one model; the same command resumes after a kill")
-    add("variant", metavar="VARIANT", help="baseline, enrichment, narrow-enrichment, cross-attention or bottleneck")
+    add("variant", metavar="VARIANT", help=_VARIANT)
     add("--out", required=True, metavar="DIR", help="a new folder for the checkpoint")
-    add("--world", default="kepler", help="kepler (the default), kepler-random-start, kepler-kicks or kepler-mass")
+    add("--world", help=_WORLD)
+    add("--coordinates", nargs="+", metavar="COLUMN", help="of --data: what to predict (default: x, y, z)")
+    add("--inputs", nargs="+", default=(), metavar="COLUMN", help="of --data: what else the model sees")
+    add("--seeds", type=int, metavar="N", help="train N seeds side by side, into DIR/seed-0 and on")
     add("--context", type=int, metavar="N", help="(default: the whole trajectory)")
-    add("--recipe", default="fast", help="fast (the default) or paper")
+    add("--recipe", help="fast, paper, ... (default: the variant's or the world's own, or else fast)")
     add("--steps", type=int, metavar="N", help="(default: the recipe's)")
     add("--snapshots", type=int, nargs="+", default=(), metavar="STEP", help="also keep the model at these steps")
     add("--compile", action="store_true", help="compile the step, which pays in long runs; needs a C++ compiler")
@@ -140,6 +190,7 @@ def _parser() -> argparse.ArgumentParser:
     add("file", nargs="?", metavar="FILE", help="a Horizons vector table or a CSV (default: Mars)")
     add("--semi-major-axis", type=float, default=1.25, metavar="A", help="in model units (default: %(default)s)")
     add("--length-unit", choices=["au", "km", "m"], help="of a CSV that does not name its own")
+    add("--from-row", type=int, metavar="N", help="use the table's own rows from this one on, with no interpolation")
 
     add = command(_explain, "every causal analysis of a model, on one page", 4000)
     add("model", metavar="MODEL", help=_MODEL)
@@ -152,6 +203,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command(_sweep, "train and measure a grid of runs; the same command resumes after a kill")
     add("file", metavar="FILE.toml")
     add("--out", metavar="DIR", help="(default: runs/FILE)")
+    add("--slurm", nargs="*", metavar="KEY=VALUE", help="send the runs to Slurm, as in: partition=gpu time=120")
     return parser
 
 

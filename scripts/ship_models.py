@@ -1,21 +1,36 @@
-"""Train the shipped models, unless runs/findings has them, and replace checkpoints/ with them."""
+"""Train the shipped models, unless runs/findings has them, and replace checkpoints/ with them.
+
+Name sweeps to ship only theirs; "laws" is the newtonian model with its swapped GNNs.
+"""
 
 import shutil
+import sys
 from pathlib import Path
 
 import interp_physics as ip
 
 ROOT = Path(__file__).parents[1]
-NAMES = {"shipped": "{variant}", "context": "context/{variant}-{context}"}
+NAMES = {
+    "shipped": "{variant}",
+    "context": "context/{variant}-{context}",
+    "best": "{variant}",
+    "newtonian": "{variant}",
+}
+
+
+def ship(model, name):
+    shutil.rmtree(target := ROOT / "checkpoints" / name, ignore_errors=True)
+    ip.save(model, target)
+    return target
+
 
 if __name__ == "__main__":
-    for name, pattern in NAMES.items():
-        sweep = ip.sweep(
-            ROOT / f"analyses/sweeps/{name}.toml", ROOT / "runs/findings", progress=True, seed=0, measures=[]
-        )
-        for run in sweep.runs.to_dict("records"):
-            model, target = ip.load(run["folder"]), ROOT / "checkpoints" / pattern.format(**run)
-            shutil.rmtree(target, ignore_errors=True)
-            ip.save(model, target)
+    chosen = sys.argv[1:] or [*NAMES, "laws"]
+    for name in (name for name in NAMES if name in chosen):
+        file = ROOT / f"analyses/sweeps/{name}.toml"
+        for run in ip.sweep(file, ROOT / "runs/findings", progress=True, seed=0, measures=[]).runs.to_dict("records"):
+            target = ship(ip.load(run["folder"]), NAMES[name].format(**run))
             if (snapshots := Path(run["folder"]) / "snapshots").exists():
                 shutil.copytree(snapshots, target / "snapshots")
+    for field in ("two-suns", "uniform-field") if "laws" in chosen else ():
+        ship(ip.swap_law(ip.load("newtonian"), ip.world(field), progress=True), f"laws/{field}")

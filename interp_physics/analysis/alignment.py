@@ -33,6 +33,7 @@ class Alignment(Result):
     A search can succeed by writing along a direction in which the activations never vary that way (Makelov et
     al., arXiv:2311.17030). So "searched" is followed by "natural", which makes the same change in the
     subspace by moving the activations as they do move with it. "aligned", the lower of the two, is the finding.
+    `gain` is the size of the move along the physical one, as a fraction of it.
     """
 
     def plot(self, ax: Axes | None = None) -> Axes:
@@ -74,9 +75,13 @@ class _Swaps:
         values = (self.own[rows, None] + push).view(*push.shape[:2], *replay.activations[self.site].shape[2:])
         return replay.branches(self.site, [replay.last] * len(read), values) - replay.prediction[:, None]
 
-    def scores(self, read: Tensor, write: Tensor, outcomes: Tensor, seed: int) -> Float[Tensor, "draw search"]:
+    def scores(self, read: Tensor, write: Tensor, outcomes: Tensor, seed: int) -> Float[Tensor, "draw 2 search"]:
+        """Each search's score, then its gain."""
         moved = torch.cat([self.moves(batch, read, write) for batch in range(len(self.replays))])
-        return 1 - means((moved - outcomes).norm(dim=-1), seed) / means(outcomes.norm(dim=-1), seed)
+        score = 1 - means((moved - outcomes).norm(dim=-1), seed) / means(outcomes.norm(dim=-1), seed)
+        # Weighted by the size of the outcome, and not by its square, so that a few large ones do not set it.
+        along = torch.linalg.vecdot(moved, F.normalize(outcomes, dim=-1))
+        return torch.stack([score, means(along, seed) / means(outcomes.norm(dim=-1), seed)], 1)
 
 
 def _orthonormal(raw: Tensor, used: Tensor) -> Tensor:
@@ -127,9 +132,10 @@ def _align_site(fitting: _Swaps, scoring: _Swaps, controls: bool, seed: int) -> 
     def judged(swaps: _Swaps, basis: Tensor) -> dict[str, Tensor]:
         natural = padded([fitting.directions(i, fitting.change @ basis[i]) for i in range(count)])
         searched, natural = (swaps.scores(basis, write, swaps.outcomes, seed) for write in (basis, natural))
-        return {"searched": searched, "natural": natural, "aligned": torch.minimum(searched, natural)}
+        aligned = torch.where(searched[:, :1] <= natural[:, :1], searched, natural)
+        return {"searched": searched, "natural": natural, "aligned": aligned}
 
-    first, second = (judged(fitting, basis)["aligned"][0] for basis in found[:2])
+    first, second = (judged(fitting, basis)["aligned"][0, 0] for basis in found[:2])
     draws = judged(scoring, torch.where((first >= second).to(noise.device)[:, None, None], found[0], found[1]))
     if controls:
         random = _orthonormal(noise, used)
@@ -178,5 +184,7 @@ def align(
             found = _align_site(fitting, scoring, trained, seed)
             draws |= found if trained else {"untrained": found["aligned"]}
         described = {"site": site, "hypothesis": list(variables.values()), "variable": list(variables)}
-        tables += [pd.DataFrame({**described, "condition": c, **estimate(d, "score")}) for c, d in draws.items()]
+        for condition, both in draws.items():
+            gain = dict(zip(["gain", "gain_low", "gain_high"], estimate(both[:, 1]).values(), strict=True))
+            tables.append(pd.DataFrame({**described, "condition": condition, **estimate(both[:, 0], "score"), **gain}))
     return Alignment(pd.concat(tables, ignore_index=True))

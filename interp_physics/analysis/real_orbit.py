@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -36,14 +37,12 @@ class RealPrediction(Result):
         return plotting.paths(self.table, ax=ax, title=self.orbit.name)
 
 
-def load_orbit(
-    world: World, file: str | Path | None, semi_major_axis: float = 1.25, length_unit: str | None = None
-) -> RealOrbit:
+def load_orbit(world: World, file: str | Path | None, length_unit: str | None = None, **scaling: Any) -> RealOrbit:
     if not isinstance(world, KeplerWorld):
         raise InputError(f"A real orbit needs a model of the kepler world, not of {world.name}.")
     ranges = (world.eccentricity, world.semi_major_axis)
     training = TrainingRange(world.dt, world.steps, *ranges, not world.random_phase, not world.random_direction)
-    return to_model_units(read_orbit(file, length_unit=length_unit), training, semi_major_axis=semi_major_axis)
+    return to_model_units(read_orbit(file, length_unit=length_unit), training, **scaling)
 
 
 def path_table(name: str, points: Tensor, first_step: int = 0) -> pd.DataFrame:
@@ -53,15 +52,22 @@ def path_table(name: str, points: Tensor, first_step: int = 0) -> pd.DataFrame:
 
 @analysis
 def predict(
-    model: HookedModel, file: str | Path | None = None, *, semi_major_axis: float = 1.25, length_unit: str | None = None
+    model: HookedModel,
+    file: str | Path | None = None,
+    *,
+    semi_major_axis: float = 1.25,
+    length_unit: str | None = None,
+    from_row: int | None = None,
 ) -> RealPrediction:
     """Read a Horizons vector table or a CSV (by default, Mars), scale it to the model's units, and predict it.
+
+    With `from_row`, the model gets the table's own rows from that one on, with no interpolation.
 
     >>> import interp_physics as ip
     >>> round(ip.predict(ip.load("baseline")).orbit.semi_major_axis_au, 2)
     1.52
     """
-    orbit = load_orbit(model.world, file, semi_major_axis, length_unit)
+    orbit = load_orbit(model.world, file, length_unit, semi_major_axis=semi_major_axis, from_row=from_row)
     state = np.column_stack([orbit.positions, orbit.velocities, np.ones(len(orbit.positions))])
     real = model.world.trajectories(torch.from_numpy(state)[None])
     paths = [path_table("true", real.positions[0])]

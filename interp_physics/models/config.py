@@ -130,7 +130,12 @@ class LensConfig:
         self.act_fn, self.device = config.activation, "cpu"
 
 
-_PRECISE: dict[str, Any] = {"residual_output": True, "position_encoding": "relative", "final_norm": False, "embed_std": 0.3}
+_PRECISE: dict[str, Any] = {
+    "residual_output": True,
+    "position_encoding": "relative",
+    "final_norm": False,
+    "embed_std": 0.3,
+}
 VARIANTS = {
     "baseline": ModelConfig(),
     "enrichment": ModelConfig(enrichment=True),

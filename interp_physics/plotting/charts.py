@@ -91,6 +91,12 @@ def lines(
     return ax
 
 
+def mark_range(ax: Axes, trained: float | tuple[float, float]) -> None:
+    """Shade the part of the x axis that a model trained on."""
+    low, high = trained if isinstance(trained, tuple) else (trained, trained)
+    ax.axvspan(low, high, color="0.88", linewidth=6, zorder=0)
+
+
 def heatmap(
     table: pd.DataFrame,
     row: str,

@@ -1,15 +1,17 @@
 """The page that explains one model: the verdicts, then every analysis behind them."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from interp_physics import plotting
+from interp_physics import files, plotting
 from interp_physics.analysis.result import Result
 from interp_physics.analysis.verdict import RULES
 from interp_physics.report.page import Section, interval_grid, with_interval, write_page
+from interp_physics.worlds.base import World
 
 Panel = tuple[str, dict[str, Any]]
 """A result's name, and the options of its plot."""
@@ -22,7 +24,7 @@ _SECTIONS: list[tuple[str, str, list[Panel]]] = [
     ),
     (
         "ΔN, and what training changed",
-        "ΔN is the Newton probe score minus the Kepler one. CKA compares each site with the untrained model's.",
+        "ΔN is the probe score of {0} minus that of {1}. CKA compares each site with the untrained model's.",
         [("delta_n", {}), ("similarity", {})],
     ),
     (
@@ -39,20 +41,25 @@ _SECTIONS: list[tuple[str, str, list[Panel]]] = [
     ),
     (
         "After a kick",
-        "A response of 1 follows the new orbit, and 0 stays on the old one. Even copying the last position "
+        "A response of 1 follows the new path, and 0 stays on the old one. Even copying the last position "
         "responds. Recovery well below 1, constant velocity's error, takes both the new velocity and the force.",
         [("behaviour", {"metric": "kick_response"}), ("behaviour", {"metric": "recovery"})],
     ),
     (
-        "The force law",
-        "Only a GNN can follow a changed solar mass at once. On true orbits any accurate model implies an "
-        "exponent of −2, so only the made-up histories tell of a law.",
-        [("behaviour", {"metric": "mass_response"}), ("force law", {})],
+        "After a hidden parameter changes",
+        "A model follows at once only if a GNN is told of the change. Any other must infer it from the motion.",
+        [],
     ),
     (
-        "Where a kick travels",
-        "The share of the gap to a kicked twin's prediction that is closed by patching one site at one step, "
-        "and how well a first-order estimate agrees. The kick comes three steps before the last one shown.",
+        "The force law",
+        "On true orbits any accurate model implies an exponent of −2, so only the made-up histories tell of a law.",
+        [("force law", {})],
+    ),
+    (
+        "Where a difference travels",
+        "The share of the gap to a donor's prediction that is closed by patching one site at one step, and how well "
+        "a first-order estimate agrees. The donor is a twin kicked three steps before the last one shown; in a world "
+        "without twins, another trajectory.",
         [("patching", {}), ("attribution patching", {})],
     ),
     (
@@ -86,7 +93,7 @@ def verdict_table(verdicts: pd.DataFrame) -> pd.DataFrame:
 
 def _numbers(title: str, results: Mapping[str, Result]) -> pd.DataFrame | None:
     """The scores that no plot shows."""
-    if title == "The force law" and "behaviour" in results:
+    if title == "After a hidden parameter changes" and "behaviour" in results:
         rows, key = results["behaviour"].table.query("metric.str.contains('gain')"), "predictor"
     elif title == "Reliance and benefit" and "gate usage" in results:
         rows, key = results["gate usage"].table.query("site != 'gnn'"), "site"
@@ -97,19 +104,27 @@ def _numbers(title: str, results: Mapping[str, Result]) -> pd.DataFrame | None:
 
 
 def write_explain_page(
-    folder: Path, name: str, verdicts: pd.DataFrame, results: Mapping[str, Result], skipped: Mapping[str, str]
+    folder: Path,
+    name: str,
+    world: World,
+    verdicts: pd.DataFrame,
+    results: Mapping[str, Result],
+    skipped: Mapping[str, str],
 ) -> None:
     rules = [f"{question.capitalize()}: {rule}" for question, rule in RULES.items()]
     text = 'Each answer needs the whole 95% interval on one side of its bar; otherwise it is "inconclusive".'
     sections = [Section("Verdicts", text, verdict_table(verdicts), notes=rules)]
+    groups = getattr(results.get("delta_n"), "groups", ("one group", "another"))
+    responses: list[Panel] = [("behaviour", {"metric": f"{kind}_response"}) for kind in world.disturbances[1:3]]
     for title, text, panels in _SECTIONS:
-        if drawn := [(results[key], options) for key, options in panels if key in results]:
+        if drawn := [(results[key], options) for key, options in panels or responses if key in results]:
             canvas, axes = plotting.figure(len(drawn), size=(8.5, 5.5) if title == "Alignment search" else (6.6, 4.6))
             for ax, (result, options) in zip(axes, drawn, strict=True):
                 result.plot(ax, **options)
-            sections.append(Section(title, text, _numbers(title, results), canvas))
+            sections.append(Section(title, text.format(*groups), _numbers(title, results), canvas))
     if skipped:
         sections.append(Section("Not run", notes=[f"{key.capitalize()}: {why}" for key, why in skipped.items()]))
     tables = {"verdicts": verdicts} | {key.replace(" ", "_"): result.table for key, result in results.items()}
     lead = "What can be decoded from this model, and what it uses. Intervals are 95%, over trajectories."
+    files.write(folder / "provenance.json", json.dumps({key: r.provenance for key, r in results.items()}, indent=2))
     write_page(folder, f"Inside {name}", lead, sections, tables)

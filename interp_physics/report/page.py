@@ -26,6 +26,7 @@ class Section:
     notes: Sequence[str] = ()
     frames: Mapping[str, "Section"] = field(default_factory=dict)
     """Shown one at a time, under a slider."""
+    gif: bytes = b""
 
 
 def with_interval(table: pd.DataFrame, value: str = "value") -> pd.Series:
@@ -74,6 +75,6 @@ def write_page(
     for name, table in tables.items():
         files.write_table(folder / f"{name}.csv", table)
     environment = Environment(loader=PackageLoader("interp_physics.report"), autoescape=True, undefined=StrictUndefined)
-    environment.filters |= {"picture": picture, "cell": _cell}
+    environment.filters |= {"picture": picture, "cell": _cell, "base64": lambda raw: base64.b64encode(raw).decode()}
     content = {"title": title, "lead": lead, "sections": sections, "tables": list(tables)}
     files.write(folder / PAGE, environment.get_template("page.html").render(content, version=version("interp-physics")))

@@ -16,12 +16,15 @@ _HEADINGS = {
     "rollout_error": "rollout error",
     "delta_n": "ΔN",
     "untrained_delta_n": "ΔN untrained",
+    "distance": "distance",
+    "ratio": "over constant velocity's",
 }
 
 
 def summary_table(summary: pd.DataFrame) -> pd.DataFrame:
     """A row of text for each variant."""
-    return interval_grid(summary, "variant", "metric")[list(_HEADINGS)].rename(columns=_HEADINGS).reset_index()
+    shown = ["distance", "ratio"] if "ratio" in set(summary.metric) else list(_HEADINGS)[:4]
+    return interval_grid(summary, "variant", "metric")[shown].rename(columns=_HEADINGS).reset_index()
 
 
 def _losses(tables: Tables) -> Figure:
@@ -43,11 +46,13 @@ def _paths(table: pd.DataFrame, by: list[str]) -> Figure:
     return canvas
 
 
-def _probe_maps(probes: pd.DataFrame) -> Figure:
+def probe_maps(probes: pd.DataFrame) -> Figure:
     means = sites_and_controls(probes).groupby(["variant", "site", "target"], sort=False).r2.mean().reset_index()
     canvas, axes = plotting.figure(2, 2, size=(7.2, 5))
-    for ax, (variant, part) in zip(axes, means.groupby("variant", sort=False), strict=True):
-        plotting.heatmap(part, "site", "target", "r2", ax=ax, title=variant, limits=(0, 1))
+    for variant, part in means.groupby("variant", sort=False):
+        plotting.heatmap(part, "site", "target", "r2", ax=axes.pop(0), title=variant, limits=(0, 1))
+    for spare in axes:
+        spare.remove()
     return canvas
 
 
@@ -92,7 +97,7 @@ def write_study_page(folder: Path, tables: Tables, orbit_name: str, orbit_notes:
         Section(
             "What each site holds",
             "Held-out R² of a linear probe at the last step. The bottom rows are the controls at their best site.",
-            figure=_probe_maps(tables["probes"]),
+            figure=probe_maps(tables["probes"]),
         ),
         Section(
             "ΔN beside its controls",

@@ -19,12 +19,13 @@ from interp_physics.analysis.similarity import similarity
 from interp_physics.analysis.window import require
 from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
-from interp_physics.models.transformer import Transformer
+from interp_physics.models.network import Network
 from interp_physics.report.drift_page import COLOURED_BY, write_drift_page
 from interp_physics.report.page import PAGE
 from interp_physics.studies.measures import POSITIONS
 from interp_physics.studies.workers import leaving_a_core, new_worker
 from interp_physics.worlds.base import Trajectories
+from interp_physics.worlds.kepler import KeplerWorld
 
 LAG, _POINTS = 3, 600
 Key = tuple[str, int]
@@ -37,38 +38,36 @@ class Drift:
     page: Path
 
 
-def _load(names: Sequence[str | Path], device: str | torch.device) -> dict[Key, tuple[Transformer, Path]]:
-    found: dict[Key, tuple[Transformer, Path]] = {}
+def _load(names: Sequence[str | Path], device: str | torch.device) -> dict[Key, tuple[Network, Path]]:
+    found: dict[Key, tuple[Network, Path]] = {}
     for name in names:
         model, folder = checkpoint.load(name, device), checkpoint.locate(name)
         config = model.config
         width = f" (width {config.enrichment_width})" if config.enrichment_width else ""
-        key = ("+".join(config.injections).replace("_", "-") or "baseline") + width, config.context
+        key = config.kind.replace("_", "-") + width, config.context
         if key in found:
             raise InputError(f"{found[key][1]} and {folder} are both {key[0]} at context {key[1]}. Give one of each.")
         found[key] = model, folder
-    if len({(model.world, model.cfg.n_layers) for model, _ in found.values()}) > 1:
+    if len({(model.world, model.config.n_layers) for model, _ in found.values()}) > 1:
         raise InputError("Drift compares models of one world and one depth, and these differ.")
+    if not isinstance(model.world, KeplerWorld):
+        raise InputError(f"Drift is drawn for models of the kepler world, not of {model.world.name}.")
     return dict(sorted(found.items()))
 
 
-def _scores(
-    model: Transformer, variant: str, orbits: Trajectories, step: int = -1, controls: bool = True
-) -> pd.DataFrame:
+def _scores(model: Network, variant: str, orbits: Trajectories, step: int = -1, controls: bool = True) -> pd.DataFrame:
     table = delta_n(model, orbits, positions=step, controls=controls).table
     series = table.condition.map({"trained": variant, "untrained": f"{variant}, untrained"})
     return table.assign(variant=variant, series=series).dropna(subset="series").drop(columns="condition")
 
 
-def _kick_scores(model: Transformer, variant: str, orbits: Trajectories) -> pd.DataFrame:
+def _kick_scores(model: Network, variant: str, orbits: Trajectories) -> pd.DataFrame:
     table = behaviour(model, orbits, positions=orbits.steps * 3 // 5).table
     table = table[table.metric.isin(["kick_response", "recovery"]) & (table.k == LAG)]
     return table.assign(variant=variant, series=table.predictor.replace("model", variant)).drop(columns="predictor")
 
 
-def _measure(
-    models: dict[Key, tuple[Transformer, Path]], orbits: Trajectories, progress: bool
-) -> dict[str, pd.DataFrame]:
+def _measure(models: dict[Key, tuple[Network, Path]], orbits: Trajectories, progress: bool) -> dict[str, pd.DataFrame]:
     parts, longest = defaultdict(list), dict(models.keys())
     for (variant, context), (model, folder) in tqdm(models.items(), desc="drift", disable=not progress):
         parts["delta_n"].append(_scores(model, variant, orbits).assign(context=context))

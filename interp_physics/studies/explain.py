@@ -17,26 +17,27 @@ from interp_physics.analysis.attention import attention_stats
 from interp_physics.analysis.attribution import attribute, attribution_patch
 from interp_physics.analysis.behaviour import behaviour
 from interp_physics.analysis.bottleneck import bottleneck_content
-from interp_physics.analysis.delta_n import delta_n
+from interp_physics.analysis.delta_n import Groups, contrasted, delta_n
 from interp_physics.analysis.erasure import erase
 from interp_physics.analysis.gates import gate_usage
 from interp_physics.analysis.law import force_law
 from interp_physics.analysis.nonlinear import probe_nonlinear
 from interp_physics.analysis.patching import patch
 from interp_physics.analysis.paths import patch_paths
+from interp_physics.analysis.probes import probe
 from interp_physics.analysis.result import Result
 from interp_physics.analysis.similarity import similarity
 from interp_physics.analysis.steering import steer
 from interp_physics.analysis.verdict import verdicts
-from interp_physics.analysis.window import require
+from interp_physics.analysis.window import check_subjects, require
 from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
 from interp_physics.models.hooked import HookedModel
 from interp_physics.report.explain_page import write_explain_page
 from interp_physics.report.page import PAGE
-from interp_physics.worlds.base import Trajectories
+from interp_physics.worlds.base import Trajectories, World
 
-TRAJECTORIES = 4000
+TRAJECTORIES, _FEWEST = 4000, 64
 
 
 @dataclass(frozen=True)
@@ -51,15 +52,15 @@ class Explanation:
 def _align(model: HookedModel, trajectories: Trajectories, seed: int) -> Alignment:
     """Every hypothesis in the middle of the residual stream, and the force in the GNN's output too."""
     results = [align(model, trajectories, seed=seed)]
-    if model.gnn_sites and "force" in model.world.hypotheses:
+    if model.gnn_sites and "force" in trajectories.world.hypotheses:
         results.append(align(model, trajectories, hypotheses="force", sites=model.gnn_sites, seed=seed))
     return Alignment(pd.concat([result.table for result in results], ignore_index=True))
 
 
-def _analyses(model: HookedModel) -> dict[str, tuple[Callable[..., Result], float]]:
+def _analyses(world: World, groups: Groups) -> dict[str, tuple[Callable[..., Result], float]]:
     """Each analysis, and the share of the trajectories that it gets."""
     return {
-        "delta_n": (partial(delta_n, targets=list(model.world.concepts.values())), 1),
+        "delta_n": (partial(delta_n, groups=groups, targets=list(world.concepts.values())), 1),
         "nonlinear probes": (probe_nonlinear, 0.4),
         "similarity": (similarity, 0.08),
         "erasure": (erase, 0.12),
@@ -84,6 +85,7 @@ def explain(
     trajectories: Trajectories | int = TRAJECTORIES,
     *,
     out: str | Path | None = None,
+    groups: Groups = None,
     seed: int = 0,
     device: str | torch.device = "cpu",
     progress: bool = False,
@@ -91,26 +93,32 @@ def explain(
     """Run all that the model and its world allow, and write the page and its tables to a new folder.
 
     `model` may be a name or a folder, which is loaded on `device`; `trajectories` may be a number to sample.
+    `groups` are the two that ΔN contrasts.
     """
     name = "the model" if isinstance(model, HookedModel) else checkpoint.locate(model).resolve().name
     folder = Path(out) if out else files.unused(Path("runs") / f"explain-{name.replace(' ', '-')}")
     files.require_empty(folder)
     model = model if isinstance(model, HookedModel) else checkpoint.load(model, device)
     orbits = model.world.sample(trajectories, seed) if isinstance(trajectories, int) else trajectories
-    require(orbits, 200, "an explanation")
+    check_subjects(model, orbits)
+    require(orbits, _FEWEST, "an explanation")
+    if groups is not None:
+        contrasted(orbits.world, groups)
     results: dict[str, Any] = {}
     skipped = {}
     with files.new_folder(folder) as draft:
-        bar = tqdm(_analyses(model).items(), desc="explain", disable=not progress)
+        bar = tqdm(_analyses(orbits.world, groups).items(), desc="explain", disable=not progress)
         for key, (analysis, share) in bar:
             bar.set_postfix_str(key)
             try:
-                results[key] = analysis(model, orbits[: max(64, round(share * len(orbits)))], seed=seed)
+                results[key] = analysis(model, orbits[: max(_FEWEST, round(share * len(orbits)))], seed=seed)
             except InputError as error:
-                if key == "delta_n":
-                    raise
                 skipped[key] = str(error)
-        results["linear probes"] = results["delta_n"].probes
-        found = verdicts(model.world, results["linear probes"], *map(results.get, ["erasure", "steering", "alignment"]))
-        write_explain_page(draft, name, found, results, skipped)
+        results["linear probes"] = (
+            results["delta_n"].probes if "delta_n" in results else probe(model, orbits, seed=seed)
+        )
+        found = verdicts(
+            orbits.world, results["linear probes"], *map(results.get, ["erasure", "steering", "alignment"])
+        )
+        write_explain_page(draft, name, orbits.world, found, results, skipped)
     return Explanation(found, results, skipped, folder / PAGE)

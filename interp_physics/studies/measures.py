@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 import torch
+from torch.nn.utils import parameters_to_vector
 
 from interp_physics.analysis.accuracy import evaluate
 from interp_physics.analysis.behaviour import behaviour
@@ -127,14 +128,19 @@ def _gates_over_training(run: _Subject) -> Iterator:
         yield from ((f"snapshot {metric}", step, value) for metric, _, value in rows)
 
 
+_SWAPPED: dict[tuple, Network] = {}
+"""Runs that share a GNN go to one worker, and share its swapped forms too."""
+
+
 def _law_swap(run: _Subject) -> Iterator:
     """Without a GNN there is nothing to swap, and the model stands in for its swapped self."""
     for name in ("two-suns", "uniform-field"):
-        field, model = world(name), run.model
-        swapped = (
-            swap_law(model, field, steps=min(5000, model.gnn.config.steps), seed=model.seed) if model.gnn else model
-        )
-        table = law_transfer(model, field.sample(min(500, len(run.orbits))), swapped=swapped).table
+        field, swapped, gnn = world(name), run.model, run.model.gnn
+        if gnn is not None:
+            key = name, swapped.device, swapped.seed, parameters_to_vector(gnn.parameters()).cpu().numpy().tobytes()
+            options = {"steps": min(5000, gnn.config.steps), "seed": swapped.seed}
+            swapped = _SWAPPED[key] = swap_law(run.model, field, like=_SWAPPED.get(key), **options)
+        table = law_transfer(run.model, field.sample(min(500, len(run.orbits))), swapped=swapped).table
         yield from _rows(table, "predictor", "metric", prefix=name)
 
 
@@ -143,15 +149,20 @@ def _by_step(run: _Subject) -> Iterator:
         yield f"{row.predictor} distance", row.step, row.value
 
 
+def shifts(model: Network, trajectories: Trajectories) -> pd.DataFrame:
+    """Errors with each of `SHIFTS` that the world has, from a fifth of the way along: by then a model has had time
+    to infer what is hidden."""
+    world, tables = trajectories.world, []
+    steps = range(world.steps // 5, world.steps - 1)[-model.window :]
+    for option in (option for option in SHIFTS if option in type(world).model_fields):
+        errors = error_map(model, trajectories[:500], grid={option: SHIFTS[option]}, positions=steps).table
+        tables.append(errors.rename(columns={option: "at"}).assign(option=option))
+    return pd.concat(tables, ignore_index=True)
+
+
 def _shifts(run: _Subject) -> Iterator:
-    """From a fifth of the way along, by when a model has had time to infer what is hidden."""
-    options, steps = type(run.orbits.world).model_fields, range(run.orbits.steps // 5, run.orbits.steps - 1)
-    for option in (option for option in SHIFTS if option in options):
-        errors = error_map(
-            run.model, run.orbits[:500], grid={option: SHIFTS[option]}, positions=steps[-run.model.window :]
-        )
-        for row in errors.table.itertuples():
-            yield f"{option} {row.predictor} {row.metric}", getattr(row, option), row.value
+    for row in shifts(run.model, run.orbits).itertuples():
+        yield f"{row.option} {row.predictor} {row.metric}", row.at, row.value
 
 
 def _training_loss(run: _Subject) -> Iterator:

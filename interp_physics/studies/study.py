@@ -1,8 +1,7 @@
-"""The main job: train the four variants, measure them, and report."""
+"""The main job: train the four variants on orbits, measure them, and report."""
 
 import hashlib
 import json
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -13,28 +12,21 @@ from interp_physics import files
 from interp_physics.analysis.accuracy import bayes_floor, evaluate, roll_out
 from interp_physics.analysis.delta_n import delta_n
 from interp_physics.analysis.real_orbit import load_orbit, path_table, predict
-from interp_physics.analysis.statistics import over_seeds
-from interp_physics.errors import InputError, RunFailed
+from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
 from interp_physics.report.page import PAGE
 from interp_physics.report.study_page import write_study_page
-from interp_physics.studies.runner import run_folder, run_plans
+from interp_physics.studies.comparison import compare
+from interp_physics.studies.runner import run_folder
 from interp_physics.studies.sweep_file import RunPlan, plan_run
+from interp_physics.studies.variants import Study, gather, pooled, train_and_measure
 from interp_physics.studies.workers import Workers
+from interp_physics.training.recipe import RECIPES
 from interp_physics.training.run import LOG
 
 VARIANTS = ("baseline", "enrichment", "cross-attention", "bottleneck")
 MAX_SEEDS = 100
 _TABLES = ("losses", "accuracy", "delta_n", "probes", "rollouts", "real_orbit", "real_orbit_errors")
-
-
-@dataclass(frozen=True)
-class Study:
-    summary: pd.DataFrame
-    """By variant and metric, with a 95% interval: over seeds if there are several, and else over trajectories."""
-    page: Path
-    checkpoints: dict[str, list[Path]]
-    """By variant, a folder for each seed."""
 
 
 def _measure(orbit: Path | None, plan: RunPlan, folder: Path, device: torch.device) -> None:
@@ -61,30 +53,19 @@ def _measure(orbit: Path | None, plan: RunPlan, folder: Path, device: torch.devi
         files.write_table(folder / "measures" / f"{name}.csv", tables[name])
 
 
-def _gather(out: Path, plans: list[RunPlan], name: str) -> pd.DataFrame:
-    parts = {
-        (plan.settings["variant"], plan.seed): pd.read_csv(run_folder(out, plan) / "measures" / f"{name}.csv")
-        for plan in plans
-    }
-    return pd.concat(parts, names=["variant", "seed"]).reset_index(["variant", "seed"]).reset_index(drop=True)
-
-
-def _pooled(table: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    return over_seeds(table, by) if table.seed.nunique() > 1 else table[[*by, "value", "low", "high"]]
-
-
 def _summary(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     scores = tables["delta_n"].query("protocol == 'held-out' and condition in ('trained', 'untrained')")
     scores = scores.assign(metric=scores.metric.where(scores.condition == "trained", "untrained_" + scores.metric))
-    return _pooled(pd.concat([tables["accuracy"].query("predictor == 'model'"), scores]), ["variant", "metric"])
+    return pooled(pd.concat([tables["accuracy"].query("predictor == 'model'"), scores]), ["variant", "metric"])
 
 
 def study(
     out: str | Path = "runs/study",
     *,
+    world: str = "kepler",
     seeds: int = 1,
     orbit: str | Path | None = None,
-    steps: int = 2000,
+    steps: int | None = None,
     trajectories: int = 4000,
     workers: int | None = None,
     device: str | torch.device = "cpu",
@@ -92,14 +73,21 @@ def study(
 ) -> Study:
     """Pre-train the GNN, train the baseline and the three injections, probe them, and run them on a real orbit.
 
+    In any other `world`, compare the transformer with an RNN and an LSTM instead. `steps` is by default the recipe's.
     `out` gets the page, its tables and the checkpoints. The same call resumes after a kill.
     """
     if not 1 <= seeds <= MAX_SEEDS:
         raise InputError(f"A study takes 1 to {MAX_SEEDS} seeds, got {seeds}.")
     out, target = Path(out), checkpoint.resolve_device(device)
     pool = Workers.of(workers, target.type)
+    if world != "kepler":
+        if orbit is not None:
+            raise InputError(f"A real orbit belongs to the study of the kepler world, not of {world}.")
+        return compare(out, world, seeds, steps, trajectories, target, pool, progress)
+    steps = RECIPES["fast"].steps if steps is None else steps
     shared = {"steps": steps, "gnn_steps": max(1, min(steps, 2000)), "test_trajectories": trajectories}
-    plans = [plan_run({"variant": name, "seed": seed, **shared}) for name in VARIANTS for seed in range(seeds)]
+    runs = {name: [plan_run({"variant": name, "seed": seed, **shared}) for seed in range(seeds)] for name in VARIANTS}
+    plans = [plan for seeded in runs.values() for plan in seeded]
     real = load_orbit(plans[0].world, orbit)
     orbit_digest = hashlib.blake2b(real.positions.round(6).tobytes(), digest_size=8).hexdigest()
     settings = {"format_version": 1, "seeds": seeds, **shared, "orbit": real.name, "orbit_digest": orbit_digest}
@@ -108,15 +96,13 @@ def study(
     with files.locked(out):
         # One worker pre-trains the GNN for cross-attention while the other trains the baseline, which has none.
         order = sorted(plans, key=lambda plan: (plan.seed, not plan.config.cross_attention))
-        waiting = [plan for plan in order if not (run_folder(out, plan) / "measures" / f"{_TABLES[-1]}.csv").exists()]
         measure = partial(_measure, None if orbit is None else Path(orbit).resolve())
-        for name, error in run_plans(waiting, out, measure, target, pool, progress).items():
-            raise RunFailed(f"The run {name} failed. Repeat the command to resume it. {error}")
-        tables = {name: _gather(out, plans, name) for name in _TABLES}
+        train_and_measure(order, out, measure, _TABLES[-1], target, pool, progress)
+        tables = {name: gather(out, runs, name) for name in _TABLES}
         floor = bayes_floor(plans[0].world.sample(min(300, trajectories // 10)))
         tables |= {"summary": _summary(tables), "floor": floor}
         tables["delta_n_by_seed"] = tables["delta_n"]
-        tables["delta_n"] = _pooled(tables["delta_n"], ["variant", "protocol", "condition", "metric"])
+        tables["delta_n"] = pooled(tables["delta_n"], ["variant", "protocol", "condition", "metric"])
         write_study_page(out, tables, real.name, real.notes)
-    folders = {name: [run_folder(out, p) for p in plans if p.settings["variant"] == name] for name in VARIANTS}
+    folders = {name: [run_folder(out, plan) for plan in seeded] for name, seeded in runs.items()}
     return Study(tables["summary"].reset_index(drop=True), out / PAGE, folders)

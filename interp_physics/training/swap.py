@@ -10,12 +10,18 @@ from interp_physics.worlds.kepler import KeplerWorld
 
 
 def swap_law(
-    model: HookedModel, world: World, *, steps: int | None = None, seed: int = 0, progress: bool = False
+    model: HookedModel,
+    world: World,
+    *,
+    steps: int | None = None,
+    like: Network | None = None,
+    seed: int = 0,
+    progress: bool = False,
 ) -> Network:
     """A copy of the model in `world`, whose GNN is trained on that world's force and on staying compatible.
 
     No gradient passes through the transformer, and its weights stay as they are. `steps` is by default as many as
-    the model's own GNN had.
+    the model's own GNN had. A model `like` this one, swapped already from the same GNN, lends its own at no cost.
 
     >>> import interp_physics as ip
     >>> ip.swap_law(ip.load("newtonian"), ip.world("spring"), steps=5).world.exponent
@@ -31,8 +37,8 @@ def swap_law(
         raise InputError(f"The field must have the model's dt, {model.world.dt:g}, and its {model.world.steps} steps.")
     config = model.gnn.config.suited_to(world).replace(**({} if steps is None else {"steps": steps}))
     options = {"seed": seed, "device": model.device, "progress": progress}
-    gnn = pretrain_gnn(config, world=world, compatible_with=model.gnn, **options).gnn  # type: ignore[arg-type]
-    swapped = build_model(model.config.replace(gnn=config), world, model.seed, gnn).to(model.device)
+    gnn = like.gnn if like and like.gnn else pretrain_gnn(config, world=world, compatible_with=model.gnn, **options).gnn  # type: ignore[arg-type]
+    swapped = build_model(model.config.replace(gnn=gnn.config), world, model.seed, gnn).to(model.device)
     swapped.load_state_dict(dict(model.own_parameters()), strict=False)
     swapped.recipe = model.recipe
     return swapped

@@ -288,7 +288,9 @@ class Trajectories:
                 digest.update(b"" if tensor is None else tensor.cpu().contiguous().numpy().tobytes())
         return digest.hexdigest()
 
-    def noisy(self, seed: int = 0, noise: float | Tensor | None = None, drawn_on: torch.device | str = "cpu") -> "Trajectories":
+    def noisy(
+        self, seed: int = 0, noise: float | Tensor | None = None, drawn_on: torch.device | str = "cpu"
+    ) -> "Trajectories":
         """The same trajectories, observed through noise: by default, the world's. Each device draws other noise."""
         world, true, rng = self.world, self.positions, seeds.generator(seed, "noise", device=drawn_on)
 

@@ -1,6 +1,5 @@
 """A table of positions over time, checked and sorted, in the units of its file."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -13,7 +12,6 @@ from interp_physics.worlds.real.kepler import Array
 
 MIN_ROWS = 5
 MAX_ROWS = 100_000
-_LARGEST_NUMBER = 1e30
 
 
 class Row(NamedTuple):
@@ -82,16 +80,3 @@ def from_rows(name: str, rows: Sequence[Row]) -> Ephemeris:
         lines=tuple(row.line for row in ordered),
         labels=tuple(row.label for row in ordered),
     )
-
-
-def parse_number(text: str, column: str, line: int, decimal_mark: str = ".") -> float:
-    """One cell as a finite number."""
-    try:
-        value = float(text.replace(decimal_mark, ".").replace("\N{MINUS SIGN}", "-"))
-    except ValueError:
-        problem = f"{text[:40]!r}, which is not a plain number" if text else "empty (a missing value)"
-    else:
-        if abs(value) < _LARGEST_NUMBER:
-            return value
-        problem = "NaN" if math.isnan(value) else f"{text[:40]}, which is too large"
-    raise InputError(f"On line {line}, {column} is {problem}. Correct the value or delete the row.")

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from interp_physics.errors import InputError
-from interp_physics.worlds.real.ephemeris import Ephemeris, Row, from_rows, parse_number
+from interp_physics.worlds.real.ephemeris import Ephemeris, Row, from_rows
 from interp_physics.worlds.real.units import SUN_GM, convert_gm
+from interp_physics.worlds.table import parse_number
 
 _UNITS = {"AU-D": ("au", "day"), "KM-S": ("km", "s"), "KM-D": ("km", "day")}
 _STATE = ["X", "Y", "Z", "VX", "VY", "VZ"]

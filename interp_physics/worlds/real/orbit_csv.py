@@ -1,17 +1,22 @@
 """Plain CSV: a header that names time, x and y, and optionally z and velocities."""
 
-import csv
 import re
 from dataclasses import replace
 from typing import NamedTuple
 
 from interp_physics.errors import InputError
-from interp_physics.worlds.real.dates import are_dates, parse_dates
-from interp_physics.worlds.real.ephemeris import Ephemeris, Row, from_rows, parse_number
+from interp_physics.worlds.dates import are_dates, parse_dates
+from interp_physics.worlds.real.ephemeris import Ephemeris, Row, from_rows
 from interp_physics.worlds.real.units import KILOMETRES
+from interp_physics.worlds.table import (
+    DELIMITERS,
+    HEADER_SEARCH_LINES,
+    decimal_mark,
+    parse_number,
+    read_records,
+    split_cells,
+)
 
-_HEADER_SEARCH_LINES = 200
-_DELIMITERS = ",;\t| "
 _TIME_UNITS = {
     word: unit
     for unit, words in {
@@ -44,7 +49,7 @@ def parse_csv(lines: list[str], name: str) -> Ephemeris:
     """The rows under the first line that names x and y. Lines above it are titles."""
     header_line, delimiter, titles = _find_header(lines)
     columns = _choose_columns(titles, header_line)
-    records = _records(lines, header_line, delimiter, titles)
+    records = read_records(lines, header_line, delimiter, titles)
     time = columns.pop("time")
     stamps = [cells[time.place] for cells in records.values()]
     used = {column.place for column in (time, *columns.values())}
@@ -55,7 +60,7 @@ def parse_csv(lines: list[str], name: str) -> Ephemeris:
         stamps = [f"{cells[date]} {cells[time.place]}" for cells in records.values()]
         used.add(date)
     dated = are_dates(stamps)
-    mark = _decimal_mark(records, [column.place for column in columns.values()] + [time.place] * (not dated))
+    mark = decimal_mark(records, [column.place for column in columns.values()] + [time.place] * (not dated))
     if dated:
         times = parse_dates(stamps, list(records))
     else:
@@ -75,24 +80,17 @@ def parse_csv(lines: list[str], name: str) -> Ephemeris:
     )
 
 
-def _cells(text: str, delimiter: str, line: int) -> list[str]:
-    try:
-        return [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))]
-    except csv.Error as error:
-        raise InputError(f"The text on line {line} is not a row of a CSV table: {error}.") from None
-
-
 def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
     """The first line that names x, y and a time, or failing that x and y."""
     found = []
-    for line, text in enumerate(lines[:_HEADER_SEARCH_LINES], 1):
-        for delimiter in _DELIMITERS:
-            titles = _cells(text.lstrip("# "), delimiter, line)
+    for line, text in enumerate(lines[:HEADER_SEARCH_LINES], 1):
+        for delimiter in DELIMITERS:
+            titles = split_cells(text.lstrip("# "), delimiter, line)
             roles = {_classify(0, title)[0] for title in titles}
             if {"x", "y"} <= roles:
                 # A title such as "Mars: time, x, y" names them too, but no table of its width follows.
-                below = next((text for text in lines[line:] if text.strip(_DELIMITERS)), "")
-                cells = _cells(below, delimiter, line + 1)
+                below = next((text for text in lines[line:] if text.strip(DELIMITERS)), "")
+                cells = split_cells(below, delimiter, line + 1)
                 numeric = sum(bool(re.match(r"[-+.]*\d", cell)) for cell in cells) >= 2
                 found.append((not numeric, "time" not in roles, line, delimiter, titles))
                 break
@@ -156,37 +154,3 @@ def _length_unit(columns: dict[str, _Column], line: int) -> str | None:
     if len(known) > 1:
         raise InputError(f"The header on line {line} mixes {known[0]} and {known[1]}. Use one length unit.")
     return known[0] if known else None
-
-
-def _records(lines: list[str], header_line: int, delimiter: str, titles: list[str]) -> dict[int, list[str]]:
-    """The cells of each row that is neither empty nor a comment, by line number."""
-    width = max(place for place, title in enumerate(titles, 1) if title)
-    records = {}
-    for line, text in enumerate(lines[header_line:], header_line + 1):
-        cells = _cells(text, delimiter, line)
-        if not any(cells) or cells[0].startswith("#"):
-            continue
-        if len(cells) < width or any(cells[len(titles) :]):
-            raise InputError(
-                f"The row on line {line} has {len(cells)} values, but the header on line {header_line} names "
-                f"{width}. Complete or delete the row; with decimal commas, separate values by semicolons."
-            )
-        records[line] = cells
-    return records
-
-
-def _decimal_mark(records: dict[int, list[str]], places: list[int]) -> str:
-    """One mark for the whole file, so that a thousands separator is never taken for one."""
-    cells = [(line, row[place]) for line, row in records.items() for place in places]
-    commas = [(line, cell) for line, cell in cells if "," in cell]
-    if not commas:
-        return "."
-    grouped = all(re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+", cell) for _, cell in commas)
-    points = [(line, cell) for line, cell in cells if "." in cell]
-    if grouped or points:
-        line, cell = min(commas, points or commas, key=len)[0]
-        raise InputError(
-            f"On line {line}, {cell[:40]!r} is ambiguous: its mark may separate decimals or thousands. "
-            "Use one decimal mark throughout, and no thousands separators."
-        )
-    return ","

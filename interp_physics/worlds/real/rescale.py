@@ -49,13 +49,19 @@ class RealOrbit:
     """Whether the eccentricity, the scaled semi-major axis and the start are ones that the model saw."""
     arcs: tuple[Arc, ...]
     """One, or several if kicks change the orbit."""
+    kick_rows: tuple[int, ...]
+    """The last row of the table before each kick, counted from 0."""
     notes: tuple[str, ...]
 
 
 # Degenerate rows turn into NaN, which the fit refuses or its medians leave out.
 @np.errstate(all="ignore")
-def to_model_units(ephemeris: Ephemeris, training: TrainingRange, *, semi_major_axis: float = 1.25) -> RealOrbit:
+def to_model_units(
+    ephemeris: Ephemeris, training: TrainingRange, *, semi_major_axis: float = 1.25, from_row: int | None = None
+) -> RealOrbit:
     """Scale an orbit to `semi_major_axis` and GM = 1, and sample it as the training orbits were.
+
+    With `from_row`, the steps are instead the table's own rows from that one on, and their spacing sets the scale.
 
     >>> from interp_physics.worlds.real import read_orbit
     >>> mars = to_model_units(read_orbit(), TrainingRange(20 / 99, 100, (0, 0.8), (0.5, 2), True, True))
@@ -75,22 +81,29 @@ def to_model_units(ephemeris: Ephemeris, training: TrainingRange, *, semi_major_
             )
 
     perihelion = _first_perihelion(motion) if training.starts_at_perihelion else 0.0
-    start = perihelion or 0.0
+    own_times = None if from_row is None else _own_times(ephemeris, from_row, training.steps)
+    start = (perihelion or 0.0) if own_times is None else own_times[0]
     first_arc = [arc for arc in arcs if ephemeris.times[arc.start] <= start][-1]
+    if own_times is not None:
+        semi_major_axis = motion.elements(first_arc)[0] / (
+            motion.gm * (np.diff(own_times).mean() / training.dt) ** 2
+        ) ** (1 / 3)
     # Kepler's third law ties the two scales: GM = 1 when time goes as √(length³ / GM).
     length = motion.elements(first_arc)[0] / semi_major_axis
     time = math.sqrt(length**3 / motion.gm)
     reach = (ephemeris.times[-1] - start) / (training.dt * time)
     steps = min(training.steps, 1 + int(reach * (1 + _ROUNDING)))
     times = np.minimum(start + np.arange(steps) * training.dt * time, ephemeris.times[-1])
-    positions, velocities, resampling_notes = _resample(motion, times)
+    positions, velocities, resampling_notes = _resample(motion, times if own_times is None else own_times)
 
     normal = unit(np.sum(cross(positions, velocities), axis=0))
     retrograde = bool(dot(normal, np.array(ephemeris.north)) < 0)
     axes = _plane_axes(-normal if retrograde and not training.counter_clockwise else normal)
     sampled = [arc for arc in arcs if arc.start >= first_arc.start and ephemeris.times[arc.start] <= times[-1]]
     outside = _outside(training, [motion.elements(arc)[1] for arc in sampled], semi_major_axis)
-    if perihelion is None:
+    if own_times is not None and training.starts_at_perihelion:
+        outside.append(f"it starts at row {from_row}, and not at perihelion")
+    elif perihelion is None:
         outside.append("the table holds no perihelion, so it starts at its first row instead")
 
     notes = [f"The orbit is outside the training range: {reason}." for reason in outside]
@@ -120,8 +133,19 @@ def to_model_units(ephemeris: Ephemeris, training: TrainingRange, *, semi_major_
         retrograde=retrograde,
         in_training_range=not outside,
         arcs=tuple(parts),
+        kick_rows=tuple(int(arc.start) - 1 for arc in arcs[1:]),
         notes=(*notes, *motion.notes, *ephemeris.notes),
     )
+
+
+def _own_times(table: Ephemeris, first: int, count: int) -> Array:
+    if not 0 <= first <= len(table.times) - 3:
+        raise InputError(f"The first row must be from 0 to {len(table.times) - 3}, got {first}.")
+    times = table.times[first : first + count]
+    if (uneven := np.abs(np.diff(times) / np.median(np.diff(times)) - 1) > 1e-3).any():
+        where = table.between(first + int(uneven.argmax()))
+        raise InputError(f"A table's own step must be even, and it changes {where}. Let it be resampled.")
+    return times
 
 
 def _describe(motion: Motion, rows: slice, au: float | None) -> Arc:
