@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CODE := interp_physics tests analyses benchmarks scripts
 
-.PHONY: study test findings benchmarks
+.PHONY: study test findings gpu benchmarks
 
 study: .venv/installed
 	$(BIN)/interp-physics study $(ARGS)
@@ -15,7 +15,12 @@ test: .venv/installed-dev
 
 # Redraws every figure of docs/findings.md. ARGS=--retrain trains and measures every run first.
 findings: .venv/installed
-	for script in analyses/q[0-9]*.py; do $(BIN)/python $$script $(ARGS) || exit 1; done
+	for script in analyses/q?_*.py analyses/q??_*.py; do $(BIN)/python $$script $(ARGS) || exit 1; done
+
+# On a machine with CUDA, where torch is installed already, give BIN the folder of its python.
+gpu:
+	$(BIN)/python -m pytest -q tests/test_gpu.py
+	$(BIN)/python benchmarks/run.py gpu_seeds gpu_analyses
 
 benchmarks: .venv/installed-dev
 	$(BIN)/python benchmarks/run.py $(ARGS)

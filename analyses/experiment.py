@@ -25,10 +25,15 @@ class Experiment:
         parser.add_argument("--runs", type=Path, help="for the models (default: runs/findings, or runs/quick)")
         parser.add_argument("--workers", type=int)
         parser.add_argument("--device", default="cpu")
+        parser.add_argument("--orbit", type=Path, help="a real table, for the question that needs one")
         self.args = parser.parse_args()
+        self.device = self.args.device
         self.quick, self.trains = self.args.quick, self.args.quick or self.args.retrain
         self.runs = self.args.runs or HERE.parent / "runs" / ("quick" if self.quick else "findings")
         self.root, self.checkpoints = self.runs if self.quick else HERE.parent, {}
+
+    def size(self, full, quick):
+        return quick if self.quick else full
 
     def sweep(self, name):
         """The table of sweeps/NAME.toml: a row for each run and metric."""
@@ -43,9 +48,9 @@ class Experiment:
 
         return self.stored(name, run)
 
-    def stored(self, name, compute):
+    def stored(self, name, compute, again=None):
         path = self.root / "analyses" / "results" / f"{name}.csv"
-        if self.trains:
+        if self.trains if again is None else again:
             files.write_table(path, compute())
         return pd.read_csv(path)
 
@@ -59,6 +64,15 @@ def by_run(table, keys):
     """A row for each run, and a column for each metric."""
     rows = table[table["at"].isna()]
     return rows.pivot_table("value", [*keys, "seed"], "metric", sort=False)
+
+
+def with_baselines(table):
+    """Each "[option] predictor metric" as a `measure`, with the naive predictors labelled as runs of their own."""
+    parts = table.metric.str.extract(r"^(\w+ )?(model|copy|constant velocity) (\w+)$")
+    naive = parts[1].isin(["copy", "constant velocity"])
+    table = table.assign(measure=(parts[0].fillna("") + parts[2]).fillna(table.metric), naive=naive)
+    table["label"] = table.label.mask(naive, parts[1].replace("copy", "previous frame"))
+    return table.drop_duplicates(["world", "label", "seed", "measure", "at"]).sort_values("naive", kind="stable")
 
 
 def summarise(columns, geometric=False):
