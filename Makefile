@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-CODE := interp_physics tests analyses benchmarks scripts
+CODE := interp_physics tests analyses benchmarks scripts examples
 
 .PHONY: study test findings gpu benchmarks
 
@@ -11,6 +11,8 @@ test: .venv/installed-dev
 	$(BIN)/ruff check $(CODE)
 	$(BIN)/ruff format --check $(CODE)
 	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/vulture
 	$(BIN)/pytest -q $(ARGS)
 
 # Redraws every figure of docs/findings.md. ARGS=--retrain trains and measures every run first.

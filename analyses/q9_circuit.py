@@ -10,77 +10,46 @@ import interp_physics as ip
 from interp_physics import plotting
 
 experiment = Experiment(__doc__)
+model = ip.load("newtonian")
+# Orbits without close passes, whose few large changes would set every mean.
+world = ip.world("kepler", eccentricity=(0, 0.6), semi_major_axis=(0.8, 2), noise=0.01)
+orbits = world.sample(experiment.size(400, 40), seed=11)
 
 
-def measure():
-    model, count = ip.load("newtonian"), experiment.size(600, 40)
-    # No perihelion is so close that a step's chord says little of the velocity.
-    world = ip.world("kepler", eccentricity=(0, 0.6), semi_major_axis=(0.8, 2), noise=0.01)
-    orbits, rows = world.sample(count, seed=11)[:, :65], []
-    x = orbits.noisy().observations[:, :-1]
-    cache = model.run_with_cache(x[:100], names_filter=lambda name: name.endswith(("hook_z", "hook_pattern")))[1]
+def heads():
+    """What passes through each head: a kick one step before, or the difference between two draws of noise."""
+    runs = {"kick": (orbits, ip.twins(orbits, "kick")), "noise": (orbits.noisy(1), orbits.noisy(2))}
+    for name, (original, donors) in runs.items():
+        options = {"read_at": 61, "by_head": True, "together": True, "directions": "into original"}
+        table = ip.patch(model, original, donors=donors, **options).table
+        label = "L" + table.site.str.split(".").str[1] + "H" + table["head"].astype(str)
+        yield table.assign(measure=f"through a head: {name}", label=label, value=table.effect)
 
-    # The token holds the last displacement. What it lacks of the true velocity is what must be estimated.
-    def with_lack(data):
-        lack = data.stack(("velocity_x", "velocity_y")) - world.moves(data.observations) / world.dt
-        return data.with_quantities(lack_x=lack[..., 0], lack_y=lack[..., 1])
+    cache = model.run_with_cache(orbits.observations[:, :62], names_filter=lambda name: "hook_pattern" in name)[1]
+    for layer, head in itertools.product(range(model.cfg.n_layers), range(model.cfg.n_heads)):
+        by_lag = cache["pattern", layer][:, head, -1].flip(-1).mean(0).tensor_split([1, 2, 6])
+        names = [f"attention: {lags} back" for lags in ("0", "1", "2 to 5", "over 5")]
+        yield pd.DataFrame({"measure": names, "label": f"L{layer}H{head}", "value": [float(p.sum()) for p in by_lag]})
 
-    def note(measure, label, row, value="value"):
-        rows.append({"measure": measure, "label": label, "value": row[value], "low": row.low, "high": row.high})
 
-    for layer, head in [(None, None), *itertools.product(range(model.cfg.n_layers), range(model.cfg.n_heads))]:
-        label, hooks = "none" if layer is None else f"L{layer}H{head}", []
-        if layer is not None:
-            mean = cache["z", layer][:, :, head].mean((0, 1))
-            hooks = [
-                (
-                    f"blocks.{layer}.attn.hook_z",
-                    lambda z, hook, h=head, m=mean: z.select_scatter(m.expand_as(z[:, :, h]), 2, h),
-                )
-            ]
-            weights = cache["pattern", layer][:, head, -1].flip(-1).mean(0).tensor_split([1, 2, 6])
-            for lags, part in zip(["0", "1", "2 to 5", "over 5"], weights, strict=True):
-                rows.append({"measure": f"attention at lag {lags}", "label": label, "value": float(part.sum())})
-        with model.hooks(hooks):
-            for name, data in {"clean": orbits, "noisy": orbits.noisy()}.items():
-                probes = ip.probe(
-                    model, with_lack(data), targets="lack_x", sites=model.probe_sites[-1], positions=range(54, 64)
-                )
-                note(f"velocity R², {name}", label, probes.row(condition="trained"), "r2")
-                if layer is None:
-                    note(f"velocity R², {name}", "none, untrained", probes.row(condition="untrained"), "r2")
-                errors = ip.error_by_step(
-                    model, data if name == "noisy" else world.replace(noise=0).trajectories(data.state)
-                )
-                note(f"error, {name}", label, errors.row(predictor="model", metric="distance", step=63))
-            scores = ip.behaviour(model, world.sample(count // 3 + 40, seed=11))
-            note("force gain", label, scores.row(predictor="model", metric="force_gain"))
-
-    # Only the force differs between a mass twin and its original at the step where they part.
-    pair = ip.twins(world.sample(count // 2, seed=11), "mass")
-    for _, row in ip.patch_paths(model, pair.original, donors=pair, read_at=pair.step).table.iterrows():
-        note("path of a new force", row.path, row, "effect")
-    return pd.DataFrame(rows)
+def paths():
+    """A kick first shows in the next displacement, and a new mass at once in the force, and in nothing else."""
+    for name, kind, site, step in [("displacement", "kick", "hook_embed", 61), ("force", "mass", "hook_enrich", 60)]:
+        table = ip.patch_paths(model, orbits, donors=kind, sites=site, read_at=step).table
+        yield table.assign(measure=f"first reader: {name}", label=table.path, value=table.effect)
 
 
 with torch.no_grad():
-    table = experiment.stored("circuit", measure)
-figure, axes = plotting.figure(2, 2, size=(6, 4))
-panels = [
-    ("attention at", "Where each head looks", "share of attention"),
-    ("velocity", "With a head mean-ablated", "R² of what the token lacks of the velocity"),
-    ("force gain", "With a head mean-ablated", "force gain"),
-    ("path of", "The first reader of a new force", "share of its effect"),
-]
-for ax, (start, title, axis) in zip(axes, panels, strict=True):
-    rows = table[table.measure.str.startswith(start)]
-    plotting.dots(
-        rows,
-        "label",
-        hue="measure" if rows.measure.nunique() > 1 else None,
-        ax=ax,
-        title=title,
-        axis=axis,
-        marks=(0, 1),
-    )
+    columns = ["measure", "label", "value", "low", "high"]
+    table = experiment.stored("circuit", lambda: pd.concat([*heads(), *paths()])[columns])
+
+figure, axes = plotting.figure(3, size=(4.6, 4.8))
+PANELS = {
+    "attention": ("Where each head looks", "share of its attention"),
+    "through a head": ("What passes through it", "share of the change in the prediction"),
+    "first reader": ("Who reads a token first", "share of the change in the prediction"),
+}
+for ax, (kind, (title, axis)) in zip(axes, PANELS.items(), strict=True):
+    rows = table[table.measure.str.startswith(kind)].replace(f"{kind}: ", "", regex=True)
+    plotting.dots(rows, "label", hue="measure", ax=ax, title=title, axis=axis, marks=(0, 1))
 experiment.answer("q9_circuit", figure, table)

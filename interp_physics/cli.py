@@ -62,7 +62,7 @@ def _train(args: argparse.Namespace) -> Output:
         runs = [ip.train(config, seed=args.seed, **options)]
     else:
         runs = ip.train_seeds(config, seeds=range(args.seed, args.seed + args.seeds), **options)
-    last = sum(run.log.iloc[-1] for run in runs) / len(runs)
+    last: Any = sum(run.log.iloc[-1] for run in runs) / len(runs)
     found = {"checkpoint": args.out, "steps": recipe.steps, **last.drop("step").to_dict()}
     return found, f"Training loss {last.loss:.5f} after {recipe.steps:,} steps. Saved to {args.out}"
 

@@ -92,6 +92,8 @@ def new_folder(folder: Path) -> Iterator[Path]:
     draft.mkdir()
     try:
         yield draft
+        # Another run may have got there first. Should it do so after this check, the rename fails.
+        require_empty(folder)
         draft.replace(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import interp_physics as ip
+from interp_physics.models.build import build_model
 from interp_physics.models.gnn import build_gnn
-from interp_physics.models.transformer import Transformer
 
 VARIANTS = {
     "baseline": {},
@@ -14,13 +14,24 @@ VARIANTS = {
     "cross-attention": {"cross_attention": True, "gate_start": 0.7},
     "bottleneck": {"bottleneck": True},
     "everything": {"enrichment": True, "cross_attention": True, "gate_start": 0.7, "bottleneck": True, "n_heads": 2},
+    "relative": {
+        **dict(ip.variant("newtonian", d_model=32, n_layers=2, embed_std=0.02)),
+        "gnn": ip.GraphConfig(d_hidden=16, smooth=True, readout=True),
+    },
 }
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("INTERP_PHYSICS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 def _build(world=None, **options):
     """A model whose weights and biases are all large enough for a mistake to show."""
     config = ip.ModelConfig(**{"gnn": ip.GraphConfig(d_hidden=16), **options})
-    model = Transformer(config, world or ip.world(), 0, build_gnn(config.gnn))
+    model = build_model(config, world or ip.world(), 0, build_gnn(config.gnn))
     rng = torch.Generator().manual_seed(0)
     with torch.no_grad():
         for _, weight in model.own_parameters():

@@ -20,10 +20,12 @@ def test_a_saved_model_reloads_to_the_same_outputs(model, x, tmp_path):
 
 
 @pytest.mark.parametrize("name", shipped_names())
-def test_shipped_models_are_trained(name, orbits):
-    model, noisy = ip.load(name), orbits[:20].noisy()
-    assert model.recipe["steps"] >= 1000
-    assert (model(noisy.observations[:, :-1]) - noisy.positions[:, 1:]).square().mean() < 0.015
+def test_shipped_models_are_trained(name):
+    model = ip.load(name)
+    errors = (
+        ip.error_by_step(model, model.world.sample(20, seed=1)).where(metric="mse").groupby("predictor").value.mean()
+    )
+    assert model.recipe["steps"] >= 1000 and errors["model"] < 0.55 * errors["copy"]
 
 
 def test_format_1_still_opens():

@@ -3,11 +3,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import interp_physics as ip
 from interp_physics.cli import main
+from interp_physics.training.recipe import RECIPES
 
 HORIZONS = Path(__file__).parents[2] / "shared" / "horizons"
 
@@ -73,6 +75,11 @@ def test_predict_on_real_tables(cli, capfd):
         ("train baseline --out taken", "nothing is overwritten"),
         ("train baseline --out taken/notes.txt", "is a file"),
         ("study --out taken", "nothing is overwritten"),
+        ("study --world bals", "The nearest are: balls"),
+        ("study --world balls --orbit taken/notes.txt", "belongs to the study of the kepler world"),
+        ("train baseline --out m --data taken/notes.txt", "notes.txt: No header"),
+        ("train baseline --out m --seeds 0", "seeds such as"),
+        ("probe baseline --groups x x", "needs two groups"),
         ("study --seeds 0", "1 to 100 seeds"),
         ("study --workers 0", "At least 1 worker"),
         ("study --orbit taken/notes.txt", "notes.txt"),
@@ -100,6 +107,35 @@ def test_study(cli, tmp_path, open_page):
     expected = sum(ip.evaluate(model, model.world.sample(200)).noisy_mse for model in models) / 2
     assert summary["enrichment", "noisy_mse"] == pytest.approx(expected, rel=1e-4)
     assert main(["study", "--steps", "31"]) == 2
+
+
+def test_a_study_of_balls_and_its_three_models(cli, tmp_path, open_page, monkeypatch):
+    monkeypatch.setitem(RECIPES, "balls", RECIPES["balls"].replace(trajectories=200))
+    found = cli("study", "--world", "balls", "--steps", 25, "--trajectories", 200)
+    page = open_page(tmp_path / found["report"])
+    assert page.locator("img").count() == 4 and page.locator("img[src^='data:image/gif']").count() == 1
+    summary = pd.DataFrame(found["summary"]).set_index(["variant", "metric"]).value
+    for name, (folder,) in found["checkpoints"].items():
+        model = ip.load(folder)
+        errors = ip.evaluate(model, model.world.sample(200), positions=range(10, 49))
+        assert model.config.architecture == name
+        assert summary[name, "distance"] == pytest.approx(
+            errors.row(predictor="model", metric="distance").value, rel=1e-4
+        )
+        assert cli("probe", folder, "--trajectories", 100)["groups"] == ["velocity", "contacts"]
+    verdicts = cli("explain", folder, "--trajectories", 100)["verdicts"]
+    assert [verdict["concept"] for verdict in verdicts] == ["velocity", "gravity", "elasticity"]
+
+
+def test_own_data_is_trained_on_and_analysed_apart(cli, tmp_path):
+    rate = np.random.default_rng(0).uniform(0.2, 0.6, 400)
+    np.savez("mine.npz", angle=500 + 80 * np.sin(rate[:, None] * np.arange(16)), rate=rate)
+    cli("train", "baseline", "--data", "mine.npz", "--coordinates", "angle", "--out", "m", "--steps", 100, "--seeds", 2)
+    probed = cli("probe", "m/seed-1", "--data", "mine.npz", "--groups", "rate", "angle")
+    assert probed["provenance"]["trajectories"]["shape"] == [80, 16, 1] and probed["newton"] > 0.5
+    found = cli("explain", "m/seed-0", "--data", "mine.npz")
+    assert found["verdicts"][0]["decodable"] == "yes" and "patching" not in found["skipped"]
+    assert "no law" in found["skipped"]["steering"] and main(["probe", "m/seed-0"]) == 2
 
 
 def test_explain(cli, tmp_path, open_page):

@@ -10,6 +10,7 @@ import interp_physics as ip
 from interp_physics import files
 from interp_physics.training.batches import Batches, training_set
 from interp_physics.training.optimizer import Muon
+from interp_physics.training.stack import Stack
 
 SHORT = ip.recipe("fast", steps=30, batch=4, trajectories=64)
 
@@ -97,3 +98,26 @@ def test_hooks_fire_after_compiled_training(x):
     assert_close(compiled.log.loss.tolist(), eager.log.loss.tolist(), rtol=0.01, atol=0)
     zeroed = compiled.model.run_with_hooks(x, fwd_hooks=[("ln_final.hook_normalized", lambda seen, hook: 0 * seen)])
     assert_close(zeroed, compiled.model.b_U.expand_as(zeroed))
+
+
+@pytest.mark.parametrize("name", ["baseline", "cross-attention", "bottleneck", "newtonian", "lstm"])
+def test_seeds_side_by_side_end_as_they_would_alone(name):
+    recipe = SHORT.replace(bf16=False, steps=12, learning_rate=1e-3)
+    together, alone = ip.train_seeds(name, seeds=[3, 5], recipe=recipe), ip.train(name, seed=5, recipe=recipe)
+    x = ip.world().sample(4).observations[:, :-1]
+    assert_close(together[1].model(x), alone.model(x), rtol=0, atol=1e-4)
+    assert_close(together[1].log.to_numpy(), alone.log.to_numpy(), rtol=1e-4, atol=1e-6)
+    assert (together[0].model(x) - alone.model(x)).abs().max() > 1e-3
+
+
+def test_stacked_seeds_resume_together_or_alone(tmp_path, monkeypatch):
+    options, save = {"recipe": SHORT.replace(bf16=False, steps=50), "seeds": [0, 1, 2]}, Stack.save
+    with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
+        patched.setattr("interp_physics.training.loop.SAVE_AFTER_SECONDS", 0)
+        patched.setattr(Stack, "save", lambda stack: (save(stack), 1 / 0))
+        ip.train_seeds(out=tmp_path, **options)
+    alone = ip.train(recipe=options["recipe"], seed=1, out=tmp_path / "seed-1")
+    resumed, unbroken = (ip.train_seeds(out=out, **options) for out in (tmp_path, None))
+    for found, expected in zip([*resumed, alone], [*unbroken, unbroken[1]], strict=True):
+        assert_close(found.log.loss.tolist(), expected.log.loss.tolist(), rtol=1e-3, atol=0)
+    assert ip.load(tmp_path / "seed-2").seed == 2

@@ -81,7 +81,8 @@ def described(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else repr(value)
 
 
-Arguments, Outcome = ParamSpec("Arguments"), TypeVar("Outcome", bound=Result)
+Arguments = ParamSpec("Arguments")
+Outcome = TypeVar("Outcome", bound=Result)
 
 
 def analysis(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:

@@ -77,10 +77,16 @@ def from_nanogpt(
     if theirs:
         raise InputError(f"A nanoGPT has no place for {', '.join(theirs)}. Use `ip.wrap` for this model.")
 
-    sizes = {"context": min(context, world.steps), "n_layers": layers, "n_heads": n_heads, "d_model": d_model}
+    sizes: dict[str, Any] = {
+        "context": min(context, world.steps),
+        "n_layers": layers,
+        "n_heads": n_heads,
+        "d_model": d_model,
+    }
     model = Transformer(ModelConfig(**sizes, activation=activation), world)
     # It was trained on the observations as they are.
-    model.centre.zero_(), model.spread.fill_(1)
+    model.centre.zero_()
+    model.spread.fill_(1)
     try:
         model.load_state_dict(model.state_dict() | state | {"W_pos": state["W_pos"][: model.window]})
     except RuntimeError as error:

@@ -30,7 +30,7 @@ class Wrapped(HookedModel):
         self.points = nn.ModuleList(Site() for _ in self.names)
         self.time_first: set[str] = set()
         self.eval()
-        self.mod_dict = self.hook_dict = dict(zip(["hook_input", *sites], [self.hook_input, *self.points], strict=True))  # type: ignore[arg-type,assignment]
+        self.mod_dict = self.hook_dict = dict(zip(["hook_input", *sites], [self.hook_input, *self.points], strict=True))  # type: ignore[assignment]
         for name, site in self.sites.items():
             site.name = name
 
@@ -75,11 +75,11 @@ class Wrapped(HookedModel):
             if len(shape) < 3 or sorted(shape[:2]) != sorted((rows, steps)):
                 raise InputError(f"Submodule {name!r} gives {shape}; a site needs ({rows}, {steps}, features).")
             self.time_first |= {name} if shape[0] != rows else set()
-        x[-1, -1] = x[0, 0]
+        x[1, -1] = x[0, 0]
         moved = (self._call(x, {}) - output).abs().amax(-1) > 1e-5 * output.abs().max()
-        if moved[:-1].any():
+        if moved[0].any() or moved[2:].any():
             raise InputError("One trajectory changes the module's predictions for another. Is it batch-first?")
-        if moved[-1, :-1].any():
+        if moved[1, :-1].any():
             raise InputError("The module's predictions depend on later steps, which leaks the answer. Make it causal.")
 
     def describe(self) -> dict[str, Any]:

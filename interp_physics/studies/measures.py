@@ -6,6 +6,7 @@ Every run of a world is scored on the same trajectories and noise, so difference
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -138,7 +139,7 @@ def _law_swap(run: _Subject) -> Iterator:
         field, swapped, gnn = world(name), run.model, run.model.gnn
         if gnn is not None:
             key = name, swapped.device, swapped.seed, parameters_to_vector(gnn.parameters()).cpu().numpy().tobytes()
-            options = {"steps": min(5000, gnn.config.steps), "seed": swapped.seed}
+            options: dict[str, Any] = {"steps": min(5000, gnn.config.steps), "seed": swapped.seed}
             swapped = _SWAPPED[key] = swap_law(run.model, field, like=_SWAPPED.get(key), **options)
         table = law_transfer(run.model, field.sample(min(500, len(run.orbits))), swapped=swapped).table
         yield from _rows(table, "predictor", "metric", prefix=name)

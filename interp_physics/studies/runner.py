@@ -63,7 +63,7 @@ def _work(out: Path, device: torch.device, measure: Measure, plans: list[RunPlan
     if untrained := {run_folder(out, plan): plan for plan in plans if not is_trained(out, plan)}:
         first = plans[0]
         needed = {_gnn_file(out, plan): plan for plan in untrained.values()}
-        gnns = {path: path and _pretrained(path, plan, device) for path, plan in needed.items()}
+        gnns = {path: _pretrained(path, plan, device) if path else None for path, plan in needed.items()}
         models = [
             build_model(p.config, p.world, p.seed, gnns[_gnn_file(out, p)]).to(device) for p in untrained.values()
         ]

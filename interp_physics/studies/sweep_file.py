@@ -23,8 +23,8 @@ MAX_RUNS = 10_000
 _NAMED = {"label": "", "variant": "baseline", "world": "kepler", "recipe": "fast", "seed": 0}
 _DEPTHS = {"snapshots": 1, "measures": 1} | {
     key: str(field.annotation).count("tuple[")
-    for kind in (Recipe, *map(type, WORLDS.values()))
-    for key, field in kind.model_fields.items()
+    for example in (Recipe(), *WORLDS.values())
+    for key, field in type(example).model_fields.items()
 }
 """How deeply one value of each key nests lists. A list beyond that is an axis of the grid."""
 

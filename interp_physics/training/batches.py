@@ -39,15 +39,18 @@ class Batches:
     ) -> None:
         self.world, self.window, self.recipe, self.device = world, window, recipe, device
         given = None if data is None else data.state.to(device, torch.float32)
-        self.states = cache(lambda seed: training_set(world, recipe, seed, device) if given is None else given)
+        self._sample = cache(lambda seed: training_set(world, recipe, seed, device) if given is None else given)
         self.last_only = recipe.short_context_loss == "last" and window < world.steps - 1
         self.size = recipe.batch if self.last_only else recipe.batch * (world.steps - 1) // window
         fitting = max(1, _TOKENS_IN_A_BLOCK // (self.size * window))
         self.block = 1 if device.type == "cpu" else min(_STEPS_IN_A_BLOCK, fitting)
         self._blocks: dict[tuple[int, ...], tuple[int, Batch]] = {}
 
+    def states(self, seed: int) -> Tensor:
+        return self._sample(0 if self.recipe.shared_data else seed)
+
     def _draw(self, seed: int, number: int) -> Batch:
-        states, device = self.states(0 if self.recipe.shared_data else seed), self.device
+        states, device = self.states(seed), self.device
         rng, shape = seeds.generator(seed, "batch", number, device=device), (self.block * self.size, 1)
         rows = torch.randint(len(states), shape, generator=rng, device=device)
         start = torch.randint(states.shape[1] - self.window, shape, generator=rng, device=device)

@@ -132,8 +132,8 @@ def train_together(
         context.enter_context(own_stream(first.device))
         batches = Batches(first.world, first.window, recipe, first.device, data)
         _check_memory(models, batches)
-        if data is None:
-            recipe.sources(first.world)
+        for seed in {model.seed for model in models}:
+            batches.states(seed)
         for model, folder in zip(models, folders or (), strict=folders is not None):
             checkpoint.describe(model)
             if not (folder / checkpoint.PLAN).exists():

@@ -41,10 +41,10 @@ def _side_by_side(loss: _Loss, weights: dict[str, Tensor], batch: Batch) -> Tens
     return vmap(lambda own, rows: functional_call(loss, own, (rows,)))(weights, batch)
 
 
-def _compiled(step: Callable[..., Any]) -> Callable[..., Any]:
+def _compiled(step: Callable[..., Any], compile: bool) -> Callable[..., Any]:
     """Only the training step is compiled, never the model, so hooks added later fire as usual."""
     # A sweep's worker meets many variants and shapes, and past the default of 8 it would stop compiling.
-    return torch._dynamo.config.patch(recompile_limit=256)(torch.compile(step, dynamic=False))
+    return torch._dynamo.config.patch(recompile_limit=256)(torch.compile(step, dynamic=False)) if compile else step
 
 
 class Stack:
@@ -65,8 +65,12 @@ class Stack:
         if runs[0].optimizer_state:
             self.optimizer.restore({key: self._join(key) for key in runs[0].optimizer_state})
         self._bf16 = recipe.bf16 and has_native_bf16(self.model.device)
-        self._module, self._pending = _Loss(self.model, recipe.loss), []  # type: ignore[var-annotated]
-        self._steps = {f: _compiled(f) if compile else f for f in (_loss, _embed, _side_by_side)}  # type: ignore[arg-type]
+        # In a world of tiny units, gradients would drown in the optimisers' epsilons.
+        world = self.model.world
+        self._unit = float(world.positions(torch.tensor(world.units().spread)).mean()) ** (1 + (recipe.loss == "mse"))
+        self._module = _Loss(self.model, recipe.loss)
+        self._pending: list[Tensor] = []
+        self._loss, self._embed = _compiled(_loss if self.alone else _side_by_side, compile), _compiled(_embed, compile)
         self._good = self._trusted = self._copy_weights()
 
     def _join(self, key: str) -> Tensor:
@@ -85,11 +89,11 @@ class Stack:
             if self.alone:
                 batch, gnn = {name: part[0] for name, part in batch.items()}, getattr(self.model, "gnn", None)
                 if gnn is not None and (gnn, self.seeds) not in embeddings:
-                    embeddings[gnn, self.seeds] = self._steps[_embed](self.model, batch)
-                losses = self._steps[_loss](self.model, batch, embeddings.get((gnn, self.seeds)), self.recipe.loss)
+                    embeddings[gnn, self.seeds] = self._embed(self.model, batch)
+                losses = self._loss(self.model, batch, embeddings.get((gnn, self.seeds)), self.recipe.loss)
             else:
-                losses = self._steps[_side_by_side](self._module, self._everything, batch)
-        losses.sum().backward()
+                losses = self._loss(self._module, self._everything, batch)
+        (losses.sum() / self._unit).backward()
         self.optimizer.step(rate)
         with torch.no_grad():
             return torch.stack([losses, *(gate.tanh() for gate in self._gates)], -1).view(len(self.runs), -1)

@@ -48,18 +48,22 @@ def _train(
     if isinstance(model, HookedModel):
         if data is None and world is not None:
             raise InputError("A model that is built already has its world. Leave `world` out, or give trajectories.")
-        world, models = model.world, [model if place is None else model.to(place)]
+        world = model.world
     else:
         world = data.world if data else world if isinstance(world, World) else registry.world(str(world or "kepler"))
+    if not isinstance(recipe, Recipe):
+        recipe = recipes.recipe(recipe or recipes.usual(model if isinstance(model, str) else "", world))
+    if isinstance(model, HookedModel):
+        models = [model if place is None else model.to(place)]
+    else:
         config, place = (variant(model) if isinstance(model, str) else model), place or torch.device("cpu")
         config = config.suited_to(world)
         config.window_in(world)
+        recipe.sources(world)
         if config.uses_gnn and gnn is None:
             gnn = default_gnn(config.gnn, world, seeds[0], place, options.get("progress", False))
         config = config if gnn is None else config.replace(gnn=gnn.config)
         models = [build_model(config, world, seed, gnn).to(place) for seed in seeds]
-    if not isinstance(recipe, Recipe):
-        recipe = recipes.recipe(recipe or recipes.usual(model if isinstance(model, str) else "", world))
     return train_together(models, recipe, folders, data=data, **options)
 
 

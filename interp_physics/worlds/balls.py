@@ -76,9 +76,9 @@ class BallsWorld(World):
     def _columns(self, *names: str) -> list[int]:
         return list(map([*self._layout.moving, *self._layout.fixed].index, names))
 
-    bodies = property(lambda self: self.balls)  # type: ignore[assignment]
-    d_observation = property(lambda self: 3 * self.balls + 6 * self.triangles)  # type: ignore[assignment]
-    position_columns = property(lambda self: tuple(c for c in range(3 * self.balls) if c % 3 < 2))  # type: ignore[assignment]
+    bodies = property(lambda self: self.balls)
+    d_observation = property(lambda self: 3 * self.balls + 6 * self.triangles)
+    position_columns = property(lambda self: tuple(c for c in range(3 * self.balls) if c % 3 < 2))
 
     @property
     def groups(self) -> Mapping[str, tuple[str, ...]]:  # type: ignore[override]

@@ -107,7 +107,7 @@ def run(first: Array, layout: Layout, frames: int, dt: float) -> Array:
     # Two balls that each fall from the ceiling, or share all the energy, can close in no faster than this.
     energy = masses @ ((motion[:, 2:4] ** 2).sum(1) / 2 + gravity * motion[:, 1])
     substeps = max(8, math.ceil(math.sqrt(2 * max(energy, 0) / masses.min()) * dt / STRIDE))
-    size, met, rows = dt / substeps, set(), []  # type: ignore[var-annotated]
+    size, met, rows = dt / substeps, set(), []
     # Pymunk moves a body and then accelerates it. With velocities kept half a substep ahead, a fall is exact.
     ahead = gravity * size / 2
     for body, (x, y, vx, vy, _) in zip(bodies, motion.tolist(), strict=True):

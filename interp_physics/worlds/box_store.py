@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import zipfile
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from interp_physics import files
+from interp_physics.errors import InputError
 from interp_physics.worlds import box
 
 CHUNK, _VERSION = 100, 1
@@ -33,9 +35,10 @@ def _simulate(scene: Scene, numbers: range) -> Chunk:
     """A sequence depends on the seed and its own number alone, and so not on who simulates it."""
     layout, ranges, frames, dt, seed = scene
     firsts = np.stack([box.first_frame(layout, ranges, np.random.default_rng([seed, n])) for n in numbers])
-    firsts = firsts.astype(np.float32)
-    moving = box.run_all(firsts.astype(np.float64), layout, frames, dt)
-    return moving.astype(np.float32), firsts[:, len(layout.moving) :]
+    # The run starts from exactly what is stored.
+    stored = firsts.astype(np.float32)
+    moving = box.run_all(stored.astype(np.float64), layout, frames, dt)
+    return moving.astype(np.float32), stored[:, len(layout.moving) :]
 
 
 def _store(scene: Scene, path: Path) -> None:
@@ -48,8 +51,11 @@ def _store(scene: Scene, path: Path) -> None:
 
 
 def _read(path: Path) -> Chunk:
-    with np.load(path) as stored:
-        return stored["arr_0"], stored["arr_1"]
+    try:
+        with np.load(path) as stored:
+            return stored["arr_0"], stored["arr_1"]
+    except (ValueError, EOFError, KeyError, zipfile.BadZipFile):
+        raise InputError(f"{path} is damaged. Delete it, and it will be simulated again.") from None
 
 
 def sequences(scene: Scene, count: int, workers: int | None = None) -> Chunk:

@@ -28,13 +28,17 @@ _UNEVEN = 0.05
 
 def _numbers(name: str, given: Any) -> torch.Tensor:
     try:
-        values = np.asarray(given.detach().cpu() if isinstance(given, torch.Tensor) else given)
-        values = torch.from_numpy(values.astype(np.float64, casting="same_kind"))
+        array = np.asarray(given.detach().cpu() if isinstance(given, torch.Tensor) else given)
+        values = torch.from_numpy(array.astype(np.float64, casting="same_kind"))
     except (TypeError, ValueError):
         raise InputError(f"{name!r} must be an array of real numbers, with trajectories of one length.") from None
     if not values.isfinite().all():
         raise InputError(f"{name!r} is NaN or infinite at index {tuple((~values.isfinite()).nonzero()[0].tolist())}.")
     return values
+
+
+def _names(given: Sequence[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) else list(given or ())
 
 
 def from_arrays(
@@ -57,7 +61,7 @@ def from_arrays(
     """
     given = columns if isinstance(columns, Mapping) else {"observations": columns}
     arrays = {name: _numbers(name, values) for name, values in given.items()}
-    coordinates, inputs = ([names] if isinstance(names, str) else names for names in (coordinates, inputs))
+    coordinates, inputs = _names(coordinates), _names(inputs)
     if (joined := arrays.pop("observations", None)) is not None:
         width = joined.shape[-1] if joined.ndim == 3 else 0
         coordinates = coordinates or (list("xyz"[:width]) if width <= 3 else [f"x{n}" for n in range(width)])
@@ -83,7 +87,7 @@ def from_arrays(
     for name, centre, step in zip(coordinates, units.centre, units.step, strict=False):
         if step < 1e-5 * abs(centre):
             raise InputError(f"{name!r} moves by {step:.2g} about {centre:.6g}, too little for float32. Centre it.")
-    names = {"coordinates": tuple(coordinates), "inputs": tuple(inputs), "quantities": tuple(hidden)}
+    names: dict[str, Any] = {"coordinates": tuple(coordinates), "inputs": tuple(inputs), "quantities": tuple(hidden)}
     return RecordedWorld(steps=shape[1], dt=dt, **names, **vars(units)).trajectories(state)
 
 
@@ -178,9 +182,7 @@ def read_trajectories(
     """Read an `.npz` of the arrays that `from_arrays` takes, with `dt` among them; or a CSV with a row for each
     trajectory and time. Names are read in lower case."""
     file = Path(path)
-    lowered = [
-        [name.lower() for name in ([part] if isinstance(part, str) else part or ())] for part in (coordinates, inputs)
-    ]
+    lowered = [[name.lower() for name in _names(part)] for part in (coordinates, inputs)]
     try:
         arrays, dt = _read_npz(file) if file.suffix.lower() == ".npz" else _read_csv(file)
         return from_arrays(arrays, coordinates=lowered[0], inputs=lowered[1], dt=1.0 if dt is None else dt)

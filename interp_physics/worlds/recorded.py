@@ -27,8 +27,8 @@ class RecordedWorld(World):
     spread: tuple[float, ...]
     step: tuple[float, ...]
 
-    d_observation = property(lambda self: len(self.coordinates) + len(self.inputs))  # type: ignore[assignment]
-    position_columns = property(lambda self: tuple(range(len(self.coordinates))))  # type: ignore[assignment]
+    d_observation = property(lambda self: len(self.coordinates) + len(self.inputs))
+    position_columns = property(lambda self: tuple(range(len(self.coordinates))))
 
     @property
     def groups(self) -> Mapping[str, tuple[str, ...]]:  # type: ignore[override]

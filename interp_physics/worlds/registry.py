@@ -43,7 +43,7 @@ def world(name: str = "kepler", **options: Any) -> World:
     return WORLDS[name].replace(**options)
 
 
-def _kinds(base: type[World]) -> Iterator[type[World]]:
+def _kinds(base: Any) -> Iterator[type[World]]:
     for kind in base.__subclasses__():
         yield from [kind] if "name" in vars(kind) and not inspect.isabstract(kind) else []
         yield from _kinds(kind)

@@ -103,8 +103,8 @@ class System(World):
         return torch.cat([states, fixed.T[:, None].expand(-1, points, -1)], -1)[kept]
 
     def simulate(self, count: int, seed: int, device: torch.device) -> Tensor:
-        rng, found, tried = seeds.generator(seed, "start"), [], 0
-        while (kept := sum(map(len, found))) < count:
+        rng, found, tried, kept = seeds.generator(seed, "start"), [], 0, 0
+        while kept < count:
             if tried > 1000 and kept < tried / 100:
                 raise InputError(f"The {self.name} world dropped {tried - kept:,} of {tried:,} trajectories.")
             size = min(count if not tried else 16 + round(1.1 * (count - kept) * tried / max(kept, 1)), 20_000)
@@ -113,7 +113,7 @@ class System(World):
                 raise InputError(f"`start` must give {', '.join(self._variables)}; it gave {', '.join(given)}.")
             start = torch.stack([torch.as_tensor(given[name]).double().expand(size) for name in self._variables], -1)
             found.append(self._evolve(start.to(device), self.steps, drop=True))
-            tried += size
+            tried, kept = tried + size, kept + len(found[-1])
         return torch.cat(found)[:count]
 
     def observe(self, state: Tensor) -> Tensor:

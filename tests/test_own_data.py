@@ -1,0 +1,123 @@
+"""Trajectories from arrays and files, as people save them."""
+
+import random
+from datetime import date, timedelta
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+import interp_physics as ip
+
+RATE = np.linspace(0.2, 0.75, 12)
+X, Y = (np.round(f(RATE[:, None] * np.arange(6)), 5) for f in (np.cos, np.sin))
+EXPECTED = ip.from_arrays({"x": X, "y": Y, "rate": RATE.round(5)}, dt=2)
+ROWS = [[str(n), str(2 * t), str(X[n, t]), str(Y[n, t]), f"{RATE[n]:.5f}"] for n in range(12) for t in range(6)]
+HEADER = ["trajectory", "time", "x", "y", "rate"]
+
+
+def read(folder, text):
+    (folder / "mine.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return ip.read_trajectories(folder / "mine.csv")
+
+
+def table(rows, header=HEADER):
+    return "\n".join(",".join(row) for row in [header, *rows])
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    st.sets(
+        st.sampled_from(["bom", "crlf", "semicolons", "upper", "title", "empty", "dates", "rows", "columns", "quoted"])
+    )
+)
+def test_a_csv_as_people_save_it(tmp_path_factory, forms):
+    rows, rng = [row.copy() for row in ROWS], random.Random(0)
+    for row in rows if "dates" in forms else ():
+        row[1] = str(date(2024, 2, 26) + timedelta(int(row[1])))
+    rng.shuffle(rows if "rows" in forms else [])
+    rows = [[title.upper() for title in HEADER] if "upper" in forms else HEADER, *rows]
+    rows = [row[::-1] if "columns" in forms else row for row in rows]
+    lines = [",".join(f'"{cell}"' if "quoted" in forms else cell for cell in row) for row in rows]
+    lines[9:9] = ["", ",,,,"] * ("empty" in forms)
+    lines = [line.replace(",", ";").replace(".", ",") if "semicolons" in forms else line for line in lines]
+    lines[:0] = ["Run 7: trajectory against time", ""] * ("title" in forms)
+    data = read(
+        tmp_path_factory.mktemp("csv"), "\ufeff" * ("bom" in forms) + ("\r\n" if "crlf" in forms else "\n").join(lines)
+    )
+    assert data.world == EXPECTED.world and torch.equal(data.state, EXPECTED.state)
+
+
+def changed(row, column, value):
+    return table([[*r[:column], value, *r[column + 1 :]] if number == row else r for number, r in enumerate(ROWS)])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (changed(8, 2, "nan"), "On line 10, x is NaN"),
+        (changed(8, 4, ""), "On line 10, rate is empty"),
+        (changed(8, 0, ""), "On line 10, trajectory is empty"),
+        (changed(8, 1, "2"), "Repeated time: lines 9 and 10"),
+        (changed(8, 3, '"1,234"'), "On line 10, '1,234' is ambiguous"),
+        (table(ROWS[:8] + ROWS[9:]), "gap of 4 between lines 9 and 10, where the usual step is 2"),
+        (table(ROWS[:-2]), "Trajectory 11 ends on line 71 after 4 steps, and the others have 6"),
+        (table(ROWS)[:-12], "The row on line 73 has 4 values"),
+        (table([]), "no rows under the header"),
+        (table(ROWS, ["n", *HEADER[1:]]), "No header names both a trajectory column"),
+        (table(ROWS, [*HEADER[:4], "X"]), "two columns named 'x'"),
+        (table(ROWS, [*HEADER[:2], "a", "b", "c"]), "Name the coordinates to predict, each once. There are: a, b, c"),
+        (table(ROWS).encode("utf-16"), "not UTF-8"),
+    ],
+    ids=lambda value: str(value)[-20:],
+)
+def test_a_bad_csv_names_its_line(text, message, tmp_path):
+    with pytest.raises(ip.InputError, match=f"mine.csv: .*{message}"):
+        read(tmp_path, text)
+
+
+def test_an_npz_gives_the_same_and_never_unpickles(tmp_path):
+    np.savez(file := tmp_path / "mine.npz", observations=np.stack([X, Y], -1), Rate=RATE.round(5), dt=2)
+    assert ip.read_trajectories(file).world == EXPECTED.world
+    assert_close(ip.read_trajectories(file).quantities["rate"][:, 3], torch.tensor(RATE).float())
+    file.write_bytes(file.read_bytes()[:-200])
+    with pytest.raises(ip.InputError, match=r"cannot be read as an \.npz"):
+        ip.read_trajectories(file)
+    np.savez(file, x=np.array([{}], dtype=object))
+    with pytest.raises(ip.InputError, match="plain arrays"):
+        ip.read_trajectories(file)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"x": np.where(X[3, 2] == X, np.nan, X)}, r"'x' is NaN or infinite at index \(\d+, \d\)"),
+        ({"x": X, "mass": np.ones(6)}, r"'mass' has shape \(6,\); it needs \(12, 6\) or \(12,\)"),
+        ({"x": [[1, 2, 3], [1, 2]]}, "trajectories of one length"),
+        ({"x": X + 1e9}, "too little for float32"),
+        (X, r"must be \[trajectory, step, coordinate\]"),
+    ],
+)
+def test_bad_arrays_are_named(columns, message):
+    with pytest.raises(ip.InputError, match=message):
+        ip.from_arrays(columns)
+
+
+def test_a_model_refuses_other_columns_and_another_step():
+    model = ip.train(world=EXPECTED, recipe=ip.recipe("fast", steps=2)).model
+    with pytest.raises(ip.InputError, match="reads the columns"):
+        ip.evaluate(model, ip.from_arrays({"x": X, "y": Y}, coordinates=["y", "x"], dt=2))
+    with pytest.raises(ip.InputError, match="steps are 2 apart, and these trajectories' are 1 apart"):
+        ip.evaluate(model, ip.from_arrays({"x": X, "y": Y}))
+
+
+def test_any_two_groups_can_be_contrasted(build, orbits):
+    result = ip.delta_n(build(), orbits, groups={"where": ["x", "y"], "shape": ["eccentricity"]})
+    best = result.probes.table.query("condition == 'trained' and best").set_index("target").r2
+    assert result.groups == ("where", "shape")
+    assert result.delta_n == pytest.approx((best["x"] + best["y"]) / 2 - best["eccentricity"])
+    with pytest.raises(ip.InputError, match="Unknown quantity 'newtn'"):
+        ip.delta_n(build(), orbits, groups=["newtn", "kepler"])

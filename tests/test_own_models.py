@@ -1,0 +1,156 @@
+"""Modules and weights that are not ours."""
+
+import os
+
+import pytest
+import safetensors.torch
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torch.testing import assert_close
+
+import interp_physics as ip
+
+WORLD = ip.world(steps=24)
+
+
+class Theirs(nn.Module):
+    """A time-first GRU, then a layer that works in place."""
+
+    def __init__(self, leak=False):
+        super().__init__()
+        self.gru, self.mix, self.out = nn.GRU(2, 8, bidirectional=leak), nn.LazyLinear(8), nn.Linear(8, 2)
+        self(torch.zeros(1, 1, 2))
+
+    def forward(self, x):
+        return self.out(self.mix(self.gru(x.transpose(0, 1))[0].transpose(0, 1)).relu_())
+
+
+def test_a_wrapped_module_predicts_as_before_and_is_left_as_it_was(x):
+    module = Theirs()
+    model = ip.wrap(module, WORLD, ["gru", "mix"])
+    prediction, cache = model.run_with_cache(x)
+    assert_close(prediction, module(x))
+    assert_close(cache["gru"], module.gru(x.transpose(0, 1))[0].transpose(0, 1))
+    assert cache["mix"].min() < 0 and not any(part._forward_hooks for part in module.modules())
+    zeroed = model.run_with_hooks(x, fwd_hooks=[("mix", lambda seen, hook: 0 * seen)])
+    assert_close(zeroed, module.out.bias.expand_as(zeroed))
+    fresh = model.untrained()
+    assert not any(torch.equal(a, b) for a, b in zip(fresh.parameters(), module.parameters(), strict=True))
+    assert_close(fresh.run_with_cache(x)[1]["gru"], model.untrained().run_with_cache(x)[1]["gru"])
+
+
+def test_wrapping_our_own_model_gives_our_own_results():
+    class Plain(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = ip.load("baseline")
+
+        def forward(self, x):
+            return self.inner.predict(x)
+
+    ours, orbits = ip.load("baseline"), ip.world().sample(64)
+    wrapped = ip.wrap(Plain(), ours.world, ["inner.blocks.0.mlp"])
+    for name, column, options in [
+        ("probe", "r2", {"controls": False}),
+        ("patch", "effect", {"positions": [61, 63]}),
+        ("ablate", "loss_added", {}),
+    ]:
+        found, expected = (
+            getattr(ip, name)(model, orbits, sites=site, **options).table[column]
+            for model, site in [(wrapped, "inner.blocks.0.mlp"), (ours, "blocks.0.hook_mlp_out")]
+        )
+        assert_close(found.tolist(), expected.tolist(), atol=1e-3, rtol=1e-2)
+    assert_close(
+        ip.behaviour(wrapped, orbits).table.value.tolist(),
+        ip.behaviour(ours, orbits).table.value.tolist(),
+        equal_nan=True,
+    )
+
+
+class TimeFirst(nn.Sequential):
+    def forward(self, x):
+        return self[1](self[0](x)[0])
+
+
+@pytest.mark.parametrize(
+    ("module", "sites", "message"),
+    [
+        (Theirs(), ["gur"], "Unknown submodule 'gur'. Choose from: gru"),
+        (Theirs(leak=True), ["gru"], "depend on later steps"),
+        (TimeFirst(nn.GRU(2, 8), nn.Linear(8, 2)), ["0"], "Is it batch-first"),
+        (nn.Sequential(nn.Linear(2, 3)), ["0"], r"must give the next positions .* it gave \(3, 5, 3\)"),
+        (nn.Sequential(twice := nn.Linear(2, 2), twice), ["0"], "runs 2 times"),
+    ],
+)
+def test_a_module_that_would_mislead_is_refused(module, sites, message):
+    with pytest.raises(ip.InputError, match=message):
+        ip.wrap(module, WORLD, sites)
+
+
+def nanogpt_weights(world, bias):
+    shapes = {"wpe": (30, 12), "ln_f": (12,)}
+    parts = {"ln_1": (12,), "attn.c_attn": (36, 12), "attn.c_proj": (12, 12), "ln_2": (12,)}
+    parts |= {"mlp.c_fc": (48, 12), "mlp.c_proj": (12, 48)}
+    shapes |= {f"h.{layer}.{name}": shape for layer in range(2) for name, shape in parts.items()}
+    shapes = {f"transformer.{name}": shape for name, shape in shapes.items()}
+    shapes |= {"input_embedding": (12, world.d_observation), "output_head": (len(world.position_columns), 12)}
+    rng = torch.Generator().manual_seed(0)
+    weights = {f"{name}.weight": 0.3 * torch.randn(shape, generator=rng) for name, shape in shapes.items()}
+    biased = [name for name in shapes if bias and "wpe" not in name]
+    return weights | {f"{name}.bias": torch.randn(shapes[name][0], generator=rng) for name in biased}
+
+
+def nanogpt_forward(w, x, activation):
+    def linear(name, h):
+        return F.linear(h, w[f"{name}.weight"], w.get(f"{name}.bias"))
+
+    def norm(name, h):
+        return F.layer_norm(h, (12,), w[f"{name}.weight"], w.get(f"{name}.bias"))
+
+    h = linear("input_embedding", x) + w["transformer.wpe.weight"][: x.shape[1]]
+    for block in ("transformer.h.0", "transformer.h.1"):
+        qkv = linear(f"{block}.attn.c_attn", norm(f"{block}.ln_1", h)).unflatten(-1, (3, 3, 4)).permute(2, 0, 3, 1, 4)
+        h = h + linear(
+            f"{block}.attn.c_proj", F.scaled_dot_product_attention(*qkv, is_causal=True).transpose(1, 2).flatten(2)
+        )
+        h = h + linear(f"{block}.mlp.c_proj", activation(linear(f"{block}.mlp.c_fc", norm(f"{block}.ln_2", h))))
+    return linear("output_head", norm("transformer.ln_f", h))
+
+
+@pytest.mark.parametrize(
+    ("world", "bias", "activation", "suffix"),
+    [(WORLD, True, "gelu", ".pt"), (ip.world("balls"), False, "silu", ".safetensors")],
+)
+def test_an_imported_nanogpt_computes_what_its_weights_say(world, bias, activation, suffix, tmp_path):
+    weights, file, x = nanogpt_weights(world, bias), tmp_path / f"theirs{suffix}", world.sample(3).observations[:, :20]
+    if suffix == ".pt":
+        torch.save({"model": {f"_orig_mod.{key}": value for key, value in weights.items()}, "iter_num": 5}, file)
+    else:
+        safetensors.torch.save_file(weights, file)
+    ip.save(ip.from_nanogpt(file, world, n_heads=3, activation=activation), tmp_path / "ours")
+    assert_close(
+        ip.load(tmp_path / "ours")(x), nanogpt_forward(weights, x, getattr(F, activation)), atol=1e-4, rtol=1e-4
+    )
+
+
+class Bomb:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda w: w | {"x": Bomb()}, "as weights only"),
+        (lambda w: w | {"extra.weight": torch.ones(3)}, "no place for extra.weight"),
+        (lambda w: w | {"input_embedding.weight": torch.ones(12, 5)}, r"one input map of shape \(12, 2\)"),
+        (lambda w: {"fc.weight": torch.ones(2, 2)}, "lack wpe.weight"),
+    ],
+)
+def test_weights_that_are_no_nanogpt_are_refused(change, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.save(change(nanogpt_weights(WORLD, True)), "theirs.pt")
+    with pytest.raises(ip.InputError, match=message):
+        ip.from_nanogpt("theirs.pt", WORLD, n_heads=3, activation="gelu")
+    assert not (tmp_path / "ran").exists()
