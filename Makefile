@@ -22,7 +22,7 @@ findings: .venv/installed
 # On a machine with CUDA, where torch is installed already, give BIN the folder of its python.
 gpu:
 	$(BIN)/python -m pytest -q tests/test_gpu.py
-	$(BIN)/python benchmarks/run.py gpu_seeds gpu_analyses
+	$(BIN)/python benchmarks/run.py --gpu
 
 benchmarks: .venv/installed-dev
 	$(BIN)/python benchmarks/run.py $(ARGS)

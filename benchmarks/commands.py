@@ -1,20 +1,29 @@
 """Whole commands from a cold start: wall time, and the peak memory of all their processes together."""
 
 import contextlib
+import os
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import psutil
 
 PROBE_MANY = "import interp_physics as ip; m = ip.load('enrichment'); ip.probe(m, m.world.sample(100_000))"
+LARGE = (
+    "import interp_physics as ip; w = ip.world(steps=1000); c = ip.variant('baseline', context=1000, d_model=256);"
+    "ip.delta_n(ip.train(c, world=w, recipe=ip.recipe('fast', steps=5)).model, w.sample(400))"
+)
 
 
-def measured(name, *arguments):
+def measured(name, *arguments, folder=None):
     start, peak = time.perf_counter(), 0
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
-        process = psutil.Popen([sys.executable, *arguments], cwd=folder, stdout=subprocess.DEVNULL, stderr=log)
+    with tempfile.TemporaryDirectory() as own, tempfile.TemporaryFile() as log:
+        cold = os.environ | {"INTERP_PHYSICS_CACHE": (folder := folder or own)}
+        process = psutil.Popen(
+            [sys.executable, *arguments], cwd=folder, env=cold, stdout=subprocess.DEVNULL, stderr=log
+        )
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 peak = max(peak, sum(p.memory_info().rss for p in [process, *process.children(recursive=True)]))
@@ -26,8 +35,8 @@ def measured(name, *arguments):
     return {"command": name, "seconds": time.perf_counter() - start, "peak GB": peak / 1e9}
 
 
-def _command(line):
-    return measured(f"`interp-physics {line}`", "-m", "interp_physics", *line.split())
+def _command(line, folder=None):
+    return measured(f"`interp-physics {line}`", "-m", "interp_physics", *line.split(), folder=folder)
 
 
 def quick_commands():
@@ -38,8 +47,16 @@ def study():
     yield _command("study")
 
 
+def balls():
+    with tempfile.TemporaryDirectory() as folder:
+        yield _command("study --world balls", folder)
+        for run in sorted(Path(folder).glob("runs/study/runs/*")):
+            Path(folder, name := "./" + run.name.partition("-")[0].replace("baseline", "transformer")).symlink_to(run)
+            yield from (_command(f"{command} {name}", folder) for command in ("probe", "explain"))
+
+
 def explain():
-    yield from (_command(f"explain {name}") for name in ("baseline", "enrichment", "cross-attention", "bottleneck"))
+    yield from (_command(f"explain {name}") for name in ("baseline", "enrichment", "cross-attention", "newtonian"))
 
 
 def drift():
@@ -50,4 +67,8 @@ def many_trajectories():
     yield measured("`ip.probe` of enrichment on 100,000 orbits", "-c", PROBE_MANY)
 
 
-JOBS = [quick_commands, study, explain, drift, many_trajectories]
+def large_model():
+    yield measured("Context 1,000 and width 256: train 5 steps, and probe 400 orbits", "-c", LARGE)
+
+
+JOBS = [quick_commands, study, balls, explain, drift, many_trajectories, large_model]

@@ -1,37 +1,21 @@
 """Each job beside the usual way to do it, on the same inputs. A job reports how well the two agree."""
 
-import statistics
-import time
 import warnings
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import torch
+from himalaya.ridge import RidgeCV as HimalayaRidgeCV
 from scipy.integrate import solve_ivp
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, RidgeCV
 from sklearn.metrics import r2_score
 from sklearn.neural_network import MLPRegressor
 from sklearn.preprocessing import StandardScaler
-from transformer_lens import patching
+from timing import row, timed
 
 import interp_physics as ip
 
 WORLD, SEED = ip.world("kepler"), 11
-
-
-def timed(job, repeats=3):
-    """The median time, and the result."""
-    times = []
-    for _ in range(repeats):
-        start, result = time.perf_counter(), job()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times), result
-
-
-def row(job, peer, theirs, ours, agreement):
-    return {"job": job, "peer": peer, "peer s": theirs, "ours s": ours, "ratio": theirs / ours, "agreement": agreement}
 
 
 def orbits():
@@ -44,32 +28,14 @@ def orbits():
         times, starts = np.linspace(0, 20, 100), made.state[:100, 0, :4].numpy()
         return np.stack([solve_ivp(motion, (0, 20), s, t_eval=times, rtol=1e-8, atol=1e-8).y[:2].T for s in starts])
 
-    ours, made = timed(lambda: WORLD.sample(10_000, SEED), 7)
-    theirs, paths = timed(integrate)
-    gap = np.abs(paths - made.observations[:100].numpy()).max()
-    yield row("10,000 orbits", "`solve_ivp`, rtol 1e-8 (100 orbits × 100)", 100 * theirs, ours, f"within {gap:.0e}")
-
-
-def training():
-    """The shortest fast recipe at which three seeds all match the paper recipe's held-out loss."""
-    results = pd.read_csv(Path(__file__).parents[1] / "analyses" / "results" / "claims_paper.csv")
-    target = results.query("label == 'fp32' and metric == 'noisy_mse'").value.mean()
-    held_out, paper = WORLD.sample(20_000)[:2000], ip.recipe("paper")
-    short, long = (timed(lambda n=n: ip.train(recipe=paper.replace(steps=n)), 1)[0] for n in (20, 170))
-    theirs = (long - short) / 150 * paper.steps
-    for steps in (1000, 1500, 2000, 3000, 5000):
-        times, losses = [], []
-        for seed in range(3):
-            took, trained = timed(lambda n=steps, s=seed: ip.train(recipe=ip.recipe("fast", steps=n), seed=s), 1)
-            times, losses = [*times, took], [*losses, ip.evaluate(trained.model, held_out).noisy_mse]
-            if losses[-1] > target:
-                break
-        else:
-            reached = f"MSE ≤ {max(losses):.5f} in {steps:,} steps, against {target:.5f}"
-            peer = "paper recipe, eager fp32 (step time × steps)"
-            yield row("Train to the paper's loss", peer, theirs, statistics.median(times), reached)
-            return
-    raise SystemExit(f"The fast recipe did not reach {target:.5f}.")
+    ours = timed(lambda: WORLD.sample(10_000, SEED), 7)
+    made = ours.result
+    theirs = timed(integrate)
+    theirs, gap = (
+        theirs._replace(seconds=100 * theirs.seconds),
+        np.abs(theirs.result - made.observations[:100].numpy()).max(),
+    )
+    yield row("10,000 orbits", "`solve_ivp`, rtol 1e-8 (100 orbits × 100)", theirs, ours, f"within {gap:.0e}")
 
 
 def linear_probes():
@@ -87,10 +53,57 @@ def linear_probes():
     def together():
         return [ip.probe(model, data, positions=at, protocol="paper", controls=False) for at in ("all", "last")]
 
-    (theirs, expected), (ours, found) = timed(one_fit_each, 1), timed(together, 5)
-    gap = np.median(np.abs(np.concatenate([probes.table.r2 for probes in found]) - expected))
+    theirs, ours = timed(one_fit_each, 1), timed(together, 5)
+    gap = np.median(np.abs(np.concatenate([probes.table.r2 for probes in ours.result]) - theirs.result))
     job = f"Probe {len(names)} targets at 13 sites, all and last positions"
     yield row(job, "a scikit-learn fit for each pair", theirs, ours, f"median R² gap {gap:.0e}")
+
+
+def ridge_probes():
+    """From one cache, each target choosing among 6 strengths. The peers score on the last quarter, as we do."""
+    model, strengths = ip.load("baseline"), np.array([1e-10, 1e-8, 1e-6, 1e-4, 1e-2, 1.0])
+    for count in (4000, 40_000):
+        data, split = WORLD.sample(count, SEED), 3 * count // 4
+        cached, y = ip.cache(model, data), data[:, 98].stack(WORLD.group("published"))[:, 0].double().numpy()
+
+        def each_site(ridge, cached=cached, y=y, split=split):
+            inputs = (StandardScaler().fit_transform(cached[site][:, 0].double().numpy()) for site in model.probe_sites)
+            return np.mean([r2_score(y[split:], ridge.fit(x[:split], y[:split]).predict(x[split:])) for x in inputs])
+
+        ours = timed(lambda c=cached, d=data: ip.probe(c, d, ridge=list(strengths), controls=False).table.r2.mean(), 5)
+        held_out = [(np.arange(count // 2), np.arange(count // 2, split))]
+        peers = {
+            "scikit-learn's `RidgeCV`": RidgeCV(strengths * split, alpha_per_target=True),
+            "himalaya's `RidgeCV`, on our split": HimalayaRidgeCV(strengths * split, fit_intercept=True, cv=held_out),
+        }
+        for peer, ridge in peers.items():
+            theirs = timed(lambda ridge=ridge: each_site(ridge), 3 if count < 10_000 else 1)
+            agreement = f"mean R² {ours.result:.3f} against {theirs.result:.3f}"
+            yield row(f"Ridge probes, 27 targets at 13 sites, {count:,} orbits", peer, theirs, ours, agreement)
+
+
+def fields():
+    def motion(_, state):
+        offsets = np.array(world.suns) - state[:2]
+        return *state[2:], *((offsets**2).sum(1) ** -1.5 / 2 @ offsets)
+
+    def integrate():
+        options, starts = (
+            {"t_eval": np.linspace(0, 20, 100), "rtol": 1e-8, "atol": 1e-8},
+            ours.result.state[:50, 0, :4].numpy(),
+        )
+        return np.stack([solve_ivp(motion, (0, 20), s, "DOP853", **options).y[:2].T for s in starts])
+
+    world = ip.world("two-suns")
+    ours = timed(lambda: world.sample(10_000, SEED))
+    theirs = timed(integrate, 1)
+    theirs, gap = (
+        theirs._replace(seconds=200 * theirs.seconds),
+        np.abs(theirs.result - ours.result.observations[:50].numpy()).max(),
+    )
+    yield row(
+        "10,000 orbits about two suns", "`solve_ivp`, DOP853 (50 orbits × 200)", theirs, ours, f"within {gap:.0e}"
+    )
 
 
 def rollouts():
@@ -101,38 +114,14 @@ def rollouts():
             x = torch.cat([x, model(x)[:, -1:]], 1)
         return x[:, 50:]
 
-    (theirs, expected), (ours, found) = timed(recompute), timed(lambda: model.rollout(given, 50), 7)
+    theirs, ours = timed(recompute), timed(lambda: model.rollout(given, 50), 7)
     yield row(
-        "Roll out 500 orbits", "recomputing the prefix", theirs, ours, f"within {(found - expected).abs().max():.0e}"
+        "Roll out 500 orbits",
+        "recomputing the prefix",
+        theirs,
+        ours,
+        f"within {(ours.result - theirs.result).abs().max():.0e}",
     )
-
-
-def patches():
-    """The donors are other orbits, so every position differs and no patch can be skipped."""
-    model, both = ip.load("baseline"), WORLD.sample(128, SEED)
-    original, donor, kinds = both[:64], both[64:], ["resid_pre", "attn_out", "mlp_out"]
-    options = {"donors": donor, "sites": [f"blocks.{layer}.hook_{kind}" for kind in kinds for layer in range(2)]}
-
-    def generic():
-        x, (theirs, cache) = original.observations[:, :-1], model.run_with_cache(donor.observations[:, :-1])
-        own, index = model(x)[:, -1], model.position_index(x)
-        gap = theirs[:, -1] - own
-
-        def metric(y):
-            return ((y[:, -1] - own) * gap).sum() / gap.square().sum()
-
-        setter = patching.layer_pos_patch_setter
-        return torch.cat(
-            [patching.generic_activation_patch(model, x, cache, metric, setter, k, index_df=index) for k in kinds]
-        )
-
-    (theirs, expected), peer = timed(generic), "`generic_activation_patch`"
-    ours, exact = timed(lambda: ip.patch(model, original, directions="into original", **options))
-    gap = np.abs(exact.table.effect - expected.numpy()).max()
-    yield row("Patch 6 sites × 99 positions, 64 orbits", peer, theirs, ours, f"within {gap:.0e}")
-    ours, estimated = timed(lambda: ip.attribution_patch(model, original, exact=False, **options), 7)
-    correlation = np.corrcoef(estimated.table.effect, expected)[0, 1]
-    yield row("The same by attribution", peer, theirs, ours, f"correlation {correlation:.2f}")
 
 
 def mlp_probes():
@@ -151,10 +140,10 @@ def mlp_probes():
                 scores.append(r2_score(y[3000:], mlp.fit(x[:3000], y[:3000]).predict(x[3000:])))
         return np.mean(scores)
 
-    theirs, expected = timed(one_site_at_a_time, 1)
-    ours, found = timed(lambda: ip.probe_nonlinear(cached, data, controls=False), 5)
-    agreement = f"mean R² {found.table.r2.mean():.3f} against {expected:.3f}"
+    theirs = timed(one_site_at_a_time, 1)
+    ours = timed(lambda: ip.probe_nonlinear(cached, data, controls=False), 5)
+    agreement = f"mean R² {ours.result.table.r2.mean():.3f} against {theirs.result:.3f}"
     yield row("MLP probes, 7 targets at 13 sites", "`MLPRegressor`", theirs, ours, agreement)
 
 
-JOBS = [orbits, training, linear_probes, rollouts, patches, mlp_probes]
+JOBS = [orbits, fields, linear_probes, ridge_probes, mlp_probes, rollouts]

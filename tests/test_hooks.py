@@ -139,3 +139,13 @@ def test_memory_stays_flat_with_gradients_on(build, x):
 
     model = build()
     assert tensors_after(2) >= tensors_after(200)
+
+
+def test_a_batch_of_many_passes_gives_what_one_pass_does(everything, orbits, monkeypatch):
+    x, graph = orbits.observations[:7, :12], orbits.graph[:7, :12] * torch.linspace(0.5, 2, 7)[:, None, None, None]
+    whole, cache = everything.run_with_cache(x, graph)
+    monkeypatch.setattr("interp_physics.models.hooked.TOKENS_IN_CACHE", 24)
+    with torch.no_grad():
+        parts, in_parts = everything.run_with_cache(x, graph=graph)
+        torch.testing.assert_close([parts, everything(x, graph)], [whole, whole])
+    torch.testing.assert_close(in_parts.cache_dict, cache.cache_dict)

@@ -1,5 +1,6 @@
 """What every model offers: checked hooks, caching, sliding windows and rollouts."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from transformer_lens import ActivationCache, HookedRootModule
 from transformer_lens.utilities import Slice
 
+from interp_physics import memory
 from interp_physics.errors import InputError, unknown
 from interp_physics.models.hooks import Record, Site
 from interp_physics.worlds.base import World
@@ -36,6 +38,7 @@ class HookedModel(HookedRootModule, ABC):
         self.recipe: dict[str, Any] | None = None
         """How the model was trained, if it was trained here."""
         self.hook_input = Site()
+        memory.keep_freed_blocks()
 
     @abstractmethod
     def predict(
@@ -169,9 +172,28 @@ class HookedModel(HookedRootModule, ABC):
     def add_caching_hooks(self, names_filter: Any = None, *args: Any, **kwargs: Any) -> dict:
         return super().add_caching_hooks(self.site_names(names_filter), *args, **kwargs)
 
-    def run_with_cache(self, *args: Any, **kwargs: Any) -> tuple[Tensor, ActivationCache]:
-        prediction, saved = super().run_with_cache(*args, **kwargs)
-        return prediction, self.cache_type(saved, self, has_batch_dim=not kwargs.get("remove_batch_dim"))
+    def run_with_cache(self, x: Any, graph: Any = None, **options: Any) -> tuple[Tensor, ActivationCache]:  # type: ignore[override]
+        run, shape = super().run_with_cache, getattr(x, "shape", ())
+        large = len(shape) == 3 and shape[0] > 2 * self.rows_in_a_pass(max(1, shape[1]))
+        if not large or options.keys() - {"names_filter"} or self.hooked:
+            prediction, saved = run(x, graph, **options)
+            return prediction, self.cache_type(saved, self, has_batch_dim=not options.get("remove_batch_dim"))
+        predictions, saved, start = [], {}, 0
+        for part in self._parts(*self.checked(x, graph)):
+            prediction, seen = run(*part, **options)
+            saved = saved or {name: value.new_empty(len(x), *value.shape[1:]) for name, value in seen.items()}
+            for name, value in seen.items():
+                saved[name][start : start + len(value)] = value
+            predictions.append(prediction)
+            start += len(prediction)
+        return torch.cat(predictions), self.cache_type(saved, self)
+
+    def _parts(self, x: Tensor, graph: Tensor | None) -> list[tuple[Tensor, Tensor | None]]:
+        """A batch in passes that stay in the processor's cache. A user's hook must see it whole."""
+        size = self.rows_in_a_pass(x.shape[1])
+        return [
+            (x[row : row + size], None if graph is None else graph[row : row + size]) for row in range(0, len(x), size)
+        ]
 
     def checked(self, x: Any, graph: Any, extra_steps: int = 0) -> tuple[Tensor, Tensor | None]:
         """Inputs as tensors on the model's device, with the graph spread over every trajectory and step."""
@@ -181,7 +203,7 @@ class HookedModel(HookedRootModule, ABC):
             raise InputError(
                 f"Observations must be [trajectory, step, {self.world.d_observation}], got {tuple(x.shape)}."
             )
-        if not x.isfinite().all():
+        if not math.isfinite(x.sum().item()) and not x.isfinite().all():
             row, step, _ = (~x.isfinite()).nonzero()[0].tolist()
             raise InputError(f"Observations are NaN or infinite at trajectory {row}, step {step}.")
         if graph is None:
@@ -203,7 +225,9 @@ class HookedModel(HookedRootModule, ABC):
         """The next position after each step, predicted from the window that ends there."""
         x, graph = self.checked(x, graph)
         if x.shape[1] <= self.window:
-            return self.predict(x, graph)
+            if len(x) <= self.rows_in_a_pass(x.shape[1]) or self.hooked:
+                return self.predict(x, graph)
+            return torch.cat([self.predict(*part) for part in self._parts(x, graph)])
         if self.hooked:
             raise InputError(
                 f"Hooks and caching take one window of at most {self.window} steps, got {x.shape[1]}. "
@@ -256,11 +280,5 @@ class HookedModel(HookedRootModule, ABC):
     def predict_next(self, x: Tensor, graph: Tensor | None) -> Tensor:
         """The position after the last step, from the window that ends there. Unchecked."""
         window = slice(-self.window, None)
-        size = self.rows_in_a_pass(min(self.window, x.shape[1]))
-        passes = [slice(row, row + size) for row in range(0, len(x), size)]
-        return torch.cat(
-            [
-                self.predict(x[rows, window], None if graph is None else graph[rows, window], last=True)[:, -1]
-                for rows in passes
-            ]
-        )
+        parts = self._parts(x[:, window], None if graph is None else graph[:, window])
+        return torch.cat([self.predict(*part, last=True)[:, -1] for part in parts])

@@ -40,9 +40,14 @@ class Site(HookPoint):
 
     def __call__(self, activation: Tensor) -> Tensor:
         """With no hook attached, skip the machinery of calling a module."""
-        if self._forward_hooks or self._forward_pre_hooks or self._backward_hooks:
+        if self._forward_hooks or self._backward_hooks or self._forward_pre_hooks:
             return super().__call__(activation)
         return activation
+
+    def remove_hooks(self, *args: Any, **kwargs: Any) -> None:
+        """Every `with model.hooks(...)` ends by asking every site, and most have none."""
+        if self.fwd_hooks or self.bwd_hooks:
+            super().remove_hooks(*args, **kwargs)
 
     @property
     def hooked(self) -> bool:

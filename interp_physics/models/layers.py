@@ -143,7 +143,10 @@ class MLP(nn.Module):
     b_out = property(lambda self: self.out.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.out(self.hook_post(self.activation(self.hook_pre(self.up(x)))))
+        pre = self.hook_pre(self.up(x))
+        # The widest tensor of a pass is not made twice, unless a hook or a gradient needs the first.
+        spare = self.activation is F.silu and not (torch.is_grad_enabled() or self.hook_pre.hooked)
+        return self.out(self.hook_post(F.silu(pre, inplace=True) if spare else self.activation(pre)))
 
 
 class Block(nn.Module):

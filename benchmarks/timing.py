@@ -1,0 +1,49 @@
+"""Time and peak memory of a job in this process. Peak memory is read from Linux's /proc."""
+
+import ctypes
+import re
+import statistics
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class Timed(NamedTuple):
+    seconds: float
+    """The median."""
+    gigabytes: float
+    """The most that the whole process held, libraries included."""
+    result: Any
+
+
+def timed(job, repeats=3):
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    times = []
+    for _ in range(repeats):
+        start, result = time.perf_counter(), job()
+        times.append(time.perf_counter() - start)
+    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
+    return Timed(statistics.median(times), peak, result)
+
+
+def in_turns(jobs, rounds):
+    """For short jobs that are to be told apart by a few percent: any drift of the machine then falls on all alike."""
+    firsts, times = [timed(job, 1) for job in jobs], [[] for _ in jobs]
+    for _ in range(rounds):
+        for job, taken in zip(jobs, times, strict=True):
+            start, _ = time.perf_counter(), job()
+            taken.append(time.perf_counter() - start)
+    return [first._replace(seconds=statistics.median(taken)) for first, taken in zip(firsts, times, strict=True)]
+
+
+def row(job, peer, theirs, ours, agreement=""):
+    times = {"peer s": theirs.seconds, "ours s": ours.seconds, "ratio": theirs.seconds / ours.seconds}
+    return {
+        "job": job,
+        "peer": peer,
+        **times,
+        "peer GB": theirs.gigabytes,
+        "ours GB": ours.gigabytes,
+        "agreement": agreement,
+    }

@@ -1,0 +1,79 @@
+"""Training beside the paper's recipe, and the share of the machine's matrix throughput that it reaches."""
+
+import statistics
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+import torch
+from timing import in_turns, row, timed
+
+import interp_physics as ip
+from interp_physics.training.optimizer import has_native_bf16
+
+
+def _for_steps(job, steps, few=20, more=170):
+    """Two short runs give the time of a step, without that of setting up."""
+    short, long = timed(lambda: job(few), 1), timed(lambda: job(more), 1)
+    return long._replace(seconds=(long.seconds - short.seconds) / (more - few) * steps)
+
+
+def _paper_loss():
+    results = pd.read_csv(Path(__file__).parents[1] / "analyses" / "results" / "claims_paper.csv")
+    return results.query("label == 'fp32' and metric == 'noisy_mse'").value.mean()
+
+
+def training():
+    """The shortest fast recipe at which three seeds all match the paper recipe's held-out loss."""
+    target, held_out, paper = _paper_loss(), ip.world("kepler").sample(20_000)[:2000], ip.recipe("paper")
+    ip.train(recipe=paper.replace(steps=2))
+    theirs = _for_steps(lambda steps: ip.train(recipe=paper.replace(steps=steps)), paper.steps)
+    for steps in (1000, 1500, 2000, 3000, 5000):
+        runs, losses = [], []
+        while len(runs) < 3 and max(losses, default=0) <= target:
+            runs.append(
+                timed(lambda n=steps, s=runs: ip.train(recipe=ip.recipe("fast", steps=n), seed=len(s)).model, 1)
+            )
+            losses.append(ip.evaluate(runs[-1].result, held_out).noisy_mse)
+        if max(losses) <= target:
+            ours = runs[0]._replace(seconds=statistics.median(run.seconds for run in runs))
+            reached = f"MSE ≤ {max(losses):.5f} in {steps:,} steps, against {target:.5f}"
+            yield row(
+                "Train to the paper's loss", "paper recipe, eager fp32 (step time × steps)", theirs, ours, reached
+            )
+            return
+    raise SystemExit(f"The fast recipe did not reach {target:.5f}.")
+
+
+def steps():
+    recipe, models = ip.recipe("fast", steps=100, trajectories=200), map(ip.load, ["baseline", "enrichment"])
+    plain, enriched = in_turns([lambda m=model: ip.train(m.untrained(), recipe=recipe) for model in models], 5)
+    square = torch.randn(2048, 2048).to(torch.bfloat16 if has_native_bf16(torch.device("cpu")) else torch.float32)
+    peak = 2 * 2048**3 / timed(lambda: square @ square, 15).seconds
+    # Forward and backward, each weight of the blocks costs 6 operations a token, and attention 12 · width a key.
+    reached = 100 * 32 * 99 * 2 * (6 * 12 * 32**2 + 12 * 32 * 99) / plain.seconds
+    share = f"the baseline reaches {reached / 1e9:.0f} of {peak / 1e9:.0f} GFLOP/s: {reached / peak:.0%}"
+    yield row("100 steps of enrichment", "100 of the baseline", plain, enriched, share)
+
+
+def newtonian():
+    config, recipe, gnn = ip.variant("newtonian"), ip.recipe("newtonian"), ip.load("newtonian").gnn
+    pretraining = _for_steps(lambda n: ip.pretrain_gnn(config.gnn.replace(steps=n)), config.gnn.steps, 20, 1020)
+    ours = _for_steps(lambda n: ip.train(config, gnn=gnn, recipe=recipe.replace(steps=n)), recipe.steps, 20, 320)
+    ours = ours._replace(seconds=ours.seconds + pretraining.seconds)
+    yield row("Train `newtonian` and its GNN (step time × steps)", "2 hours", ours._replace(seconds=7200.0), ours)
+
+
+def workers():
+    def sweep(count):
+        with tempfile.TemporaryDirectory() as folder:
+            (file := Path(folder) / "grid.toml").write_text(
+                f'seed = {list(range(8))}\nsteps = 1000\nmeasures = ["accuracy"]'
+            )
+            return ip.sweep(file, Path(folder) / "out", workers=count).table.value
+
+    one, two = (timed(lambda count=count: sweep(count), 1)._replace(gigabytes="") for count in (1, 2))
+    yield row("Sweep 8 runs on 2 workers", "1 worker", one, two, f"within {(one.result - two.result).abs().max():.0e}")
+
+
+JOBS = [training, steps, newtonian, workers]
