@@ -13,7 +13,7 @@ test: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/vulture
-	$(BIN)/pytest -q $(ARGS)
+	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
 
 # Redraws every figure of docs/findings.md. ARGS=--retrain trains and measures every run first.
 findings: .venv/installed

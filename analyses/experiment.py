@@ -40,7 +40,8 @@ class Experiment:
 
         def run():
             options = {"workers": self.args.workers, "device": self.args.device, **(QUICK if self.quick else {})}
-            sweep = ip.sweep(HERE / "sweeps" / f"{name}.toml", self.runs, progress=True, **options)
+            folder = self.runs / "sweeps" if self.quick else self.runs
+            sweep = ip.sweep(HERE / "sweeps" / f"{name}.toml", folder, progress=True, **options)
             if errors := [error for error in sweep.runs.error if error]:
                 raise SystemExit("\n".join(errors))
             self.checkpoints[name] = sweep.runs

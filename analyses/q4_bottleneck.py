@@ -9,7 +9,7 @@ experiment = Experiment(__doc__)
 results = experiment.sweep("bottleneck")
 results["label"] = results.noise.map("σ = {:g}".format) + results.bf16.map({True: "", False: ", fp32"})
 runs = by_run(results, ["label"])
-table = summarise({metric: runs[metric] for metric in runs})
+table = summarise({metric: runs[metric] for metric in runs if metric != "distance"})
 
 # If the acceleration is spent on noise, taking the noise away in training should leave it to the force.
 figure, axes = plotting.figure(2, size=(5.4, 3.8))

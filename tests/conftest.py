@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -6,6 +7,9 @@ import torch
 import interp_physics as ip
 from interp_physics.models.build import build_model
 from interp_physics.models.gnn import build_gnn
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
 
 VARIANTS = {
     "baseline": {},

@@ -124,7 +124,8 @@ def test_a_study_of_balls_and_its_three_models(cli, tmp_path, open_page, monkeyp
         )
         assert cli("probe", folder, "--trajectories", 100)["groups"] == ["velocity", "contacts"]
     verdicts = cli("explain", folder, "--trajectories", 100)["verdicts"]
-    assert [verdict["concept"] for verdict in verdicts] == ["velocity", "gravity", "elasticity"]
+    undefined = {verdict["concept"]: verdict["used"] == "undefined" for verdict in verdicts}
+    assert undefined == {"velocity": False, "gravity": True, "elasticity": True}
 
 
 def test_own_data_is_trained_on_and_analysed_apart(cli, tmp_path):
@@ -160,6 +161,6 @@ def test_drift_has_a_slider_that_works_offline(cli, tmp_path, open_page):
         assert shown.locator("img").get_attribute("alt") == f"Projections at context {context}"
         pictures.add(shown.locator("img").get_attribute("src"))
         slider.press("ArrowRight")
-    assert len(pictures) == 3
+    assert len(pictures) == 3 and "the axes differ" in page.locator("section").first.inner_text()
     figures = {path.stem for path in Path("runs/drift").glob("*.png")}
     assert figures >= {"delta_n", "behaviour", "cka", "positions", "training", "projections-10"}

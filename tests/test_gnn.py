@@ -63,3 +63,10 @@ def test_the_shipped_gnn_knows_the_force():
     guess = features[4000:] @ torch.linalg.lstsq(features[:4000], compressed[:4000], driver="gelsd").solution
     guess = guess * (length := guess.norm(dim=1, keepdim=True)).sinh() / length
     assert 1 - (guess - force[4000:]).square().mean() / force[4000:].var() >= 0.999
+
+
+def test_the_same_seed_gives_the_same_gnn_twice():
+    config = ip.GraphConfig(steps=20, d_hidden=16, aggregation="sum")
+    first, again, other = (ip.pretrain_gnn(config, bodies=4, seed=seed) for seed in (0, 0, 1))
+    torch.testing.assert_close(first.gnn.state_dict(), again.gnn.state_dict(), rtol=0, atol=0)
+    assert first.scores == again.scores != other.scores

@@ -8,18 +8,27 @@ from torch import Tensor
 from interp_physics.analysis.window import Sites, site_groups
 from interp_physics.errors import InputError, unknown
 from interp_physics.models.hooked import HookedModel
-from interp_physics.worlds.base import World
+from interp_physics.worlds.base import Trajectories
 
 Concepts = str | Sequence[str] | None
 
 
-def concept_quantities(world: World, concepts: Concepts) -> dict[str, tuple[str, ...]]:
-    """The quantities of each concept; by default, of all that the world names."""
-    names = list(world.concepts) if concepts is None else [concepts] if isinstance(concepts, str) else concepts
+def concept_quantities(trajectories: Trajectories, concepts: Concepts) -> dict[str, tuple[str, ...]]:
+    """The quantities of each concept; by default, of all that the world names and that vary."""
+    world = trajectories.world
+
+    def varying(name: str) -> bool:
+        values = trajectories[:1000].stack(world.group(world.concepts[name])).flatten(0, 1)
+        return bool((values != values[0]).any())
+
+    names = [concepts] if isinstance(concepts, str) else concepts
+    names = list(filter(varying, world.concepts)) if names is None else names
     if not names:
         raise InputError(f"No concept was picked. The {world.name} world has: {', '.join(world.concepts) or 'none'}.")
     for name in set(names) - world.concepts.keys():
         raise unknown("concept", name, world.concepts)
+    for name in (name for name in names if not varying(name)):
+        raise InputError(f"{name!r} is the same in all these trajectories, so no direction stands for it.")
     return {name: world.group(world.concepts[name]) for name in names}
 
 

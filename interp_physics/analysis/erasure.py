@@ -70,7 +70,7 @@ def _sample_rows(model: HookedModel, noisy: Trajectories, window: Window, sites:
 def _left_over(values: Tensor, known: Tensor) -> Tensor:
     """What a linear map of `known` leaves of the values, standardised, since LEACE's tolerance is absolute."""
     left = values - regress(known, values)(known)
-    return left / left.std(0).clamp_min(1e-6 * values.abs().mean())
+    return left / left.std(0).clamp_min(1e-6 * values.abs().mean() + 1e-300)
 
 
 def _leace(x: Tensor, z: Tensor, rng: torch.Generator) -> LeaceEraser:
@@ -139,7 +139,7 @@ def erase(
     """
     window = window_at(model, trajectories, positions)
     require(trajectories, 40, "erasure")
-    wanted, groups = concept_quantities(trajectories.world, concepts), concept_sites(model, sites)
+    wanted, groups = concept_quantities(trajectories, concepts), concept_sites(model, sites)
     names = sites_in(groups)
     noisy, half = trajectories.noisy(seed), len(trajectories) // 2
     fitting, scoring = (_sample_rows(model, part, window, names, seed) for part in (noisy[:half], noisy[half:]))

@@ -71,7 +71,7 @@ def steer(
     window = one_step(model, trajectories, positions, "Steering")
     require(trajectories, 40, "steering")
     world, step, half = trajectories.world, window.steps[0], len(trajectories) // 2
-    wanted, groups = concept_quantities(world, concepts), concept_sites(model, sites)
+    wanted, groups = concept_quantities(trajectories, concepts), concept_sites(model, sites)
     names, rng = sites_in(groups), seeds.generator(seed, "steering")
     nudges = {concept: world.nudge(concept, trajectories.state.cpu(), step, seed) for concept in wanted}
 

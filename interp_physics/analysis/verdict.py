@@ -1,5 +1,6 @@
 """From measurements to "yes", "no" or "inconclusive", by rules that look only at 95% intervals."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -28,7 +29,8 @@ RULES = {
     f"{NOT_ALIGNED} (no).",
     "used": "The answer that at least two of erasure, steering and alignment give. Each of the three says yes if "
     "it does at any site tested, and no if it does at all of them. Erasure alone cannot settle it, since it "
-    "also removes whatever shares the concept's directions.",
+    'also removes whatever shares the concept\'s directions. A "no" is about those sites and that step: a later '
+    "layer may still work the concept out afresh from earlier steps.",
 }
 
 
@@ -82,7 +84,8 @@ def _alignment(result: Alignment, variable: str | None) -> str:
 def verdicts(
     world: World, probes: Probes, erasure: Erasure | None, steering: Steering | None, alignment: Alignment | None
 ) -> pd.DataFrame:
-    """A row for each of the world's concepts, by `RULES`. A test that was not run is inconclusive."""
+    """A row for each of the world's concepts, by `RULES`. A test that was not run is inconclusive, and
+    every answer about a concept that never varies is undefined."""
     rows = []
     for concept, group in world.concepts.items():
         tests = {
@@ -92,6 +95,9 @@ def verdicts(
         }
         votes = list(tests.values())
         used = _answer(votes.count(YES) >= 2, votes.count(NO) >= 2)
-        rows.append({"concept": concept, **_decoding(probes, world.group(group)), "used": used, **tests})
+        row = {**_decoding(probes, world.group(group)), "used": used, **tests}
+        if math.isnan(row["r2"]):
+            row |= dict.fromkeys(["decodable", "above control", "used", *tests], "undefined")
+        rows.append({"concept": concept, **row})
     columns = ["concept", "decodable", "above control", "used", "erasure", "steering", "alignment", "r2", "low", "high"]
     return pd.DataFrame(rows, columns=columns)

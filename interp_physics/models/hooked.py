@@ -40,6 +40,14 @@ class HookedModel(HookedRootModule, ABC):
         self.hook_input = Site()
         memory.keep_freed_blocks()
 
+    def setup(self) -> None:
+        super().setup()
+        # A module finds its children only after a failed lookup, which adds up over some fifty sites a pass.
+        for module in self.modules():
+            vars(module).update(
+                module.named_children() if not isinstance(module, nn.ModuleList | nn.Sequential) else ()
+            )
+
     @abstractmethod
     def predict(
         self, x: Tensor, graph: Tensor | None = None, embedding: Embedding | None = None, last: bool = False

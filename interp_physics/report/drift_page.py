@@ -73,7 +73,8 @@ def write_drift_page(folder: Path, tables: Tables, site: str, lag: int) -> None:
     sections = [
         Section(
             "The representation at each context",
-            f"Each dot is one orbit's activation at {site}, coloured by force and by the orbit's shape.",
+            f"Each dot is one orbit's activation at {site}, coloured by force and by the orbit's shape. "
+            "Each model has its own fit, so the axes differ between models.",
             frames=frames,
         ),
         Section(
