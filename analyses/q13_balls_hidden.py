@@ -8,6 +8,8 @@ from interp_physics import plotting
 
 experiment = Experiment(__doc__)
 model, HIDDEN = ip.load("balls-best", experiment.device), ["gravity", "elasticity"]
+SITES = [f"blocks.{site}" for site in ("1.hook_resid_pre", "2.hook_resid_pre", "2.hook_attn_out", "3.hook_resid_pre")]
+SITES.append("blocks.3.hook_attn_out")
 
 
 def probes():
@@ -15,9 +17,8 @@ def probes():
         model.world.sample(experiment.size(4000, 40), seed=11),
         experiment.size([0, 1, 2, 3, 4, 6, 10, 20, 40], [1, 4]),
     )
-    sites = [*model.residual_sites[:-1], "ln_final.hook_normalized"]
     tables = [
-        ip.probe(model, test, targets=HIDDEN, sites=sites, positions=step).table.assign(frames=step + 1)
+        ip.probe(model, test, targets=HIDDEN, sites=SITES, positions=step).table.assign(frames=step + 1)
         for step in steps
     ]
     return pd.concat(tables).query("condition == 'trained' or best").drop(columns="selectivity")
@@ -25,14 +26,14 @@ def probes():
 
 def patches():
     """Give a sequence another one's estimate at frame 10, in the one direction that a search finds for it."""
-    test, sites = model.world.sample(experiment.size(2400, 60), seed=11), model.residual_sites[experiment.size(1, -1) :]
+    test, sites = model.world.sample(experiment.size(2400, 60), seed=11), SITES[experiment.size(0, -1) :]
     return ip.align(model, test, hypotheses="hidden parameters", sites=sites, positions=experiment.size(10, 2)).table
 
 
 def pushes():
     """The same without a search: along the direction in which the activations move with the true value."""
     test = model.world.sample(experiment.size(2400, 40), seed=11)
-    return ip.steer(model, test, concepts=HIDDEN, sites=model.residual_sites, positions=10).table
+    return ip.steer(model, test, concepts=HIDDEN, sites=SITES, positions=10).table
 
 
 decoded, patched, pushed = (experiment.stored(f"balls_{job.__name__}", job) for job in (probes, patches, pushes))

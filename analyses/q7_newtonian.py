@@ -45,7 +45,7 @@ runs = runs.set_index(["metric", "at", "label", "seed"]).value.sort_index()
 over_seeds = summarise({metric: runs[metric, -1 if at is None else at] for metric, at in TARGETS.items()})
 
 figure, axes = plotting.figure(2, 2, size=(6, 3.7))
-scores = table[table.measure.isin(["rollout_error", "recovery", "force_gain_error"])]
+scores = table[table.measure.isin(["rollout_error", "recovery", "force_gain_error"])].replace("_", " ", regex=True)
 plotting.dots(scores, "measure", hue="label", ax=axes[0], title="Less is better", axis="error", marks=()).set(
     xscale="log"
 )

@@ -69,7 +69,9 @@ def contents(folder: Path) -> list[Path]:
     """What a folder holds, leaving out locks and unfinished writes."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; a folder is needed.")
-    return [path for path in folder.glob("*") if path.name != ".lock" and path.suffix != ".partial"]
+    return [
+        path for path in folder.glob("*") if not (path.name[0] == "." and path.name.endswith((".lock", ".partial")))
+    ]
 
 
 def require_empty(folder: Path) -> None:
@@ -120,8 +122,10 @@ def claim(folder: Path, name: str, plan: str) -> None:
     record = folder / name
     if not record.exists():
         require_empty(folder)
-        write(record, plan)
-    elif record.read_text(encoding="utf-8-sig") != plan:
+        with FileLock(folder / ".claim.lock"):
+            if not record.exists():
+                write(record, plan)
+    if record.read_text(encoding="utf-8-sig") != plan:
         raise InputError(
             f"{folder} holds a run with other settings (see its {name}), and nothing is overwritten. "
             "Repeat those settings to resume it, or choose a new folder."

@@ -66,6 +66,8 @@ def changed(row, column, value):
         (table(ROWS[:8] + ROWS[9:]), "gap of 4 between lines 9 and 10, where the usual step is 2"),
         (table(ROWS[:-2]), "Trajectory 11 ends on line 71 after 4 steps, and the others have 6"),
         (table(ROWS)[:-12], "The row on line 73 has 4 values"),
+        (table([*ROWS[:12], HEADER, *ROWS[12:]]), "On line 14, time is 'time'"),
+        (table([[*row, ""] for row in ROWS], [*HEADER, "z"]), "On line 2, z is empty"),
         (table([]), "no rows under the header"),
         (table(ROWS, ["n", *HEADER[1:]]), "No header names both a trajectory column"),
         (table(ROWS, [*HEADER[:4], "X"]), "two columns named 'x'"),
@@ -121,3 +123,12 @@ def test_any_two_groups_can_be_contrasted(build, orbits):
     assert result.delta_n == pytest.approx((best["x"] + best["y"]) / 2 - best["eccentricity"])
     with pytest.raises(ip.InputError, match="Unknown quantity 'newtn'"):
         ip.delta_n(build(), orbits, groups=["newtn", "kepler"])
+
+
+def test_a_rollout_is_given_the_true_inputs_and_never_the_true_positions(build):
+    data = ip.from_arrays({"x": X, "push": Y}, inputs=["push"])
+    model, seen = build(data.world, context=6), data.observations.clone()
+    for step in range(3, 6):
+        seen[:, step, :1] = model(seen[:, :step])[:, -1].detach()
+    expected = (seen - data.observations)[:, 3:, 0].abs().mean().item()
+    assert ip.evaluate(model, data).rollout_error == pytest.approx(expected, rel=1e-4)

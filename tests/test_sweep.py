@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
@@ -76,3 +77,20 @@ def test_a_sweep_survives_a_kill_and_a_failed_run(file, tmp_path):
 def test_a_crashed_worker_costs_only_its_job():
     ended = dict(run_jobs(lambda job: os._exit(1) if job == 1 else None, [0, 1, 2], Workers(1), lambda: None))
     assert [ended[job] is None for job in range(3)] == [True, False, True]
+
+
+def test_an_interruption_stops_training_on_threads(tmp_path):
+    def interrupt():
+        if (tmp_path / "training.json").exists():
+            raise KeyboardInterrupt
+
+    def train(steps):
+        try:
+            ip.train(recipe=ip.recipe("fast", steps=steps, batch=2, trajectories=8), out=tmp_path)
+        finally:
+            ended.set()
+
+    ended = threading.Event()
+    with pytest.raises(KeyboardInterrupt):
+        list(run_jobs(train, [20_000], Workers(1, threads=True), interrupt))
+    assert ended.wait(10) and not (tmp_path / "config.json").exists()

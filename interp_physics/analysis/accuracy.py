@@ -64,7 +64,8 @@ def roll_out(
     given, generated, size = given or trajectories.steps // 2, [], model.rows_in_a_pass(16)
     for row in range(0, len(trajectories), size):
         part = trajectories[row : row + size]
-        generated.append(model.rollout(part.observations[:, :given], part.steps - given, part.graph))
+        seen, later = part.observations.tensor_split([given], 1)
+        generated.append(model.rollout(seen, part.steps - given, part.graph, later=later))
     return torch.cat(generated).to(trajectories.observations.device)
 
 

@@ -46,7 +46,7 @@ def _predictions(model: HookedModel, trajectories: Trajectories, step: int) -> d
 def behaviour(
     model: HookedModel, trajectories: Trajectories, *, positions: Positions | None = None, seed: int = 0
 ) -> Behaviour:
-    """Change the physics at one step (by default 3/5 of the way), and follow 10 more. Inputs are noise-free.
+    """Change the physics at one step (by default, where twins part), and follow 10 more. Inputs are noise-free.
 
     >>> import interp_physics as ip
     >>> scores = ip.behaviour(ip.load("baseline"), ip.world("kepler").sample(100))

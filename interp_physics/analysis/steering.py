@@ -32,7 +32,11 @@ class Steering(Result):
         rows = self.table.assign(label=self.table.concept + " at " + self.table.site)
         rows = rows.assign(low=rows.error_low, high=rows.error_high) if metric == "error" else rows
         axis = {"gain": "gain (1 is what physics says)", "error": "relative error (0 is what physics says)"}[metric]
-        return plotting.dots(rows, "label", metric, "condition", ax=ax, title="Steering", axis=axis, marks=(0, 1))
+        ax = plotting.dots(rows, "label", metric, "condition", ax=ax, title="Steering", axis=axis, marks=(0, 1))
+        if rows[metric].abs().max() > 10:
+            ax.set_xscale("symlog", linthresh=1)
+            ax.autoscale(axis="x")
+        return ax
 
 
 def _at_last(push: Tensor) -> Callable[[Tensor], Tensor]:

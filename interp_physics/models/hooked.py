@@ -181,7 +181,7 @@ class HookedModel(HookedRootModule, ABC):
         return super().add_caching_hooks(self.site_names(names_filter), *args, **kwargs)
 
     def run_with_cache(self, x: Any, graph: Any = None, **options: Any) -> tuple[Tensor, ActivationCache]:  # type: ignore[override]
-        run, shape = super().run_with_cache, getattr(x, "shape", ())
+        run, shape = super().run_with_cache, list(getattr(x, "shape", ()))
         large = len(shape) == 3 and shape[0] > 2 * self.rows_in_a_pass(max(1, shape[1]))
         if not large or options.keys() - {"names_filter"} or self.hooked:
             prediction, saved = run(x, graph, **options)
@@ -267,18 +267,26 @@ class HookedModel(HookedRootModule, ABC):
 
     @torch.no_grad()
     def rollout(
-        self, x: Float[Tensor, "batch pos observation"], steps: int = 50, graph: Tensor | None = None
+        self,
+        x: Float[Tensor, "batch pos observation"],
+        steps: int = 50,
+        graph: Tensor | None = None,
+        *,
+        later: Tensor | None = None,
     ) -> Float[Tensor, "batch steps coordinate"]:
-        """Generate `steps` positions, feeding each back in. A graph that ends early keeps its last step."""
+        """Generate `steps` positions, feeding each back in. A graph that ends early keeps its last step.
+
+        So do the columns that are not positions, unless `later` observations give them for each generated step.
+        """
         if steps < 1:
             raise InputError(f"A rollout needs at least 1 step, got {steps}.")
         x, graph = self.checked(x, graph, steps)
         given = x.shape[1]
-        x = torch.cat([x, x[:, -1:].expand(-1, steps, -1)], 1)
+        x = torch.cat([x, x[:, -1:].expand(-1, steps, -1) if later is None else later.to(x)], 1)
         next_position = self.generator(len(x))
         for step in range(given, given + steps):
             position = next_position(x[:, :step], None if graph is None else graph[:, :step])
-            x[:, step] = self.world.with_positions(x[:, step - 1], position)
+            x[:, step] = self.world.with_positions(x[:, step], position)
         return self.world.positions(x[:, given:])
 
     def generator(self, rows: int) -> Callable[[Tensor, Tensor | None], Tensor]:

@@ -132,15 +132,17 @@ def ratio_map(
     """Each cell's `value`, blue below 1 and red above it. Cells where the column `inside` is true are outlined."""
     ax = prepare(ax, title)
     values, marked = (table.pivot(index=y, columns=x, values=name) for name in ("value", inside))
-    image = ax.imshow(values.to_numpy(float), cmap="RdBu_r", norm=LogNorm(1 / 4, 4), origin="lower", aspect="auto")
+    image = ax.imshow(values.to_numpy(float), cmap="RdBu_r", norm=LogNorm(1 / 10, 10), origin="lower", aspect="auto")
     bar = ax.figure.colorbar(image, ax=ax, label=label)
-    bar.set_ticks([0.25, 0.5, 1, 2, 4], labels=["¼", "½", "1", "2", "4"])
+    bar.set_ticks([0.1, 0.3, 1, 3, 10], labels=["0.1", "0.3", "1", "3", "10"])
     bar.minorticks_off()
     for (row, column), value in np.ndenumerate(values):
-        colour = "k" if 0.4 < value < 2.5 else "w"
+        colour = "k" if 0.25 < value < 4 else "w"
         ax.text(column, row, f"{value:.2f}", ha="center", va="center", fontsize=8.5, color=colour)
         if marked.iloc[row, column]:
-            ax.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, linewidth=1.8, clip_on=False))
+            ax.add_patch(
+                Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, linewidth=2, color=COLOURS[4], clip_on=False)
+            )
     ax.set_xticks(range(values.shape[1]), map("{:g}".format, values.columns))
     ax.set_yticks(range(len(values)), map("{:g}".format, values.index))
     ax.set(xlabel=_words(x), ylabel=_words(y))

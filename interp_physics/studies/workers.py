@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import loky
 
+from interp_physics import interrupts
 from interp_physics.errors import InputError
 
 if TYPE_CHECKING:
@@ -93,7 +94,8 @@ def run_jobs(
         if error is not None:
             raise error
 
-    threads = ThreadPoolExecutor(workers.count)
+    stop = threading.Event()
+    threads = ThreadPoolExecutor(workers.count, initializer=interrupts.follow, initargs=(stop,))
     submitted = {threads.submit(function if workers.threads else in_a_process, job): job for job in jobs}
     running = set(submitted)
     try:
@@ -102,6 +104,7 @@ def run_jobs(
             yield from ((submitted[future], future.exception()) for future in ended)
             tick()
     finally:
+        stop.set()
         threads.shutdown(wait=False, cancel_futures=True)
         for worker in started:
             worker.shutdown(kill_workers=bool(running))

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from interp_physics import files, memory
+from interp_physics import files, interrupts, memory
 from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
 from interp_physics.models.hooked import HookedModel
@@ -89,6 +89,7 @@ def _run(stacks: list[Stack], batches: Batches, snapshots: Collection[int], bar:
         for stack, outcome in zip(due, steppers[due](inputs), strict=True):
             stack.note(outcome)
         bar.update()
+        interrupts.check()
         finished = step + 1 == recipe.steps
         if finished or (step + 1) % _RECORD_EVERY[device.type] == 0:
             for stack in due:

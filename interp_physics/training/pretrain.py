@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from tqdm.auto import trange
 
-from interp_physics import seeds
+from interp_physics import interrupts, seeds
 from interp_physics.errors import InputError
 from interp_physics.models.config import GraphConfig
 from interp_physics.models.gnn import GraphNetwork, build_gnn, edge_features
@@ -161,6 +161,7 @@ def pretrain_gnn(
     with own_stream(device):
         rates, block = recipe.rates().to(device), 1 if device.type == "cpu" else 500
         for number in trange(config.steps, desc="pre-train GNN", disable=not progress):
+            interrupts.check()
             if number % block == 0:
                 drawn = [part.to(device).split(_GRAPHS_IN_A_STEP) for part in lessons(block * _GRAPHS_IN_A_STEP, rng)]
             recorded([rates[number], *(part[number % block] for part in drawn)])

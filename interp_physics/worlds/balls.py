@@ -13,7 +13,9 @@ from torch import Tensor
 from interp_physics import seeds
 from interp_physics.errors import InputError
 from interp_physics.worlds import box, box_store
-from interp_physics.worlds.base import Counterfactual, Quantities, Units, World
+from interp_physics.worlds.base import Counterfactual, World
+from interp_physics.worlds.quantities import Quantities
+from interp_physics.worlds.units import Units
 
 LIMITS = {"speed": (0, 100), "gravity": (0, 100), "elasticity": (0.1, 1), "radius": (2, 12), "mass": (0.5, 10)}
 _MOST_AREA = 0.25

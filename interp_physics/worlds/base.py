@@ -3,10 +3,10 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import torch
 from jaxtyping import Float
@@ -16,6 +16,7 @@ from torch import Tensor
 from interp_physics import memory, seeds
 from interp_physics.errors import InputError, unknown
 from interp_physics.settings import Settings
+from interp_physics.worlds.units import Units
 
 MAX_POINTS = 100_000_000
 """Most trajectories × steps in one sample, which then takes about 5 GB."""
@@ -31,47 +32,6 @@ class Counterfactual:
     """The change in the next target."""
     held: Float[Tensor, "trajectory held"]
     """The values that stay as they are."""
-
-
-@dataclass(frozen=True)
-class Units:
-    """Typical sizes, by which a model brings what it reads and writes near 1."""
-
-    centre: tuple[float, ...]
-    spread: tuple[float, ...]
-    """Both by column of the observation."""
-    step: tuple[float, ...]
-    """How far each position moves in a step."""
-
-    @classmethod
-    def of(cls, observations: Tensor, positions: Tensor) -> Self:
-        seen, moves = observations.flatten(0, 1).double(), positions.diff(dim=1).flatten(0, 1).double()
-        spread, step = (torch.where(size > 0, size, 1) for size in (seen.std(0), moves.square().mean(0).sqrt()))
-        return cls(*(tuple(part.tolist()) for part in (seen.mean(0), spread, step)))
-
-
-class Quantities(Mapping[str, Tensor]):
-    """Values by name, each handed out as a copy."""
-
-    def __init__(self, values: dict[str, Tensor], dtype: torch.dtype) -> None:
-        self._values, self._dtype = values, dtype
-
-    def _exact(self, name: str) -> Tensor:
-        return self._values[name]
-
-    def __getitem__(self, name: str) -> Tensor:
-        if name not in self:
-            raise unknown("quantity", name, self)
-        return self._exact(name).to(self._dtype, copy=True)
-
-    def __contains__(self, name: object) -> bool:
-        return name in list(self)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
 
 
 @lru_cache(maxsize=16)
@@ -169,8 +129,8 @@ class World(Settings, ABC):
 
     @property
     def parting_step(self) -> int:
-        """Where twins part by default."""
-        return self.steps * 3 // 5
+        """Where twins part by default: step 60, or 3/5 of the way along a trajectory too short for that."""
+        return 60 if self.steps > 61 else self.steps * 3 // 5
 
     @property
     def gnn_options(self) -> Mapping[str, Any]:
@@ -321,7 +281,7 @@ class Twins:
 
 
 def twins(trajectories: Trajectories, kind: str = "kick", *, step: int | None = None, seed: int = 0) -> Twins:
-    """Make a counterfactual twin of every trajectory, by default 3/5 of the way along. Both are free of noise.
+    """Make a counterfactual twin of every trajectory, by default at the `parting_step`. Both are free of noise.
 
     >>> import interp_physics as ip
     >>> pair = ip.twins(ip.world("kepler").sample(4), "kick", step=60)

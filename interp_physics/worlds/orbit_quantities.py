@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from interp_physics.worlds.base import Quantities
+from interp_physics.worlds.quantities import Quantities
 
 _STATE = ("x", "y", "velocity_x", "velocity_y", "sun_mass")
 

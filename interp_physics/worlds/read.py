@@ -16,12 +16,14 @@ import torch
 from interp_physics import memory
 from interp_physics.errors import InputError, unknown
 from interp_physics.worlds import table
-from interp_physics.worlds.base import MAX_POINTS, Trajectories, Units
+from interp_physics.worlds.base import MAX_POINTS, Trajectories
 from interp_physics.worlds.dates import are_dates, parse_dates
 from interp_physics.worlds.recorded import RecordedWorld
+from interp_physics.worlds.units import Units
 
 _IDS = ("trajectory", "traj", "sequence", "episode", "run", "trial", "id")
 _TIMES = ("time", "t", "datetime", "timestamp", "date", "step", "frame")
+_NUMBER = re.compile(r"[-+−.,]*(\d|nan$|inf$)", re.IGNORECASE)
 _UNEVEN = 0.05
 """Rounded times may make a step differ from the usual one by this share."""
 
@@ -119,14 +121,17 @@ def _header(lines: list[str]) -> tuple[int, str, list[str], int, int]:
             titles = [title.lower() for title in table.split_cells(text.lstrip("# "), delimiter, line)]
             which, when = _pick(titles, _IDS), _pick(titles, _TIMES)
             if which is not None and when is not None:
-                found.append((line, delimiter, titles, which, when))
+                # A title may use the same words, but no row of numbers as wide as itself follows it.
+                below = next((row for row in lines[line:] if row.strip(table.DELIMITERS)), "")
+                cells = table.split_cells(below, delimiter, line + 1)
+                is_title = len(cells) != len(titles) or not any(map(_NUMBER.match, cells))
+                found.append((is_title, line, delimiter, titles, which, when))
                 break
     if not found:
         raise InputError(
             f"No header names both a trajectory column ({', '.join(_IDS)}) and a time column ({', '.join(_TIMES)})."
         )
-    # A title may use the same words, but it stands above the header.
-    return found[-1]
+    return min(found)[1:]
 
 
 def _check_times(rows: pd.DataFrame) -> float:
@@ -157,10 +162,8 @@ def _read_csv(file: Path) -> tuple[dict[str, Any], float]:
     for line in (line for line, name in zip(records, ids, strict=True) if not name):
         raise InputError(f"On line {line}, {titles[which]} is empty. Every row needs its trajectory.")
     times = parse_dates(cells.pop(when), list(records)) if dated else None
-    for place in [
-        p for p, column in cells.items() if p != when and not any(re.match(r"[-+−.,]*\d", c) for c in column)
-    ]:
-        warnings.warn(f"{file}: the column {titles[place]!r} holds no numbers, and was not read.", stacklevel=3)
+    for place in [p for p, column in cells.items() if p != when and all(c and not _NUMBER.match(c) for c in column)]:
+        warnings.warn(f"{file}: the column {titles[place]!r} holds text, and was not read.", stacklevel=3)
         del cells[place]
     mark = table.decimal_mark(records, list(cells))
     values = {

@@ -8,7 +8,9 @@ from pydantic import Field
 from torch import Tensor
 
 from interp_physics.errors import InputError
-from interp_physics.worlds.base import Quantities, Units, World
+from interp_physics.worlds.base import World
+from interp_physics.worlds.quantities import Quantities
+from interp_physics.worlds.units import Units
 
 
 class RecordedWorld(World):

@@ -51,7 +51,9 @@ def _kinds(base: Any) -> Iterator[type[World]]:
 
 def stored_world(name: str = "kepler", **options: Any) -> World:
     """A checkpoint's world. It holds no code, so a user's class must be defined already; the latest one counts."""
-    kinds = {kind.name: kind for kind in _kinds(World)}
-    if name not in kinds:
+    kinds = [kind for kind in _kinds(World) if kind.name == name]
+    if len({kind.__module__.startswith("interp_physics.") for kind in kinds}) > 1:
+        raise InputError(f"{kinds[-1].__name__} has the name of a built-in world, {name!r}. Give it another.")
+    if not kinds:
         raise InputError(f"This model's world is {name!r}. Define or import the class of that name before loading it.")
-    return kinds[name](**options)
+    return kinds[-1](**options)

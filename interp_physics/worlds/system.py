@@ -11,8 +11,9 @@ from torch.nn import functional as F
 
 from interp_physics import seeds
 from interp_physics.errors import InputError
-from interp_physics.worlds.base import Counterfactual, Quantities, World
+from interp_physics.worlds.base import Counterfactual, World
 from interp_physics.worlds.integrator import integrate
+from interp_physics.worlds.quantities import Quantities
 
 Values = Mapping[str, Tensor]
 """Each coordinate, `velocity_` + each coordinate, and each parameter."""
@@ -60,15 +61,15 @@ class System(World):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
-        if "coordinates" not in vars(cls):
+        cls.name = vars(cls).get("name", cls.__name__.lower())
+        if not hasattr(cls, "coordinates"):
             return
         if not all(isinstance(names, tuple | list) for names in (cls.coordinates, cls.parameters)):
             raise InputError(f'{cls.__name__} needs tuples of names, as in coordinates = ("angle",).')
-        cls.name = vars(cls).get("name", cls.__name__.lower())
         cls.d_observation, cls.position_columns = len(cls.coordinates), tuple(range(len(cls.coordinates)))
         standard = {"force_vector": cls._named("force"), "parameters": cls.parameters}
         standard["velocity"] = cls._named("velocity")
-        cls.groups = {**cls.groups, **{key: names for key, names in standard.items() if names}, **cls.groups}
+        cls.groups = {**cls.groups, **{key: names for key, names in standard.items() if names}}
         cls.twin_kinds = cls.disturbances = ("kick", *cls.parameters)
         cls.hypotheses = {"position and velocity": ("position", "velocity"), "force": ("force",)}
         cls.concepts, cls.concept_variables = {"force": "force_vector"}, {"force": "force"}

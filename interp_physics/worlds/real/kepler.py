@@ -3,7 +3,10 @@
 from collections.abc import Callable
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+
+from interp_physics.worlds import two_body
 
 Array = NDArray[np.float64]
 
@@ -49,23 +52,15 @@ def mean_anomaly(r: Array, v: Array, gm: float, ahead: Array | float = 0.0) -> A
 
 
 def propagate(r: Array, v: Array, dt: Array, gm: float) -> tuple[Array, Array]:
-    """Each state `dt` later, by Kepler's equation in the universal anomaly χ."""
-    radius, alpha, root = norm(r), inverse_axis(r, v, gm), np.sqrt(gm)
-    sigma = dot(r, v) / root
-
-    def flight_time(chi: Array) -> Array:
-        c, s = _stumpff(alpha * chi**2)
-        return np.asarray((sigma * chi**2 * c + (1 - alpha * radius) * chi**3 * s + radius * chi) / root)
-
-    # dχ/dt = √GM / r, and r is never less than the perihelion distance.
-    perihelion = norm(cross(r, v)) ** 2 / gm / (1 + norm(eccentricity_vector(r, v, gm)))
-    bound = np.abs(dt) * root / perihelion
-    bound = np.where(alpha < 0, np.minimum(bound, 50 / np.sqrt(np.abs(alpha))), bound)
-    chi = _bisect(flight_time, dt, -bound, bound)
-    c, s = _stumpff(alpha * chi**2)
-    end = (1 - chi**2 * c / radius)[:, None] * r + (dt - chi**3 * s / root)[:, None] * v
-    f_dot = root * chi * (alpha * chi**2 * s - 1) / (radius * norm(end))
-    return end, f_dot[:, None] * r + (1 - chi**2 * c / norm(end))[:, None] * v
+    """Each state `dt` later: the simulator's own solution, in each row's plane and with its radius as the unit."""
+    length, outward = norm(r), unit(r)
+    speed, radial = np.sqrt(gm / length), dot(v, outward)
+    across = v - radial[:, None] * outward
+    axes, one = np.stack([outward, np.nan_to_num(unit(across))], 1), np.ones_like(length)
+    start = np.column_stack([one, 0 * one, radial / speed, norm(across) / speed, one])
+    end = two_body.advance(torch.from_numpy(start), torch.from_numpy(dt * speed / length)).numpy()
+    position, velocity = (end[:, :4].reshape(-1, 2, 2) @ axes).swapaxes(0, 1)
+    return position * length[:, None], velocity * speed[:, None]
 
 
 def lambert(start: Array, end: Array, dt: Array, gm: float, normal: Array) -> tuple[Array, Array]:

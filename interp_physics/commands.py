@@ -1,0 +1,133 @@
+"""What each command does with its arguments, and what it has to say. Torch is imported only once one runs."""
+
+import argparse
+from dataclasses import asdict
+from typing import Any
+
+import interp_physics as ip
+from interp_physics.errors import InputError
+
+Output = tuple[dict[str, Any], str]
+"""What a command found, for `--json` and for people."""
+
+
+def _parts(data: Any) -> tuple[Any, Any]:
+    """The trajectories to train on, and the fifth that is kept out."""
+    return data[[row for row in range(len(data)) if row % 5 < 4]], data[4::5]
+
+
+def _test_set(model: Any, args: argparse.Namespace) -> Any:
+    """Fresh trajectories, or a file's. Of the file that the model trained on, only those that were kept out."""
+    if args.data is None:
+        return model.world.sample(args.trajectories, args.seed)
+    columns = {key: getattr(model.world, key) for key in ("coordinates", "inputs") if hasattr(model.world, key)}
+    data = ip.read_trajectories(args.data, **columns)
+    seen, unseen = _parts(data)
+    return unseen if (model.recipe or {}).get("data") == seen.fingerprint() else data
+
+
+def study(args: argparse.Namespace) -> Output:
+    from interp_physics.report.study_page import summary_table
+
+    options = {
+        key: getattr(args, key) for key in ("world", "seeds", "orbit", "steps", "trajectories", "workers", "device")
+    }
+    made = ip.study(args.out, progress=True, **options)
+    table = summary_table(made.summary).to_string(index=False)
+    spread = "seeds" if args.seeds > 1 else "trajectories"
+    folders = "".join(f"{name}: {folders[0]}\n" for name, folders in made.checkpoints.items())
+    text = f"{table}\n\nBrackets are 95% intervals over {spread}.\n\n{folders}\nOpen {made.page}"
+    return {"summary": made.summary.to_dict("records"), "checkpoints": made.checkpoints, "report": made.page}, text
+
+
+def train(args: argparse.Namespace) -> Output:
+    from interp_physics.training.recipe import usual
+
+    if args.data and args.world:
+        raise InputError("Give --world or --data, not both.")
+    data = args.data and _parts(ip.read_trajectories(args.data, coordinates=args.coordinates, inputs=args.inputs))[0]
+    world = data.world if data else ip.world(args.world or "kepler")
+    config = ip.variant(args.variant, context=world.steps if args.context is None else args.context)
+    changes = {} if args.steps is None else {"steps": args.steps}
+    recipe = ip.recipe(args.recipe or usual(args.variant, world), **changes)
+    options = {key: getattr(args, key) for key in ("out", "device", "snapshots", "compile")}
+    options |= {"world": data or world, "recipe": recipe, "progress": True}
+    if args.seeds is None:
+        runs = [ip.train(config, seed=args.seed, **options)]
+    else:
+        runs = ip.train_seeds(config, seeds=range(args.seed, args.seed + args.seeds), **options)
+    last: Any = sum(run.log.iloc[-1] for run in runs) / len(runs)
+    found = {"checkpoint": args.out, "steps": recipe.steps, **last.drop("step").to_dict()}
+    return found, f"Training loss {last.loss:.5f} after {recipe.steps:,} steps. Saved to {args.out}"
+
+
+def probe(args: argparse.Namespace) -> Output:
+    from interp_physics.report.page import interval_grid
+
+    model = ip.load(args.model, args.device)
+    result = ip.delta_n(model, _test_set(model, args), groups=args.groups, protocol=args.protocol, seed=args.seed)
+    controls = {name: asdict(result.score(name)) for name in ("untrained", "input", "permuted")}
+    names = {"delta_n": "ΔN", **{group: group.capitalize() for group in result.groups}, "robust_delta_n": "robust ΔN"}
+    table = interval_grid(result.table, "condition", "metric").filter(items=names)
+    text = table.rename(columns=names).rename_axis(index=None, columns=None).to_string()
+    found = {
+        "model": args.model,
+        "protocol": args.protocol,
+        "groups": result.groups,
+        **asdict(result.score()),
+        **controls,
+    }
+    found["provenance"] = result.provenance
+    return found, f"{text}\n\nProtocol: {args.protocol}. Brackets are 95% intervals over trajectories."
+
+
+def predict(args: argparse.Namespace) -> Output:
+    model = ip.load(args.model, args.device)
+    options = {key: getattr(args, key) for key in ("semi_major_axis", "length_unit", "from_row")}
+    result = ip.predict(model, args.file, **options)
+    orbit = result.orbit
+    found = {
+        key: getattr(orbit, key)
+        for key in ("name", "semi_major_axis_au", "eccentricity", "retrograde", "in_training_range")
+    }
+    found["steps"] = len(orbit.positions)
+    found |= {key: getattr(result, key) for key in ("rollout_error", "next_step_error", "constant_velocity_error")}
+    shown = {
+        key: f"{value:.6g}" if isinstance(value, float) else "none" if value is None else value
+        for key, value in found.items()
+    }
+    lines = [f"{key.replace('_', ' '):25}{value}" for key, value in shown.items()]
+    scale = f"a semi-major axis of {args.semi_major_axis}" if args.from_row is None else "a row to each step"
+    text = "\n".join([*lines, "", f"Errors are in model units, with {scale}.", *orbit.notes])
+    return {**found, "arcs": [asdict(arc) for arc in orbit.arcs], "notes": orbit.notes}, text
+
+
+def explain(args: argparse.Namespace) -> Output:
+    from interp_physics.report.explain_page import verdict_table
+
+    options = {key: getattr(args, key) for key in ("out", "groups", "seed", "device")}
+    trajectories = _test_set(ip.load(args.model), args) if args.data else args.trajectories
+    found = ip.explain(args.model, trajectories, progress=True, **options)
+    text = f"{verdict_table(found.verdicts).to_string(index=False)}\n\nOpen {found.page}"
+    return {"verdicts": found.verdicts.to_dict("records"), "skipped": found.skipped, "report": found.page}, text
+
+
+def drift(args: argparse.Namespace) -> Output:
+    options = {key: getattr(args, key) for key in ("out", "trajectories", "seed", "device")}
+    found = ip.drift(args.models, progress=True, **options)
+    scores = found.tables["delta_n"].query("metric == 'delta_n'")
+    table = scores.pivot(index="series", columns="context", values="value").rename_axis(index=None)
+    text = f"ΔN\n{table.to_string(float_format='{:+.3f}'.format, na_rep='')}\n\nOpen {found.page}"
+    return {"delta_n": scores.to_dict("records"), "report": found.page}, text
+
+
+def sweep(args: argparse.Namespace) -> Output:
+    slurm = None
+    if args.slurm is not None:
+        pairs = (option.partition("=") for option in args.slurm)
+        slurm = {key.replace("-", "_"): int(value) if value.isdigit() else value for key, _, value in pairs}
+    made = ip.sweep(args.file, args.out, workers=args.workers, device=args.device, slurm=slurm, progress=True)
+    failed = {run.run: run.error for run in made.runs.itertuples() if run.error}
+    counts = f"{len(made.runs)} runs: {made.skipped} finished already, {len(failed)} failed.\nTable: {made.file}"
+    text = "\n".join([counts, *(f"{name}: {error}" for name, error in failed.items())])
+    return {"runs": len(made.runs), "skipped": made.skipped, "failed": failed, "table": made.file}, text
