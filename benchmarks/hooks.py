@@ -84,7 +84,7 @@ def forward():
     peers = {"the same model without hook points": stripped, "a bare one-head module, with no input checks": bare}
     for count in (1, 64):
         x = WORLD.sample(count, SEED).observations[:, :-1]
-        found, *others = in_turns([lambda m=model, x=x: m(x) for model in (ours, *peers.values())], 20 + 2000 // count)
+        found, *others = in_turns([lambda m=model, x=x: m(x) for model in (ours, *peers.values())], 300)
         for peer, theirs in zip(peers, others, strict=True):
             gap = f"within {(found.result - theirs.result).abs().max():.0e}"
             yield row(f"Forward pass, batch {count}", peer, theirs, found, gap)
@@ -95,7 +95,7 @@ def caching():
     for count in (64, 640):
         x = WORLD.sample(count, SEED).observations[:, :-1]
         jobs = [lambda m=model, x=x: m.run_with_cache(x, names_filter=SITES)[1] for model in (ours, lens)]
-        found, *peers = in_turns([*jobs, lambda x=x: _nnsight_cache(traced, points, x)], 20 + 2000 // count)
+        found, *peers = in_turns([*jobs, lambda x=x: _nnsight_cache(traced, points, x)], 20_000 // count)
         for peer, theirs in zip(["TransformerLens", "nnsight"], peers, strict=True):
             gap = max((found.result[site] - theirs.result[site]).abs().max() for site in SITES)
             yield row(f"Cache 6 sites, batch {count}", peer, theirs, found, f"within {gap:.0e}")

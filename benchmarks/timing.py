@@ -1,6 +1,7 @@
 """Time and peak memory of a job in this process. Peak memory is read from Linux's /proc."""
 
 import ctypes
+import random
 import re
 import statistics
 import time
@@ -30,8 +31,10 @@ def timed(job, repeats=3):
 def in_turns(jobs, rounds):
     """For short jobs that are to be told apart by a few percent: any drift of the machine then falls on all alike."""
     firsts, times = [timed(job, 1) for job in jobs], [[] for _ in jobs]
+    order = random.Random(0)
     for _ in range(rounds):
-        for job, taken in zip(jobs, times, strict=True):
+        # A job is slower after one that has emptied the caches, so no job always follows the same one.
+        for job, taken in order.sample(list(zip(jobs, times, strict=True)), len(jobs)):
             start, _ = time.perf_counter(), job()
             taken.append(time.perf_counter() - start)
     return [first._replace(seconds=statistics.median(taken)) for first, taken in zip(firsts, times, strict=True)]
