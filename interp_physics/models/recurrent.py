@@ -58,8 +58,13 @@ class RecurrentLayer(nn.Module):
         else:
             # cuDNN gives gradients only in training mode, which changes nothing else here.
             hidden = self.cell.train()(x)[0]
-        edited = self.hook_hidden(hidden)
-        return hidden if edited is hidden else self._unroll(x, (edited, hidden), cell_pin)[0]
+        if (edited := self.hook_hidden(hidden)) is hidden:
+            return hidden
+        # If every step is changed, as by erasure, or only the last, as by steering, no step is left to follow.
+        changed = (edited != hidden).any(-1)
+        if changed.all() or (changed[:, -1].any() and not changed[:, :-1].any()):
+            return edited
+        return self._unroll(x, (edited, hidden), cell_pin)[0]
 
 
 class Recurrent(Network):

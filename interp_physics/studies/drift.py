@@ -1,6 +1,7 @@
 """How a representation drifts with context length, along positions, and over training."""
 
 import itertools
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -123,5 +124,11 @@ def drift(
             for method, xy in methods.items()
         ]
         tables["projections"] = pd.concat(points, ignore_index=True)
+        made = {
+            "models": [model.describe() for model, _ in models.values()],
+            "trajectories": trajectories,
+            "seed": seed,
+        }
+        files.write(draft / "provenance.json", json.dumps({**made, "versions": checkpoint.versions()}, indent=2))
         write_drift_page(draft, tables, site, LAG)
     return Drift(tables, folder / PAGE)

@@ -54,7 +54,8 @@ def _align(model: HookedModel, trajectories: Trajectories, seed: int) -> Alignme
     results = [align(model, trajectories, seed=seed)]
     if model.gnn_sites and "force" in trajectories.world.hypotheses:
         results.append(align(model, trajectories, hypotheses="force", sites=model.gnn_sites, seed=seed))
-    return Alignment(pd.concat([result.table for result in results], ignore_index=True))
+    table = pd.concat([result.table for result in results], ignore_index=True)
+    return Alignment(table, provenance={"parts": [result.provenance for result in results]})
 
 
 def _analyses(world: World, groups: Groups) -> dict[str, tuple[Callable[..., Result], float]]:
