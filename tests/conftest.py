@@ -9,6 +9,8 @@ from interp_physics.models.build import build_model
 from interp_physics.models.gnn import build_gnn
 
 if "PYTEST_XDIST_WORKER" in os.environ:
+    # For the processes that tests start too: the number of threads changes the rounding.
+    os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
 
 VARIANTS = {

@@ -110,6 +110,8 @@ def test_bad_arrays_are_named(columns, message):
 
 def test_a_model_refuses_other_columns_and_another_step():
     model = ip.train(world=EXPECTED, recipe=ip.recipe("fast", steps=2)).model
+    with pytest.raises(ip.InputError, match="has no graph"):
+        ip.train("enrichment", world=EXPECTED)
     with pytest.raises(ip.InputError, match="reads the columns"):
         ip.evaluate(model, ip.from_arrays({"x": X, "y": Y}, coordinates=["y", "x"], dt=2))
     with pytest.raises(ip.InputError, match="steps are 2 apart, and these trajectories' are 1 apart"):

@@ -110,3 +110,11 @@ def test_runs_of_format_1_keep_their_folders_and_resume():
     stored = json.loads((Path(__file__).parent / "format-1" / "config.json").read_text())
     described = ip.load(Path(__file__).parent / "format-1").describe()
     assert json.dumps(described) == json.dumps({key: stored[key] for key in ("model", "world", "recipe", "seed")})
+
+
+def test_results_with_unusual_plots_show_in_a_notebook(orbits):
+    model, balls = ip.load("baseline"), ip.load("balls-best")
+    grid = {"speed": [5, 30], "gravity": [0, 20], "elasticity": [1]}
+    errors = ip.error_map(balls, balls.world.sample(3), grid=grid)
+    assert errors.where(predictor="model", metric="ratio").trained.tolist() == [True, False, False, False]
+    assert all("<img" in result._repr_html_() for result in (ip.predict(model), ip.cache(model, orbits[:4]), errors))

@@ -81,7 +81,7 @@ def cluster(tmp_path_factory):
 
 
 def test_a_sweep_resumes_after_preemption_and_matches_local_workers(cluster, tmp_path):
-    grids = "[[grid]]\nsteps = 2500\n[[grid]]\nsteps = 30\nlearning_rate = 1e30\n"
+    grids = "[[grid]]\nsteps = 4000\n[[grid]]\nsteps = 30\nlearning_rate = 1e30\n"
     (file := tmp_path / "grid.toml").write_text(GRID + grids)
     with ThreadPoolExecutor() as threads:
         running = threads.submit(ip.sweep, file, tmp_path / "slurm", slurm={"partition": "spare"})

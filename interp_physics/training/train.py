@@ -60,6 +60,8 @@ def _train(
         config = config.suited_to(world)
         config.window_in(world)
         recipe.sources(world)
+        if config.uses_gnn and type(world).nodes is World.nodes:
+            raise InputError(f"The {world.name} world has no graph, so its models take no GNN.")
         if config.uses_gnn and gnn is None:
             gnn = default_gnn(config.gnn, world, seeds[0], place, options.get("progress", False))
         config = config if gnn is None else config.replace(gnn=gnn.config)
