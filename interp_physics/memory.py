@@ -20,8 +20,8 @@ def capacity(device: torch.device | str = "cpu") -> int:
 
 
 def keep_freed_blocks() -> None:
-    """glibc hands large freed blocks back to the system, so each pass faults its tensors in afresh: a quarter of a
-    training step. It stops that for blocks up to the largest, of at most 32 MiB, that it has seen freed."""
+    """glibc hands large freed blocks back to the system, so each pass faults its tensors in afresh.
+    It stops that for blocks up to the largest, of at most 32 MiB, that it has seen freed."""
     torch.empty(31 * 2**20, dtype=torch.uint8)
 
 

@@ -78,10 +78,11 @@ class _Swaps:
     def scores(self, read: Tensor, write: Tensor, outcomes: Tensor, seed: int) -> Float[Tensor, "draw 2 search"]:
         """Each search's score, then its gain."""
         moved = torch.cat([self.moves(batch, read, write) for batch in range(len(self.replays))])
-        score = 1 - means((moved - outcomes).norm(dim=-1), seed) / means(outcomes.norm(dim=-1), seed)
+        size = means(outcomes.norm(dim=-1), seed)
+        score = 1 - means((moved - outcomes).norm(dim=-1), seed) / size
         # Weighted by the size of the outcome, and not by its square, so that a few large ones do not set it.
         along = torch.linalg.vecdot(moved, F.normalize(outcomes, dim=-1))
-        return torch.stack([score, means(along, seed) / means(outcomes.norm(dim=-1), seed)], 1)
+        return torch.stack([score, means(along, seed) / size], 1)
 
 
 def _orthonormal(raw: Tensor, used: Tensor) -> Tensor:

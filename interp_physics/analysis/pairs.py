@@ -43,7 +43,8 @@ def pair_up(
     check_subjects(model, trajectories)
     require(trajectories, 4, "patching")
     if donors is None:
-        donors = next(iter(trajectories.world.twin_kinds), trajectories[torch.arange(len(trajectories)).roll(-1)])
+        kinds = trajectories.world.twin_kinds
+        donors = next(iter(kinds)) if kinds else trajectories[torch.arange(len(trajectories)).roll(-1)]
     if isinstance(donors, str):
         donors = twins(trajectories, donors, step=trajectories.steps * 3 // 5, seed=seed)
     donor = donors.twin if isinstance(donors, Twins) else donors

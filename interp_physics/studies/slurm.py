@@ -36,7 +36,8 @@ class _Resumable:
 def _left_the_queue(tasks: list[submitit.Job]) -> list[submitit.Job]:
     """submitit would ask sacct, which knows nothing on a cluster without accounting."""
     queue = subprocess.run(["squeue", "--me", "--all", "--array", "-h", "-o", "%i"], capture_output=True, text=True)
-    return [] if queue.returncode else [task for task in tasks if task.job_id not in queue.stdout.split()]
+    listed = set(queue.stdout.split())
+    return [] if queue.returncode else [task for task in tasks if task.job_id not in listed]
 
 
 @dataclass(frozen=True)

@@ -185,7 +185,8 @@ class BallsWorld(World):
         return Counterfactual(change, after - before, held)
 
     def interchange(self, variable: str, state: Tensor, donor: Tensor, step: int) -> Counterfactual:
-        return self._counterfactual(variable, (donor - state)[:, step, self._variable(variable)], state, step)
+        change = (donor[:, step] - state[:, step])[:, self._variable(variable)]
+        return self._counterfactual(variable, change, state, step)
 
     def nudge(self, concept: str, state: Tensor, step: int, seed: int) -> Counterfactual:
         change = self._change(concept, state[:, step], seeds.generator(seed, "nudge"))

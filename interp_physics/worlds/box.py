@@ -104,7 +104,7 @@ def run(first: Array, layout: Layout, frames: int, dt: float) -> Array:
     """[frame, moving], from a first frame on."""
     fixed, motion = first[len(layout.moving) :], first[: 5 * layout.balls].reshape(-1, 5)
     (space, bodies), gravity, masses = _space(fixed, layout), fixed[0], fixed[3 : 2 + 2 * layout.balls : 2]
-    # Two balls that each fall from the ceiling, or share all the energy, can close in no faster than this.
+    # No ball moves faster than the lightest one would with all the energy.
     energy = masses @ ((motion[:, 2:4] ** 2).sum(1) / 2 + gravity * motion[:, 1])
     substeps = max(8, math.ceil(math.sqrt(2 * max(energy, 0) / masses.min()) * dt / STRIDE))
     size, met, rows = dt / substeps, set(), []

@@ -110,28 +110,27 @@ def _read_npz(file: Path) -> tuple[dict[str, Any], float | None]:
 
 def _pick(titles: list[str], names: Sequence[str]) -> int | None:
     """The first column with one of the names, which a unit or "id" may follow."""
-    bare = [re.sub(r"[ _]*(\(.*\)|\[.*\]|(?<=.)id)$", "", title) for title in titles]
+    bare = [re.sub(r"[ _]*(\(.*\)|\[.*\]|(?<=.)id)$", "", title.lower()) for title in titles]
     return next((bare.index(name) for name in names if name in bare), None)
 
 
 def _header(lines: list[str]) -> tuple[int, str, list[str], int, int]:
-    found = []
-    for line, text in enumerate(lines[: table.HEADER_SEARCH_LINES], 1):
-        for delimiter in table.DELIMITERS:
-            titles = [title.lower() for title in table.split_cells(text.lstrip("# "), delimiter, line)]
-            which, when = _pick(titles, _IDS), _pick(titles, _TIMES)
-            if which is not None and when is not None:
-                # A title may use the same words, but no row of numbers as wide as itself follows it.
-                below = next((row for row in lines[line:] if row.strip(table.DELIMITERS)), "")
-                cells = table.split_cells(below, delimiter, line + 1)
-                is_title = len(cells) != len(titles) or not any(map(_NUMBER.match, cells))
-                found.append((is_title, line, delimiter, titles, which, when))
-                break
+    def fits(titles: list[str]) -> bool:
+        return None not in (_pick(titles, _IDS), _pick(titles, _TIMES))
+
+    # A title may use the same words, but no row of numbers as wide as itself follows it.
+    found = [
+        (len(below) != len(titles) or not any(map(_NUMBER.match, below)), line, delimiter, titles)
+        for line, delimiter, titles, below in table.possible_headers(lines, fits)
+    ]
     if not found:
         raise InputError(
             f"No header names both a trajectory column ({', '.join(_IDS)}) and a time column ({', '.join(_TIMES)})."
         )
-    return min(found)[1:]
+    _, line, delimiter, titles = min(found)
+    which, when = _pick(titles, _IDS), _pick(titles, _TIMES)
+    assert which is not None and when is not None
+    return line, delimiter, [title.lower() for title in titles], which, when
 
 
 def _check_times(rows: pd.DataFrame) -> float:

@@ -3,12 +3,13 @@
 import csv
 import math
 import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from interp_physics.errors import InputError
 
 MAX_BYTES, MAX_LINES = 32_000_000, 500_000
-HEADER_SEARCH_LINES, DELIMITERS = 200, ",;\t| "
+_HEADER_SEARCH_LINES, _DELIMITERS = 200, ",;\t| "
 _LARGEST_NUMBER = 1e30
 
 
@@ -39,6 +40,18 @@ def split_cells(text: str, delimiter: str, line: int) -> list[str]:
         return [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))]
     except csv.Error as error:
         raise InputError(f"The text on line {line} is not a row of a CSV table: {error}.") from None
+
+
+def possible_headers(
+    lines: list[str], fits: Callable[[list[str]], bool]
+) -> Iterator[tuple[int, str, list[str], list[str]]]:
+    """Each early line whose titles fit: its number, its delimiter, the titles, and the cells of the row below."""
+    for line, text in enumerate(lines[:_HEADER_SEARCH_LINES], 1):
+        for delimiter in _DELIMITERS:
+            if fits(titles := split_cells(text.lstrip("# "), delimiter, line)):
+                below = next((row for row in lines[line:] if row.strip(_DELIMITERS)), "")
+                yield line, delimiter, titles, split_cells(below, delimiter, line + 1)
+                break
 
 
 def read_records(lines: list[str], header_line: int, delimiter: str, titles: list[str]) -> dict[int, list[str]]:

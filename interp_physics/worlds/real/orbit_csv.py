@@ -8,14 +8,7 @@ from interp_physics.errors import InputError
 from interp_physics.worlds.dates import are_dates, parse_dates
 from interp_physics.worlds.real.ephemeris import Ephemeris, Row, from_rows
 from interp_physics.worlds.real.units import KILOMETRES
-from interp_physics.worlds.table import (
-    DELIMITERS,
-    HEADER_SEARCH_LINES,
-    decimal_mark,
-    parse_number,
-    read_records,
-    split_cells,
-)
+from interp_physics.worlds.table import decimal_mark, parse_number, possible_headers, read_records
 
 _TIME_UNITS = {
     word: unit
@@ -82,18 +75,15 @@ def parse_csv(lines: list[str], name: str) -> Ephemeris:
 
 def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
     """The first line that names x, y and a time, or failing that x and y."""
+
+    def roles(titles: list[str]) -> set[str | None]:
+        return {_classify(0, title)[0] for title in titles}
+
     found = []
-    for line, text in enumerate(lines[:HEADER_SEARCH_LINES], 1):
-        for delimiter in DELIMITERS:
-            titles = split_cells(text.lstrip("# "), delimiter, line)
-            roles = {_classify(0, title)[0] for title in titles}
-            if {"x", "y"} <= roles:
-                # A title such as "Mars: time, x, y" names them too, but no table of its width follows.
-                below = next((text for text in lines[line:] if text.strip(DELIMITERS)), "")
-                cells = split_cells(below, delimiter, line + 1)
-                numeric = sum(bool(re.match(r"[-+.]*\d", cell)) for cell in cells) >= 2
-                found.append((not numeric, "time" not in roles, line, delimiter, titles))
-                break
+    for line, delimiter, titles, below in possible_headers(lines, lambda titles: {"x", "y"} <= roles(titles)):
+        # A title such as "Mars: time, x, y" names them too, but no row of numbers follows it.
+        numeric = sum(bool(re.match(r"[-+.]*\d", cell)) for cell in below) >= 2
+        found.append((not numeric, "time" not in roles(titles), line, delimiter, titles))
     horizons = any(re.search(r"/ ?(Horizons|HORIZONS)|^Target body name|^\*{70}", text) for text in lines[:1000])
     if found and not (horizons and any(min(found)[:2])):
         return min(found)[2:]
