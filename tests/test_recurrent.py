@@ -18,6 +18,15 @@ def data():
     return WORLD.sample(64)
 
 
+def test_a_variable_that_never_varies_has_no_alignment_score(build):
+    world = ip.world("balls-varied", steps=24, elasticity=0.8)
+    model = build(world, context=24, architecture="rnn", d_model=8, embed_std=0.3)
+    found = ip.align(model, world.sample(60), hypotheses="hidden parameters")
+    assert found.where(variable="elasticity").score.isna().all()
+    assert found.where(variable="gravity").score.abs().lt(torch.inf).all()
+    found.plot()
+
+
 def test_stepping_by_hand_matches_torchs_fused_layers(recurrent, data):
     x = data.observations[:5, :-1]
     assert_close(

@@ -33,7 +33,8 @@ class Alignment(Result):
     A search can succeed by writing along a direction in which the activations never vary that way (Makelov et
     al., arXiv:2311.17030). So "searched" is followed by "natural", which makes the same change in the
     subspace by moving the activations as they do move with it. "aligned", the lower of the two, is the finding.
-    `gain` is the size of the move along the physical one, as a fraction of it.
+    `gain` is the size of the move along the physical one, as a fraction of it. Both are NaN for a variable
+    whose swap changes nothing.
     """
 
     def plot(self, ax: Axes | None = None) -> Axes:
@@ -79,6 +80,7 @@ class _Swaps:
         """Each search's score, then its gain."""
         moved = torch.cat([self.moves(batch, read, write) for batch in range(len(self.replays))])
         size = means(outcomes.norm(dim=-1), seed)
+        size = size.where(size[0] > 0, torch.nan)
         score = 1 - means((moved - outcomes).norm(dim=-1), seed) / size
         # Weighted by the size of the outcome, and not by its square, so that a few large ones do not set it.
         along = torch.linalg.vecdot(moved, F.normalize(outcomes, dim=-1))
