@@ -1,7 +1,7 @@
 """How good the shipped models are, on orbits that played no part in choosing them."""
 
 import interp_physics as ip
-from interp_physics.analysis.accuracy import bayes_floor
+from interp_physics.analysis.behaviour.accuracy import bayes_floor
 from interp_physics.report.page import with_interval
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from skyfield.api import load, load_file
 
-from interp_physics.worlds.real.read import MARS_TABLE
+from interp_physics.data.ephemerides.read import MARS_TABLE
 
 START = date(2020, 1, 1)
 STEP = timedelta(days=20)

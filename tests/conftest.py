@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import interp_physics as ip
-from interp_physics.models.build import build_model
-from interp_physics.models.gnn import build_gnn
+from interp_physics.models.native.build import build_model
+from interp_physics.models.native.gnn import build_gnn
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     # For the processes that tests start too: the number of threads changes the rounding.

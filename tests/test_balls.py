@@ -5,8 +5,8 @@ import torch
 from torch.testing import assert_close
 
 import interp_physics as ip
-from interp_physics.worlds import box, box_store
-from interp_physics.worlds.balls import LIMITS
+from interp_physics.worlds.balls import box, store
+from interp_physics.worlds.balls.world import LIMITS
 
 FASTEST = {"speed": LIMITS["speed"][1], "gravity": LIMITS["gravity"][1], "radius": (2, 4), "mass": LIMITS["mass"]}
 
@@ -72,7 +72,7 @@ def test_a_seed_gives_the_same_data_with_any_number_of_workers(tmp_path, monkeyp
     next(tmp_path.glob("2/balls/*/100.npz")).write_bytes(b"damaged")
     with pytest.raises(ip.InputError, match="Delete it"):
         world.sample(400, 3)
-    monkeypatch.setattr(box_store, "_simulate", None)
+    monkeypatch.setattr(store, "_simulate", None)
     assert torch.equal(world.sample(100, 3).state, found[0][:100])
 
 

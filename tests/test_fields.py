@@ -7,7 +7,7 @@ from scipy.integrate import solve_ivp
 from torch.testing import assert_close
 
 import interp_physics as ip
-from interp_physics.worlds.system import System
+from interp_physics.worlds.ode.system import System
 
 
 def towards(points, masses, r, exponent=-2.0, softening=0.0):
@@ -63,7 +63,7 @@ def test_twins_part_in_one_respect(sampled):
 
 def test_gravity_by_the_integrator_is_the_closed_form():
     orbits = ip.world("power-law", exponent=-2, closest=0.1).sample(100, dtype=torch.float64)
-    from interp_physics.worlds.two_body import propagate
+    from interp_physics.worlds.orbits.two_body import propagate
 
     assert_close(orbits.state, propagate(orbits.state[:, 0], torch.arange(100.0).double() * 20 / 99), atol=1e-4, rtol=0)
 

@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 import interp_physics as ip
-from interp_physics.models.gnn import build_gnn, edge_features
+from interp_physics.models.native.gnn import build_gnn, edge_features
 
 CONFIGS = [ip.GraphConfig(d_hidden=16), ip.GraphConfig(d_hidden=16, rounds=3, aggregation="sum")]
 

@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 from torch.testing import assert_close
 
 import interp_physics as ip
-from interp_physics.analysis import activations, statistics
+from interp_physics.analysis.core import activations, statistics
 
 SITES = ["blocks.0.hook_attn_out", "blocks.1.hook_resid_post"]
 TARGETS = ["force_x", "semi_major_axis"]

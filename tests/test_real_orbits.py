@@ -11,9 +11,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from interp_physics.data.ephemerides import TrainingRange, read_orbit, to_model_units
+from interp_physics.data.table import MAX_BYTES
 from interp_physics.errors import InputError
-from interp_physics.worlds.real import TrainingRange, read_orbit, to_model_units
-from interp_physics.worlds.table import MAX_BYTES
 
 SHARED = Path(__file__).parents[2] / "shared" / "horizons"
 PUBLISHED = TrainingRange(20 / 99, 100, (0, 0.8), (0.5, 2), True, True)

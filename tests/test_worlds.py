@@ -9,7 +9,7 @@ from scipy.integrate import solve_ivp
 from torch.testing import assert_close
 
 import interp_physics as ip
-from interp_physics.worlds import two_body
+from interp_physics.worlds.orbits import two_body
 
 
 def integrate(state, times):

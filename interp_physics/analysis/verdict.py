@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from interp_physics.analysis.alignment import Alignment
-from interp_physics.analysis.erasure import Erasure
-from interp_physics.analysis.scoring import Probes
-from interp_physics.analysis.statistics import estimate
-from interp_physics.analysis.steering import Steering
+from interp_physics.analysis.core.statistics import estimate
+from interp_physics.analysis.decode.scoring import Probes
+from interp_physics.analysis.intervene.alignment import Alignment
+from interp_physics.analysis.intervene.erasure import Erasure
+from interp_physics.analysis.intervene.steering import Steering
 from interp_physics.worlds.base import World
 
 YES, NO, INCONCLUSIVE = "yes", "no", "inconclusive"

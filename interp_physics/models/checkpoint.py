@@ -12,10 +12,10 @@ from safetensors import SafetensorError
 
 from interp_physics import files
 from interp_physics.errors import InputError
-from interp_physics.models.build import build_model
-from interp_physics.models.config import ModelConfig
 from interp_physics.models.hooked import HookedModel
-from interp_physics.models.network import Network
+from interp_physics.models.native.build import build_model
+from interp_physics.models.native.config import ModelConfig
+from interp_physics.models.native.network import Network
 from interp_physics.worlds.registry import stored_world
 
 FORMAT_VERSION = 1
@@ -116,7 +116,7 @@ def load(name: str | Path, device: str | torch.device = "cpu") -> Network:
     saved = _read_config(folder / CONFIG)
     config, gnn = ModelConfig(**saved["model"]), None
     if config.uses_gnn:
-        from interp_physics.models.gnn import build_gnn  # torch-geometric takes seconds to import
+        from interp_physics.models.native.gnn import build_gnn  # torch-geometric takes seconds to import
 
         gnn = build_gnn(config.gnn)
     model = build_model(config, stored_world(**saved["world"]), saved["seed"], gnn)

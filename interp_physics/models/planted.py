@@ -9,7 +9,7 @@ from interp_physics import seeds
 from interp_physics.errors import unknown
 from interp_physics.models.hooked import Embedding, HookedModel
 from interp_physics.models.hooks import Site
-from interp_physics.worlds.kepler import KeplerWorld
+from interp_physics.worlds.orbits.kepler import KeplerWorld
 
 Kind = Literal["reader", "carrier", "shut"]
 _D_MODEL, _DISTRACTORS = 16, 8

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from interp_physics import files, plotting
-from interp_physics.analysis.result import Result
+from interp_physics.analysis.core.result import Result
 from interp_physics.analysis.verdict import RULES
 from interp_physics.report.page import Section, interval_grid, with_interval, write_page
 from interp_physics.worlds.base import World

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from interp_physics import plotting
-from interp_physics.analysis.scoring import sites_and_controls
+from interp_physics.analysis.decode.scoring import sites_and_controls
 from interp_physics.report.page import Section, interval_grid, write_page
 
 Tables = Mapping[str, pd.DataFrame]

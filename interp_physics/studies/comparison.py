@@ -7,9 +7,9 @@ import pandas as pd
 import torch
 
 from interp_physics import files
-from interp_physics.analysis.animation import animate
-from interp_physics.analysis.errors import error_by_step
-from interp_physics.analysis.probes import probe
+from interp_physics.analysis.behaviour.animation import animate
+from interp_physics.analysis.behaviour.next_step import error_by_step
+from interp_physics.analysis.decode.probes import probe
 from interp_physics.models import checkpoint
 from interp_physics.report.comparison_page import write_comparison_page
 from interp_physics.report.page import PAGE
@@ -19,7 +19,7 @@ from interp_physics.studies.sweep_file import RunPlan, plan_run
 from interp_physics.studies.variants import Study, gather, pooled, train_and_measure
 from interp_physics.studies.workers import Workers
 from interp_physics.training.run import LOG
-from interp_physics.worlds.balls import BallsWorld
+from interp_physics.worlds.balls.world import BallsWorld
 
 ARCHITECTURES = {"transformer": "baseline", "rnn": "rnn", "lstm": "lstm"}
 _TABLES = ("losses", "by_step", "shifts", "probes")

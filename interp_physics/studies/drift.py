@@ -12,21 +12,21 @@ import torch
 from tqdm.auto import tqdm
 
 from interp_physics import files
-from interp_physics.analysis.activations import cache
-from interp_physics.analysis.behaviour import behaviour
-from interp_physics.analysis.delta_n import delta_n
-from interp_physics.analysis.projection import project
-from interp_physics.analysis.similarity import similarity
-from interp_physics.analysis.window import require
+from interp_physics.analysis.behaviour.responses import behaviour
+from interp_physics.analysis.core.activations import cache
+from interp_physics.analysis.core.window import require
+from interp_physics.analysis.decode.delta_n import delta_n
+from interp_physics.analysis.decode.projection import project
+from interp_physics.analysis.decode.similarity import similarity
 from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
-from interp_physics.models.network import Network
+from interp_physics.models.native.network import Network
 from interp_physics.report.drift_page import COLOURED_BY, write_drift_page
 from interp_physics.report.page import PAGE
 from interp_physics.studies.measures import POSITIONS
 from interp_physics.studies.workers import leaving_a_core, new_worker
-from interp_physics.worlds.base import Trajectories
-from interp_physics.worlds.kepler import KeplerWorld
+from interp_physics.worlds.orbits.kepler import KeplerWorld
+from interp_physics.worlds.trajectories import Trajectories
 
 LAG, _POINTS = 3, 600
 Key = tuple[str, int]

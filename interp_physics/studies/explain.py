@@ -11,31 +11,32 @@ import torch
 from tqdm.auto import tqdm
 
 from interp_physics import files
-from interp_physics.analysis.ablation import ablate
-from interp_physics.analysis.alignment import Alignment, align
-from interp_physics.analysis.attention import attention_stats
-from interp_physics.analysis.attribution import attribute, attribution_patch
-from interp_physics.analysis.behaviour import behaviour
-from interp_physics.analysis.bottleneck import bottleneck_content
-from interp_physics.analysis.delta_n import Groups, contrasted, delta_n
-from interp_physics.analysis.erasure import erase
-from interp_physics.analysis.gates import gate_usage
-from interp_physics.analysis.law import force_law
-from interp_physics.analysis.nonlinear import probe_nonlinear
-from interp_physics.analysis.patching import patch
-from interp_physics.analysis.paths import patch_paths
-from interp_physics.analysis.probes import probe
-from interp_physics.analysis.result import Result
-from interp_physics.analysis.similarity import similarity
-from interp_physics.analysis.steering import steer
+from interp_physics.analysis.behaviour.law import force_law
+from interp_physics.analysis.behaviour.responses import behaviour
+from interp_physics.analysis.circuits.attention import attention_stats
+from interp_physics.analysis.circuits.attribution import attribute, attribution_patch
+from interp_physics.analysis.circuits.paths import patch_paths
+from interp_physics.analysis.core.result import Result
+from interp_physics.analysis.core.window import check_subjects, require
+from interp_physics.analysis.decode.delta_n import Groups, contrasted, delta_n
+from interp_physics.analysis.decode.nonlinear import probe_nonlinear
+from interp_physics.analysis.decode.probes import probe
+from interp_physics.analysis.decode.similarity import similarity
+from interp_physics.analysis.injection.bottleneck import bottleneck_content
+from interp_physics.analysis.injection.gates import gate_usage
+from interp_physics.analysis.intervene.ablation import ablate
+from interp_physics.analysis.intervene.alignment import Alignment, align
+from interp_physics.analysis.intervene.erasure import erase
+from interp_physics.analysis.intervene.patching import patch
+from interp_physics.analysis.intervene.steering import steer
 from interp_physics.analysis.verdict import verdicts
-from interp_physics.analysis.window import check_subjects, require
 from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
 from interp_physics.models.hooked import HookedModel
 from interp_physics.report.explain_page import write_explain_page
 from interp_physics.report.page import PAGE
-from interp_physics.worlds.base import Trajectories, World
+from interp_physics.worlds.base import World
+from interp_physics.worlds.trajectories import Trajectories
 
 TRAJECTORIES, _FEWEST = 4000, 64
 

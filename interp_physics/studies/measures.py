@@ -12,23 +12,23 @@ import pandas as pd
 import torch
 from torch.nn.utils import parameters_to_vector
 
-from interp_physics.analysis.accuracy import evaluate
-from interp_physics.analysis.behaviour import behaviour
-from interp_physics.analysis.bottleneck import bottleneck_content
-from interp_physics.analysis.delta_n import DeltaN, contrasted, delta_n
-from interp_physics.analysis.erasure import erase
-from interp_physics.analysis.errors import error_by_step, error_map
-from interp_physics.analysis.gates import gate_usage
-from interp_physics.analysis.nonlinear import probe_nonlinear
-from interp_physics.analysis.paths import patch_paths
-from interp_physics.analysis.steering import steer
-from interp_physics.analysis.transfer import law_transfer
+from interp_physics.analysis.behaviour.accuracy import evaluate
+from interp_physics.analysis.behaviour.next_step import error_by_step, error_map
+from interp_physics.analysis.behaviour.responses import behaviour
+from interp_physics.analysis.circuits.paths import patch_paths
+from interp_physics.analysis.decode.delta_n import DeltaN, contrasted, delta_n
+from interp_physics.analysis.decode.nonlinear import probe_nonlinear
+from interp_physics.analysis.injection.bottleneck import bottleneck_content
+from interp_physics.analysis.injection.gates import gate_usage
+from interp_physics.analysis.injection.transfer import law_transfer
+from interp_physics.analysis.intervene.erasure import erase
+from interp_physics.analysis.intervene.steering import steer
 from interp_physics.models import checkpoint
-from interp_physics.models.network import Network
+from interp_physics.models.native.network import Network
 from interp_physics.training.run import LOG
 from interp_physics.training.swap import swap_law
-from interp_physics.worlds.base import Trajectories
 from interp_physics.worlds.registry import world
+from interp_physics.worlds.trajectories import Trajectories
 
 Rows = Iterable[tuple[str, float | None, float]]
 POSITIONS = (0, 1, 4, 9, 19, 49, 98)

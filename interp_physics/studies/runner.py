@@ -14,15 +14,15 @@ from filelock import FileLock
 from tqdm.auto import tqdm
 
 from interp_physics.models import checkpoint
-from interp_physics.models.build import build_model
+from interp_physics.models.native.build import build_model
 from interp_physics.studies.sweep_file import RunPlan
 from interp_physics.studies.workers import Workers, run_jobs
 from interp_physics.training.loop import train_together
 from interp_physics.training.run import LOG
-from interp_physics.worlds.kepler import KeplerWorld
+from interp_physics.worlds.orbits.kepler import KeplerWorld
 
 if TYPE_CHECKING:
-    from interp_physics.models.gnn import GraphNetwork
+    from interp_physics.models.native.gnn import GraphNetwork
 
 Measure = Callable[[RunPlan, Path, torch.device], None]
 """Saves what it measures in the trained run's folder."""
@@ -46,7 +46,7 @@ def _gnn_file(out: Path, plan: RunPlan) -> Path | None:
 
 
 def _pretrained(path: Path, plan: RunPlan, device: torch.device) -> "GraphNetwork":
-    from interp_physics.models.gnn import build_gnn  # torch-geometric takes seconds to import
+    from interp_physics.models.native.gnn import build_gnn  # torch-geometric takes seconds to import
     from interp_physics.training.pretrain import pretrain_gnn
 
     path.parent.mkdir(exist_ok=True)

@@ -9,9 +9,9 @@ import pandas as pd
 import torch
 
 from interp_physics import files
-from interp_physics.analysis.accuracy import bayes_floor, evaluate, roll_out
-from interp_physics.analysis.delta_n import delta_n
-from interp_physics.analysis.real_orbit import load_orbit, path_table, predict
+from interp_physics.analysis.behaviour.accuracy import bayes_floor, evaluate, roll_out
+from interp_physics.analysis.behaviour.real_orbit import load_orbit, path_table, predict
+from interp_physics.analysis.decode.delta_n import delta_n
 from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
 from interp_physics.report.page import PAGE

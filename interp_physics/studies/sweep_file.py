@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import Field
 
 from interp_physics.errors import InputError, unknown
-from interp_physics.models.config import GraphConfig, ModelConfig, variant
+from interp_physics.models.native.config import GraphConfig, ModelConfig, variant
 from interp_physics.settings import Settings
 from interp_physics.training.recipe import Recipe, recipe, usual
 from interp_physics.worlds.base import World

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from interp_physics.analysis.statistics import over_seeds
+from interp_physics.analysis.core.statistics import over_seeds
 from interp_physics.errors import RunFailed
 from interp_physics.studies.runner import Measure, run_folder, run_plans
 from interp_physics.studies.sweep_file import RunPlan

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from interp_physics import seeds
 from interp_physics.training.recipe import Recipe
-from interp_physics.worlds.base import Trajectories, World
+from interp_physics.worlds.base import World
+from interp_physics.worlds.trajectories import Trajectories
 
 Batch = dict[str, Tensor]
 """`x`; `targets`, the clean next positions after every step or only the last; and `graph` and `weights` if any."""

@@ -18,14 +18,14 @@ from interp_physics import files, interrupts, memory
 from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
 from interp_physics.models.hooked import HookedModel
-from interp_physics.models.network import Network
-from interp_physics.models.transformer import Transformer
+from interp_physics.models.native.network import Network
+from interp_physics.models.native.transformer import Transformer
 from interp_physics.training.batches import Batches
-from interp_physics.training.graphs import Recorded, Step, own_stream
+from interp_physics.training.cuda_graphs import Recorded, Step, own_stream
 from interp_physics.training.recipe import Recipe
 from interp_physics.training.run import LOG_EVERY, Run
 from interp_physics.training.stack import Stack
-from interp_physics.worlds.base import Trajectories
+from interp_physics.worlds.trajectories import Trajectories
 
 SAVE_AFTER_SECONDS = 3.0
 _RECORD_EVERY = {"cpu": LOG_EVERY, "cuda": 20 * LOG_EVERY}

@@ -12,15 +12,16 @@ from tqdm.auto import trange
 
 from interp_physics import interrupts, seeds
 from interp_physics.errors import InputError
-from interp_physics.models.config import GraphConfig
-from interp_physics.models.gnn import GraphNetwork, build_gnn, edge_features
-from interp_physics.training.graphs import Recorded, own_stream
+from interp_physics.models.native.config import GraphConfig
+from interp_physics.models.native.gnn import GraphNetwork, build_gnn, edge_features
+from interp_physics.training.cuda_graphs import Recorded, own_stream
 from interp_physics.training.optimizer import Optimizer
 from interp_physics.training.recipe import Recipe
 from interp_physics.worlds import gravity
-from interp_physics.worlds.base import World, twins
-from interp_physics.worlds.kepler import KeplerWorld
-from interp_physics.worlds.orbit_changes import RADII
+from interp_physics.worlds.base import World
+from interp_physics.worlds.orbits.changes import RADII
+from interp_physics.worlds.orbits.kepler import KeplerWorld
+from interp_physics.worlds.twins import twins
 
 Lessons = Callable[[int, torch.Generator], list[Tensor]]
 """Draws some graphs, with what their nodes and their edges should give."""

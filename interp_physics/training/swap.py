@@ -1,12 +1,12 @@
 """Swap the law: the same frozen transformer, with a GNN for a field that it never trained on."""
 
 from interp_physics.errors import InputError
-from interp_physics.models.build import build_model
 from interp_physics.models.hooked import HookedModel
-from interp_physics.models.network import Network
+from interp_physics.models.native.build import build_model
+from interp_physics.models.native.network import Network
 from interp_physics.worlds.base import World
-from interp_physics.worlds.fields import FieldWorld
-from interp_physics.worlds.kepler import KeplerWorld
+from interp_physics.worlds.ode.fields import FieldWorld
+from interp_physics.worlds.orbits.kepler import KeplerWorld
 
 
 def swap_law(

@@ -8,18 +8,19 @@ import torch
 
 from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
-from interp_physics.models.build import build_model
-from interp_physics.models.config import VARIANTS, GraphConfig, ModelConfig, variant
 from interp_physics.models.hooked import HookedModel
+from interp_physics.models.native.build import build_model
+from interp_physics.models.native.config import VARIANTS, GraphConfig, ModelConfig, variant
 from interp_physics.training import recipe as recipes
 from interp_physics.training.loop import Trained, train_together
 from interp_physics.training.recipe import Recipe
 from interp_physics.worlds import registry
-from interp_physics.worlds.base import Trajectories, World
-from interp_physics.worlds.kepler import KeplerWorld
+from interp_physics.worlds.base import World
+from interp_physics.worlds.orbits.kepler import KeplerWorld
+from interp_physics.worlds.trajectories import Trajectories
 
 if TYPE_CHECKING:
-    from interp_physics.models.gnn import GraphNetwork
+    from interp_physics.models.native.gnn import GraphNetwork
 
 
 def default_gnn(config: GraphConfig, world: World, seed: int, device: torch.device, progress: bool) -> "GraphNetwork":

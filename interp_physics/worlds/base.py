@@ -1,11 +1,9 @@
-"""What every world supplies, and the trajectories that it makes. Analyses know nothing else about it."""
+"""What every world supplies. Analyses know nothing else about it."""
 
-import hashlib
 from abc import ABC, abstractmethod
-from collections import ChainMap
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import torch
@@ -13,9 +11,10 @@ from jaxtyping import Float
 from pydantic import Field
 from torch import Tensor
 
-from interp_physics import memory, seeds
-from interp_physics.errors import InputError, unknown
+from interp_physics import memory
+from interp_physics.errors import InputError
 from interp_physics.settings import Settings
+from interp_physics.worlds.trajectories import Trajectories
 from interp_physics.worlds.units import Units
 
 MAX_POINTS = 100_000_000
@@ -85,7 +84,7 @@ class World(Settings, ABC):
 
     def sample(
         self, count: int, seed: int = 0, dtype: torch.dtype = torch.float32, device: torch.device | str = "cpu"
-    ) -> "Trajectories":
+    ) -> Trajectories:
         if not 1 <= count <= MAX_POINTS // self.steps:
             raise InputError(f"Cannot sample {count:,} trajectories: choose 1 to {MAX_POINTS // self.steps:,}.")
         memory.require(32 * self.d_observation * count * self.steps, f"Sampling {count:,} trajectories", device)
@@ -99,7 +98,7 @@ class World(Settings, ABC):
             return _sampled_units(self)
         return Units((0.0,) * self.d_observation, (1.0,) * self.d_observation, (self.dt,) * len(self.position_columns))
 
-    def trajectories(self, state: Tensor, dtype: torch.dtype = torch.float32) -> "Trajectories":
+    def trajectories(self, state: Tensor, dtype: torch.dtype = torch.float32) -> Trajectories:
         return Trajectories(self, state, self.observe(state).to(dtype, copy=True))
 
     def positions(self, observations: Tensor) -> Tensor:
@@ -163,139 +162,10 @@ class World(Settings, ABC):
         """With the last two positions held, a change ΔF of the force moves the next one by ΔF·dt²."""
         return Counterfactual(change, change * self.dt**2, self.recent_positions(state, step))
 
-    def made_up_histories(self, count: int, seed: int) -> Mapping[str, "Trajectories"]:
+    def made_up_histories(self, count: int, seed: int) -> Mapping[str, Trajectories]:
         """Named sets of histories that no training trajectory has, on which to read out a force law."""
         return {}
 
     def group(self, name: str) -> tuple[str, ...]:
         """The quantities of a group. Any other name is a quantity, and stands for itself."""
         return self.groups.get(name, (name,))
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Trajectories:
-    """A batch of trajectories. Index it like a tensor: `orbits[:100]`, `orbits[:, :50]`."""
-
-    world: World
-    state: Float[Tensor, "trajectory step state"]
-    observations: Float[Tensor, "trajectory step observation"]
-    graph_offset: Float[Tensor, "trajectory step coordinate"] | None = None
-    """How far the positions that the graph sees are from the observed ones."""
-    labels: Mapping[str, Float[Tensor, "trajectory step"]] = field(default_factory=dict)
-    """The user's own quantities."""
-    seed: int | None = None
-    """That of the sample which these trajectories are, or are part of."""
-
-    def __len__(self) -> int:
-        return len(self.state)
-
-    def __repr__(self) -> str:
-        return f"Trajectories({len(self)} × {self.steps} steps of the {self.world.name} world)"
-
-    def __getitem__(self, index: Any) -> "Trajectories":
-        rows, steps = index if isinstance(index, tuple) else (index, slice(None))
-        rows, steps = ([part] if isinstance(part, int) else part for part in (rows, steps))
-        return self._mapped(lambda values: values[rows][:, steps])
-
-    def _mapped(self, change: Callable[[Tensor], Tensor]) -> "Trajectories":
-        offset = None if self.graph_offset is None else change(self.graph_offset)
-        labels = {name: change(values) for name, values in self.labels.items()}
-        return Trajectories(self.world, change(self.state), change(self.observations), offset, labels, self.seed)
-
-    @property
-    def steps(self) -> int:
-        return self.state.shape[1]
-
-    @cached_property
-    def quantities(self) -> Mapping[str, Float[Tensor, "trajectory step"]]:
-        """True quantities by name, each computed when it is first read."""
-        measured: Any = self.world.measure(self.state, self.observations.dtype)
-        return ChainMap(dict(self.labels), measured)
-
-    @property
-    def positions(self) -> Float[Tensor, "trajectory step coordinate"]:
-        """The true positions, whatever noise the observations have."""
-        return self.world.positions(self.world.observe(self.state)).to(self.observations.dtype)
-
-    @property
-    def graph(self) -> Float[Tensor, "trajectory step node feature"] | None:
-        """The `graph=` argument that goes with the observations."""
-        graph = self.world.graph(self.state, self.graph_offset)
-        return None if graph is None else graph.to(self.observations.dtype)
-
-    def stack(self, names: tuple[str, ...]) -> Float[Tensor, "trajectory step quantity"]:
-        return torch.stack([self.quantities[name] for name in names], -1)
-
-    def with_quantities(self, **labels: Any) -> "Trajectories":
-        """Add quantities of your own, each shaped [trajectory] or [trajectory, step]."""
-        added = {}
-        for name, given in labels.items():
-            values = torch.as_tensor(given).to(self.observations)
-            if values.shape not in [(len(self),), (len(self), self.steps)]:
-                raise InputError(
-                    f"Quantity {name!r} has shape {tuple(values.shape)}; "
-                    f"it needs ({len(self)},) or ({len(self)}, {self.steps})."
-                )
-            added[name] = values.reshape(len(self), -1).expand(-1, self.steps)
-        return replace(self, labels={**self.labels, **added})
-
-    def fingerprint(self) -> str:
-        """A digest of all that a model reads of these trajectories."""
-        digest = hashlib.blake2b(digest_size=16)
-        for row in range(0, len(self), 4096):
-            part = self[row : row + 4096]
-            for tensor in (part.observations, part.graph):
-                digest.update(b"" if tensor is None else tensor.cpu().contiguous().numpy().tobytes())
-        return digest.hexdigest()
-
-    def noisy(
-        self, seed: int = 0, noise: float | Tensor | None = None, drawn_on: torch.device | str = "cpu"
-    ) -> "Trajectories":
-        """The same trajectories, observed through noise: by default, the world's. Each device draws other noise."""
-        world, true, rng = self.world, self.positions, seeds.generator(seed, "noise", device=drawn_on)
-
-        def reading(size: float | Tensor) -> Tensor:
-            return true + size * torch.empty_like(true, device=drawn_on).normal_(generator=rng).to(true.device)
-
-        seen = reading(world.noise if noise is None else noise)
-        offset = None if world.graph_noise is None else reading(world.graph_noise) - seen
-        return replace(self, observations=world.with_positions(self.observations, seen), graph_offset=offset)
-
-    def with_shuffled_graph(self, seed: int = 0) -> "Trajectories":
-        """The graph sees another trajectory's positions: resample ablation of the GNN, for any analysis."""
-        seen = self.world.positions(self.observations)
-        donors = seeds.derangement(len(self), seeds.generator(seed, "graph donors"))
-        return replace(self, graph_offset=seen[donors] - seen)
-
-    def to(self, device: torch.device | str) -> "Trajectories":
-        return self._mapped(lambda values: values.to(device))
-
-
-@dataclass(frozen=True)
-class Twins:
-    """Trajectories, and counterfactuals of them that differ in one respect at `step`."""
-
-    original: Trajectories
-    twin: Trajectories
-    step: int
-
-
-def twins(trajectories: Trajectories, kind: str = "kick", *, step: int | None = None, seed: int = 0) -> Twins:
-    """Make a counterfactual twin of every trajectory, by default at the `parting_step`. Both are free of noise.
-
-    >>> import interp_physics as ip
-    >>> pair = ip.twins(ip.world("kepler").sample(4), "kick", step=60)
-    >>> bool((pair.twin.observations == pair.original.observations)[:, :61].all())
-    True
-    """
-    world = trajectories.world
-    step = world.parting_step if step is None else step
-    if not world.twin_kinds:
-        raise InputError(f"The {world.name} world has no twins.")
-    if kind not in world.twin_kinds:
-        raise unknown("kind of twin", kind, world.twin_kinds)
-    if not 0 <= step < trajectories.steps - 1:
-        raise InputError(f"Twins cannot part at step {step} of trajectories with {trajectories.steps} steps.")
-    states = world.twin_states(trajectories.state.cpu(), kind, step, seed)
-    original, twin = (world.trajectories(state, trajectories.observations.dtype) for state in states)
-    return Twins(original, twin, step)

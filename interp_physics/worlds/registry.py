@@ -6,10 +6,10 @@ from typing import Any
 
 from interp_physics.errors import InputError, unknown
 from interp_physics.worlds import recorded  # noqa: F401 (a stored model may name its class)
-from interp_physics.worlds.balls import BallsWorld
+from interp_physics.worlds.balls.world import BallsWorld
 from interp_physics.worlds.base import World
-from interp_physics.worlds.fields import FieldWorld, ThreeBodies
-from interp_physics.worlds.kepler import KeplerWorld
+from interp_physics.worlds.ode.fields import FieldWorld, ThreeBodies
+from interp_physics.worlds.orbits.kepler import KeplerWorld
 
 WORLDS: dict[str, World] = {
     "kepler": KeplerWorld(),

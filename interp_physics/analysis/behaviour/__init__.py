@@ -1,0 +1,1 @@
+"""What a model's predictions show, with no look inside."""

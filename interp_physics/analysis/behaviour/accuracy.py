@@ -1,0 +1,112 @@
+"""How well a model predicts, beside predictors that know no physics."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+import torch
+from jaxtyping import Float
+from matplotlib.axes import Axes
+from torch import Tensor
+
+from interp_physics import plotting
+from interp_physics.analysis.core.result import Result, analysis
+from interp_physics.analysis.core.statistics import estimate, means
+from interp_physics.analysis.core.window import Positions, Window, passes, require, window_at
+from interp_physics.models.hooked import HookedModel
+from interp_physics.worlds.orbits.bayes import bayes_predictions
+from interp_physics.worlds.trajectories import Trajectories
+
+NAIVE = {"copy": 0.0, "constant velocity": 1.0}
+"""Predictors that add this multiple of the last displacement to the last position."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Accuracy(Result):
+    """`noisy_mse`, `last_step_mse`, `distance` and `rollout_error`, by predictor."""
+
+    noisy_mse = property(lambda self: float(self.row(predictor="model", metric="noisy_mse").value))
+    rollout_error = property(lambda self: float(self.row(predictor="model", metric="rollout_error").value))
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        ax = plotting.dots(self.table, "metric", hue="predictor", ax=ax, title="Error", axis="error", marks=())
+        ax.set_xscale("log")
+        return ax
+
+
+def naive_predictions(trajectories: Trajectories, momentum: float) -> Float[Tensor, "trajectory step coordinate"]:
+    world, seen = trajectories.world, trajectories.observations
+    return world.positions(seen) + momentum * world.moves(seen)
+
+
+def losses(model: HookedModel, trajectories: Trajectories, window: Window) -> Float[Tensor, "trajectory"]:
+    return torch.cat([one.loss() for one in passes(model, trajectories, window)])
+
+
+def naive_rollouts(trajectories: Trajectories, given: int) -> dict[str, Float[Tensor, "trajectory step coordinate"]]:
+    before, last = trajectories.positions[:, [max(0, given - 2), given - 1]].split(1, 1)
+    ahead = torch.arange(1, trajectories.steps - given + 1, device=last.device)[:, None]
+    return {name: last + momentum * ahead * (last - before) for name, momentum in NAIVE.items()}
+
+
+def next_steps(model: HookedModel, trajectories: Trajectories) -> Float[Tensor, "trajectory step coordinate"]:
+    """The prediction after every step, each from the window that ends there."""
+    size, guesses = model.rows_in_a_pass(trajectories.steps), []
+    for row in range(0, len(trajectories), size):
+        part = trajectories[row : row + size]
+        guesses.append(model.slide(*model.checked(part.observations, part.graph)))
+    return torch.cat(guesses).to(trajectories.observations.device)
+
+
+def roll_out(
+    model: HookedModel, trajectories: Trajectories, given: int | None = None
+) -> Float[Tensor, "trajectory step coordinate"]:
+    """Give the first steps of each trajectory, by default half, and generate the rest."""
+    given, generated, size = given or trajectories.steps // 2, [], model.rows_in_a_pass(16)
+    for row in range(0, len(trajectories), size):
+        part = trajectories[row : row + size]
+        seen, later = part.observations.tensor_split([given], 1)
+        generated.append(model.rollout(seen, part.steps - given, part.graph, later=later))
+    return torch.cat(generated).to(trajectories.observations.device)
+
+
+def rollout_errors(generated: Tensor, trajectories: Trajectories) -> Float[Tensor, "trajectory"]:
+    return trajectories.world.distance(generated - trajectories.positions[:, -generated.shape[1] :]).mean(1)
+
+
+def bayes_floor(trajectories: Trajectories) -> pd.DataFrame:
+    """One row: the `noisy_mse` of the Bayes predictor, with its interval."""
+    noisy = trajectories.noisy()
+    errors = (bayes_predictions(noisy) - noisy.positions[:, 1:]).square().mean((1, 2))
+    return pd.DataFrame([estimate(means(errors, 0), "noisy_mse")])
+
+
+@analysis
+def evaluate(
+    model: HookedModel, trajectories: Trajectories, *, positions: Positions = "all", seed: int = 0
+) -> Accuracy:
+    """The next step's squared error and distance with the world's noise added, and a clean rollout's distance.
+
+    >>> import interp_physics as ip
+    >>> ip.evaluate(ip.load("baseline"), ip.world("kepler").sample(200)).noisy_mse < 0.003
+    True
+    """
+    window = window_at(model, trajectories, positions)
+    require(trajectories, 2, "an interval")
+    noisy, steps, given = trajectories.noisy(seed), list(window.steps), trajectories.steps // 2
+    guesses = [one.run()[0][:, window.positions] for one in passes(model, noisy, window)]
+    predictors = {"model": (torch.cat(guesses).to(noisy.observations.device), roll_out(model, trajectories))}
+    for name, generated in naive_rollouts(trajectories, given).items():
+        predictors[name] = (naive_predictions(noisy, NAIVE[name])[:, steps], generated)
+
+    rows = []
+    for name, (guess, generated) in predictors.items():
+        miss = guess - trajectories.positions[:, 1:][:, steps]
+        squared = miss.square().mean(-1)
+        errors = {
+            "noisy_mse": squared.mean(1),
+            "last_step_mse": squared[:, -1],
+            "distance": trajectories.world.distance(miss).mean(1),
+            "rollout_error": rollout_errors(generated, trajectories),
+        }
+        rows += [{"predictor": name, "metric": key, **estimate(means(e, seed))} for key, e in errors.items()]
+    return Accuracy(pd.DataFrame(rows))

@@ -1,0 +1,88 @@
+"""Run a model on a real body's orbit."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.axes import Axes
+from torch import Tensor
+
+from interp_physics import plotting
+from interp_physics.analysis.behaviour.accuracy import naive_predictions, next_steps, roll_out, rollout_errors
+from interp_physics.analysis.core.result import Result, analysis
+from interp_physics.data.ephemerides import RealOrbit, TrainingRange, read_orbit, to_model_units
+from interp_physics.errors import InputError
+from interp_physics.models.hooked import HookedModel
+from interp_physics.worlds.base import World
+from interp_physics.worlds.orbits.kepler import KeplerWorld
+from interp_physics.worlds.trajectories import Trajectories
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RealPrediction(Result):
+    """The table holds the true path and the model's, in model units."""
+
+    orbit: RealOrbit
+    trajectories: Trajectories
+    """The orbit as one trajectory."""
+    rollout_error: float | None
+    """None if the table is too short for a rollout."""
+    next_step_error: float | None
+    constant_velocity_error: float | None
+    """The next-step error of extrapolating in a straight line, as a control."""
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        return plotting.paths(self.table, ax=ax, title=self.orbit.name)
+
+
+def load_orbit(world: World, file: str | Path | None, length_unit: str | None = None, **scaling: Any) -> RealOrbit:
+    if not isinstance(world, KeplerWorld):
+        raise InputError(f"A real orbit needs a model of the kepler world, not of {world.name}.")
+    ranges = (world.eccentricity, world.semi_major_axis)
+    training = TrainingRange(world.dt, world.steps, *ranges, not world.random_phase, not world.random_direction)
+    return to_model_units(read_orbit(file, length_unit=length_unit), training, **scaling)
+
+
+def path_table(name: str, points: Tensor, first_step: int = 0) -> pd.DataFrame:
+    x, y = points.cpu().T.tolist()
+    return pd.DataFrame({"path": name, "step": range(first_step, first_step + len(x)), "x": x, "y": y})
+
+
+@analysis
+def predict(
+    model: HookedModel,
+    file: str | Path | None = None,
+    *,
+    semi_major_axis: float = 1.25,
+    length_unit: str | None = None,
+    from_row: int | None = None,
+) -> RealPrediction:
+    """Read a Horizons vector table or a CSV (by default, Mars), scale it to the model's units, and predict it.
+
+    With `from_row`, the model gets the table's own rows from that one on, with no interpolation.
+
+    >>> import interp_physics as ip
+    >>> round(ip.predict(ip.load("baseline")).orbit.semi_major_axis_au, 2)
+    1.52
+    """
+    orbit = load_orbit(model.world, file, length_unit, semi_major_axis=semi_major_axis, from_row=from_row)
+    state = np.column_stack([orbit.positions, orbit.velocities, np.ones(len(orbit.positions))])
+    real = model.world.trajectories(torch.from_numpy(state)[None])
+    paths = [path_table("true", real.positions[0])]
+    rollout = next_step = straight = None
+    if real.steps > 2:
+        guesses = next_steps(model, real[:, :-1])
+        # The first prediction is left out, since no predictor has seen a velocity yet.
+        next_step, straight = (
+            float((guess - real.positions[:, 1:])[:, 1:].norm(dim=-1).mean())
+            for guess in (guesses, naive_predictions(real, 1.0)[:, :-1])
+        )
+        paths.append(path_table("next step", guesses[0], 1))
+    if real.steps == model.world.steps:
+        generated = roll_out(model, real)
+        rollout = float(rollout_errors(generated, real))
+        paths.append(path_table("rollout", generated[0], real.steps // 2))
+    return RealPrediction(pd.concat(paths, ignore_index=True), orbit, real, rollout, next_step, straight)

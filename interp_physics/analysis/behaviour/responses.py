@@ -1,0 +1,90 @@
+"""Behavioural scores: how predictions follow a kick or a changed parameter, beside predictors with no physics."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+from matplotlib.axes import Axes
+from torch import Tensor
+
+from interp_physics import plotting
+from interp_physics.analysis.behaviour.accuracy import NAIVE, naive_predictions, next_steps
+from interp_physics.analysis.core.result import Result, analysis
+from interp_physics.analysis.core.statistics import estimate, fraction_along, medians
+from interp_physics.analysis.core.window import Positions, check_subjects, one_step, require
+from interp_physics.analysis.intervene.steering import steer
+from interp_physics.errors import InputError
+from interp_physics.models.hooked import HookedModel
+from interp_physics.worlds.trajectories import Trajectories
+from interp_physics.worlds.twins import twins
+
+HORIZON = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Behaviour(Result):
+    """Medians by metric, predictor and k, the steps since the physics changed.
+
+    A response of 1 follows the new physics, and 0 stays on the old path. `recovery` is the next-step error
+    after the kick over constant velocity's. `force_gain` is the mass response at k = 0, when only the graph
+    differs, and `force_gain_error` its relative error. `steering_gain` is that of `steer` for force in the GNN.
+    """
+
+    def plot(self, ax: Axes | None = None, metric: str = "kick_response") -> Axes:
+        name, scale = metric.replace("_", " "), "log" if metric == "recovery" else "linear"
+        labels = {"xlabel": "k, steps since the change", "ylabel": name, "yscale": scale}
+        return plotting.lines(self.where(metric=metric), "k", hue="predictor", ax=ax, title=name.capitalize(), **labels)
+
+
+def _predictions(model: HookedModel, trajectories: Trajectories, step: int) -> dict[str, Tensor]:
+    """Each predictor's guesses from `step` to `HORIZON` steps later."""
+    stop = step + HORIZON + 1
+    guesses = next_steps(model, trajectories[:, max(0, step + 1 - model.window) : stop])[:, -HORIZON - 1 :]
+    naive = {name: naive_predictions(trajectories, momentum)[:, step:stop] for name, momentum in NAIVE.items()}
+    return {"model": guesses, **naive}
+
+
+@analysis
+def behaviour(
+    model: HookedModel, trajectories: Trajectories, *, positions: Positions | None = None, seed: int = 0
+) -> Behaviour:
+    """Change the physics at one step (by default, where twins part), and follow 10 more. Inputs are noise-free.
+
+    >>> import interp_physics as ip
+    >>> scores = ip.behaviour(ip.load("baseline"), ip.world("kepler").sample(100))
+    >>> round(float(scores.row(metric="kick_response", predictor="copy", k=1).value), 1)
+    0.5
+    """
+    check_subjects(model, trajectories)
+    world = trajectories.world
+    if "kick" not in world.disturbances:
+        raise InputError(f"The {world.name} world has no twins whose physics changes.")
+    step = one_step(model, trajectories, world.parting_step if positions is None else positions, "Behaviour").steps[0]
+    require(trajectories, 40, "a behavioural score")
+    if step + HORIZON + 1 >= trajectories.steps:
+        raise InputError(f"The physics must change by step {trajectories.steps - HORIZON - 2}, got {step}.")
+    ahead, draws = slice(step + 1, step + HORIZON + 2), {}
+    pairs = {kind: twins(trajectories, kind, step=step, seed=seed) for kind in world.disturbances}
+    before = _predictions(model, pairs["kick"].original, step)
+    for kind, pair in pairs.items():
+        after, truth = _predictions(model, pair.twin, step), pair.twin.positions[:, ahead]
+        true_change = truth - pair.original.positions[:, ahead]
+        straight = world.distance(after["constant velocity"] - truth)
+        for name, guesses in after.items():
+            change, error = guesses - before[name], world.distance(guesses - truth)
+            for k in range(HORIZON + 1):
+                draws[f"{kind}_response", name, k] = medians(fraction_along(change[:, k], true_change[:, k]), seed)
+                if kind == "kick":
+                    draws["recovery", name, k] = medians(error[:, k], seed) / medians(straight[:, k], seed)
+            if kind == "mass":
+                miss = (change - true_change)[:, 0].norm(dim=-1) / true_change[:, 0].norm(dim=-1)
+                draws["force_gain", name, 0] = draws["mass_response", name, 0]
+                draws["force_gain_error", name, 0] = medians(miss, seed)
+
+    rows = [{"metric": metric, "predictor": name, "k": k, **estimate(d)} for (metric, name, k), d in draws.items()]
+    if model.gnn_sites and "force" in world.concepts:
+        steered = steer(model, trajectories, concepts="force", sites="gnn", seed=seed)
+        for row in steered.table.itertuples():
+            name = "model" if row.condition == "trained" else row.condition
+            interval = {"value": row.gain, "low": row.low, "high": row.high}
+            rows.append({"metric": "steering_gain", "predictor": name, "k": 0, **interval})
+    return Behaviour(pd.DataFrame(rows))

@@ -1,0 +1,1 @@
+"""Which heads, layers and paths carry an effect."""

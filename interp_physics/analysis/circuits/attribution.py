@@ -1,0 +1,145 @@
+"""Attribution: patching to first order, and the output as a sum of what each term writes."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import pandas as pd
+import torch
+from jaxtyping import Float
+from matplotlib.axes import Axes
+from torch import Tensor
+
+from interp_physics import plotting
+from interp_physics.analysis.core.result import Result, analysis
+from interp_physics.analysis.core.statistics import estimate, means
+from interp_physics.analysis.core.window import Pass, Positions, Sites, one_step, passes, require
+from interp_physics.analysis.intervene.pairs import Donors, effects, pair_up, shuffled
+from interp_physics.analysis.intervene.patching import patch_sites, run_patches
+from interp_physics.errors import InputError
+from interp_physics.models.hooked import HookedModel
+from interp_physics.models.native.cache import TransformerCache
+from interp_physics.models.native.transformer import Transformer
+from interp_physics.worlds.trajectories import Trajectories
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AttributionPatching(Result):
+    """`effect` estimates that of `patch`; `control` uses another pair's change; `exact` is `patch` itself."""
+
+    @property
+    def agreement(self) -> float:
+        """The correlation with exact patching, over sites and positions; NaN if that was not run."""
+        return float(self.table.effect.corr(self.table.exact)) if "exact" in self.table else float("nan")
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        if "exact" not in self.table:
+            return plotting.heatmap(self.table, "site", "position", "effect", ax=ax, title="Attribution patching")
+        title = f"Attribution against exact patching (r = {self.agreement:.3f})"
+        ax = plotting.points(self.table, "exact", "effect", ax=ax, title=title)
+        ax.axline((0, 0), slope=1, color="0.6", linewidth=0.8, zorder=0)
+        ax.set(xlabel="exact effect", ylabel="first-order effect")
+        return ax
+
+
+@analysis
+def attribution_patch(
+    model: HookedModel,
+    trajectories: Trajectories,
+    *,
+    donors: Donors = None,
+    read_at: int | None = None,
+    sites: Sites = None,
+    positions: Positions = "all",
+    exact: bool = True,
+    seed: int = 0,
+) -> AttributionPatching:
+    """Estimate every patch into the original from one backward pass. `exact=False` skips the comparison.
+
+    >>> import interp_physics as ip
+    >>> ip.attribution_patch(ip.load("baseline"), ip.world("kepler").sample(8)).agreement > 0.9
+    True
+    """
+    pairs = pair_up(model, trajectories, donors, read_at, positions, seed)
+    names = patch_sites(model, sites)
+    along, controls, gaps = defaultdict(list), defaultdict(list), []
+    for one, other in pairs.passes(names):
+        (own, own_seen), (theirs, their_seen) = one.run(read=names), other.run(read=names)
+        gaps.append((theirs - own)[:, -1])
+        for site, gradient in one.gradients(names, lambda predictions: predictions[:, -1] * gaps[-1]).items():
+            change, gradient = ((their_seen[site] - own_seen[site]).nan_to_num_().flatten(2), gradient.flatten(2))
+            along[site].append(torch.linalg.vecdot(gradient, change)[:, pairs.positions])
+            controls[site].append(torch.linalg.vecdot(gradient, shuffled(change))[:, pairs.positions])
+
+    effect, control = (
+        effects(torch.cat([torch.cat(parts[site]) for site in names], 1), torch.cat(gaps), seed)
+        for parts in (along, controls)
+    )
+    index = pd.MultiIndex.from_product([names, pairs.steps], names=["site", "position"])
+    table = pd.DataFrame({**estimate(effect, "effect"), "control": control[0].tolist()}, index).reset_index()
+    if exact:
+        table["exact"] = run_patches(pairs, names, False, False, ["into original"], seed).table.effect
+    return AttributionPatching(table)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DirectAttribution(Result):
+    """Each term's `share` of the output's variance over trajectories. The shares sum to 1."""
+
+    contributions: dict[str, Float[Tensor, "trajectory coordinate"]]
+    """What each term writes to the output. They sum to the prediction."""
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        axis = "share of the output's variance"
+        return plotting.dots(self.table, "term", "share", "condition", ax=ax, title="Direct attribution", axis=axis)
+
+
+def _contributions(model: Transformer, one: Pass) -> dict[str, Tensor]:
+    endings = ("embed", "hook_enrich", "_out", ".attn.hook_z", "ln_final.hook_scale")
+    sites = [name for name in model.sites if name.endswith(endings)]
+    seen = {name: value[:, -1:] for name, value in replace(one, model=model).run(read=sites, last=True)[1].items()}
+    stack, labels = TransformerCache(seen, model).get_full_resid_decomposition(
+        expand_neurons=False, pos_slice=-1, return_labels=True
+    )
+    normalized = (stack - stack.mean(-1, keepdim=True)) / seen["ln_final.hook_scale"][:, 0] * model.ln_final.w
+    terms = dict(zip(labels, normalized @ model.W_U, strict=True))
+    terms["bias"] = terms["bias"] + model.unembed(model.ln_final.b)
+    if model.config.bottleneck:
+        assert one.embedding is not None
+        terms["gnn"] = model.unembed_graph(one.embedding[0][:, -1, : model.world.bodies].flatten(1))
+    origin, scale = model.output_frame(one.x)
+    terms = {label: term * scale for label, term in terms.items()}
+    base = "extrapolation" if model.config.bottleneck else "last position" if model.config.residual_output else "bias"
+    return terms | {base: terms.get(base, 0) + origin[:, -1]}
+
+
+@analysis
+def attribute(
+    model: HookedModel, trajectories: Trajectories, *, positions: Positions = "last", seed: int = 0
+) -> DirectAttribution:
+    """Split one step's prediction into the direct contribution of every embedding, head, MLP and injection.
+
+    The final norm's scale is taken as it was. The control is the untrained model.
+
+    >>> import interp_physics as ip
+    >>> result = ip.attribute(ip.load("enrichment"), ip.world("kepler").sample(20))
+    >>> round(float(result.where(condition="trained").share.sum()), 3)
+    1.0
+    """
+    window = one_step(model, trajectories, positions, "Direct attribution")
+    require(trajectories, 4, "direct attribution")
+    if not isinstance(model, Transformer):
+        raise InputError("Direct attribution needs a transformer.")
+    models, parts = {"trained": model, "untrained": model.untrained(seed)}, defaultdict(list)
+    for one in passes(model, trajectories, window):
+        for condition, which in models.items():
+            parts[condition].append(_contributions(which, one))
+
+    tables, terms = [], {}
+    for condition, found in parts.items():
+        terms[condition] = {label: torch.cat([part[label] for part in found]) for label in found[0]}
+        stack = torch.stack(list(terms[condition].values()), 1)
+        centred = stack - stack.mean(0)
+        covariance = means((centred * centred.sum(1, keepdim=True)).sum(-1), seed)
+        shares = estimate(covariance / covariance.sum(1, keepdim=True), "share")
+        tables.append(pd.DataFrame({"condition": condition, "term": list(found[0]), **shares}))
+    return DirectAttribution(pd.concat(tables, ignore_index=True), terms["trained"])

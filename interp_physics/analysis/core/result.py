@@ -1,0 +1,104 @@
+"""What every analysis returns."""
+
+import base64
+import inspect
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import wraps
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+import pandas as pd
+import torch
+from matplotlib.axes import Axes
+
+from interp_physics import files, plotting
+from interp_physics.errors import InputError
+from interp_physics.models import checkpoint
+from interp_physics.models.hooked import HookedModel
+from interp_physics.plotting.style import render
+from interp_physics.worlds.trajectories import Trajectories
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result(ABC):
+    table: pd.DataFrame
+    """Tidy. `low` and `high` bound a 95% bootstrap interval over trajectories."""
+    provenance: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
+    """The analysis, every argument (the model's config and the seed among them), and the libraries' versions."""
+
+    @abstractmethod
+    def plot(self, ax: Axes | None = None) -> Axes: ...
+
+    def where(self, **values: Any) -> pd.DataFrame:
+        """The rows that have these values."""
+        return self.table[(self.table[list(values)] == pd.Series(values, dtype=object)).all(axis=1)]
+
+    def row(self, **values: Any) -> pd.Series:
+        """The one row that has these values."""
+        rows = self.where(**values)
+        if len(rows) != 1:
+            raise InputError(f"{len(rows)} rows of the table match {values}; exactly one must.")
+        return rows.iloc[0]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}\n{self.table}"
+
+    def _picture(self, kind: str) -> bytes:
+        canvas, (ax,) = plotting.figure(size=(7, 4.4))
+        self.plot(ax)
+        return render(canvas, kind)
+
+    def _repr_html_(self) -> str:
+        """In a notebook: the figure, then the table."""
+        name, picture = type(self).__name__, base64.b64encode(self._picture("png")).decode()
+        table = self.table.to_html(max_rows=20, float_format="{:.4g}".format, index=False)
+        return f'<img src="data:image/png;base64,{picture}" alt="{name}">{table}'
+
+    def save(self, folder: str | Path) -> None:
+        """Write table.csv, provenance.json and the figure as PNG, SVG and PDF to a new folder."""
+        with files.new_folder(Path(folder)) as draft:
+            files.write_table(draft / "table.csv", self.table)
+            files.write(draft / "provenance.json", json.dumps(self.provenance, indent=2) + "\n")
+            for kind in plotting.FORMATS:
+                files.write(draft / f"figure.{kind}", self._picture(kind))
+
+
+def described(value: Any) -> Any:
+    """An argument of an analysis, as JSON."""
+    if isinstance(value, HookedModel):
+        return value.describe()
+    if isinstance(value, Trajectories):
+        return {"world": value.world.describe(), "shape": list(value.observations.shape), "seed": value.seed}
+    if isinstance(value, Result):
+        return value.provenance
+    if isinstance(value, Mapping):
+        return {str(key): described(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [described(item) for item in value]
+    return value if isinstance(value, str | int | float | None) else repr(value)
+
+
+Arguments = ParamSpec("Arguments")
+Outcome = TypeVar("Outcome", bound=Result)
+
+
+def analysis(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
+    """An analysis runs without gradients, whatever the caller's mode, and its result records how it was made."""
+    signature = inspect.signature(function)
+
+    @wraps(function)
+    def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Outcome:
+        with torch.no_grad():
+            result = function(*args, **kwargs)
+        given = signature.bind(*args, **kwargs)
+        given.apply_defaults()
+        arguments = described(given.arguments)
+        arguments |= arguments.pop("options", {})
+        return replace(
+            result, provenance={"analysis": function.__name__, **arguments, "versions": checkpoint.versions()}
+        )
+
+    return run

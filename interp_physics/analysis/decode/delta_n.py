@@ -1,0 +1,118 @@
+"""ΔN: the Newton probe score minus the Kepler one; or the same contrast of any two groups of quantities."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from interp_physics import plotting
+from interp_physics.analysis.core.activations import Activations
+from interp_physics.analysis.core.result import Result, analysis
+from interp_physics.analysis.core.statistics import estimate
+from interp_physics.analysis.core.window import check_subjects
+from interp_physics.analysis.decode.features import Source
+from interp_physics.analysis.decode.probes import probe
+from interp_physics.analysis.decode.scoring import Probes, target_names
+from interp_physics.errors import InputError
+from interp_physics.worlds.base import World
+from interp_physics.worlds.trajectories import Trajectories
+
+Groups = Sequence[str] | Mapping[str, Sequence[str]] | None
+"""Two of the world's groups or quantities; or two names of your own, each with its quantities."""
+
+
+def contrasted(world: World, groups: Groups = None) -> dict[str, list[str]]:
+    """The two groups, by default the world's first; then the first one's `robust_` form, if the world has it."""
+    given = list(world.groups)[:2] if groups is None else groups
+    if isinstance(given, str) or len(set(given)) != 2:
+        raise InputError(f"A contrast needs two groups of quantities, got {given!r}. Name them with `groups=`.")
+    if isinstance(given, Mapping):
+        return {name: target_names(world, members) for name, members in given.items()}
+    robust = [f"robust_{given[0]}"] if f"robust_{given[0]}" in world.groups else []
+    return {name: target_names(world, name) for name in [*given, *robust]}
+
+
+@dataclass(frozen=True)
+class Score:
+    delta_n: float
+    newton: float
+    kepler: float
+    """The scores of the first group and of the second, whatever they are called."""
+    interval: tuple[float, float]
+    robust_delta_n: float
+    """With log |F| and the force's unit vector as the Newton score, since force is heavy-tailed. NaN for
+    a contrast with no robust form."""
+    robust_interval: tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DeltaN(Result):
+    """Scores by condition and metric. "trained − untrained" is paired over the same trajectories."""
+
+    probes: Probes
+    groups: tuple[str, str]
+
+    @classmethod
+    def of(cls, probes: Probes, world: World, groups: Groups = None) -> Self:
+        """From probes of any kind that cover the groups' quantities."""
+        draws, members = {}, contrasted(world, groups)
+        first, second, *robust = members
+        for condition in probes.best:
+            scores = {group: probes.score(condition, names) for group, names in members.items()}
+            contrasts = zip(["delta_n", "robust_delta_n"], [first, *robust], strict=False)
+            draws[condition] = {metric: scores[group] - scores[second] for metric, group in contrasts} | scores
+        if "untrained" in draws:
+            draws["trained − untrained"] = {m: d - draws["untrained"][m] for m, d in draws["trained"].items()}
+        rows = [
+            {"condition": condition, "metric": metric, **estimate(values)}
+            for condition, metrics in draws.items()
+            for metric, values in metrics.items()
+        ]
+        return cls(pd.DataFrame(rows), probes, (first, second))
+
+    def score(self, condition: str = "trained") -> Score:
+        self.row(condition=condition, metric="delta_n")
+        rows = self.where(condition=condition).set_index("metric").reindex(["delta_n", "robust_delta_n", *self.groups])
+        plain, robust, newton, kepler = rows.itertuples()
+        ends = [(float(row.low), float(row.high)) for row in (plain, robust)]
+        return Score(
+            float(plain.value), float(newton.value), float(kepler.value), ends[0], float(robust.value), ends[1]
+        )
+
+    delta_n = property(lambda self: self.score().delta_n)
+    newton = property(lambda self: self.score().newton)
+    kepler = property(lambda self: self.score().kepler)
+    interval = property(lambda self: self.score().interval)
+    untrained = property(lambda self: self.score("untrained"))
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        rows = self.table[self.table.condition.isin(list(self.probes.best))]
+        return plotting.dots(rows, "metric", hue="condition", ax=ax, title="ΔN and its parts", axis="mean R²")
+
+
+@analysis
+def delta_n(
+    model: Source,
+    trajectories: Trajectories,
+    *,
+    groups: Groups = None,
+    targets: Sequence[str] = (),
+    seed: int = 0,
+    **options: Any,
+) -> DeltaN:
+    """Newton is the mean R² of |F|, Fx and Fy; Kepler, that of a, b and the Laplace–Runge–Lenz vector.
+
+    Other worlds contrast their own first two groups, and `groups` picks any two.
+    `options` are those of `probe`, and `targets` are probed as well, in the same pass.
+
+    >>> import interp_physics as ip
+    >>> result = ip.delta_n(ip.load("baseline"), ip.world("kepler").sample(400), seed=0)
+    >>> result.delta_n < 0 and result.untrained.delta_n < 0
+    True
+    """
+    check_subjects(model.model if isinstance(model, Activations) else model, trajectories)
+    wanted = [*targets, *itertools.chain(*contrasted(trajectories.world, groups).values())]
+    return DeltaN.of(probe(model, trajectories, targets=wanted, seed=seed, **options), trajectories.world, groups)

@@ -1,0 +1,89 @@
+"""A stream of flat activations and their controls, from a model or from a cache."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp_physics.analysis.core.activations import Activations
+from interp_physics.analysis.core.window import Positions, Sites, Window, passes, window_at
+from interp_physics.errors import InputError
+from interp_physics.models.hooked import HookedModel
+from interp_physics.worlds.trajectories import Trajectories
+
+Source = HookedModel | Activations
+Block = dict[tuple[str, str], Float[Tensor, "trajectory step feature"]]
+"""Keyed by condition and site."""
+
+INPUT_SITE = "input window"
+
+
+class Features:
+    """The conditions are "trained"; and, with controls, "untrained" and "input"."""
+
+    def __init__(
+        self,
+        source: Source,
+        trajectories: Trajectories,
+        sites: Sites,
+        positions: Positions | None,
+        controls: bool,
+        seed: int,
+    ) -> None:
+        self.trajectories = trajectories
+        self.cached = source if isinstance(source, Activations) else None
+        self.model = source.model if isinstance(source, Activations) else source
+        if positions is None:
+            positions = self.cached.window.steps if self.cached else "last"
+        self.window = window_at(self.model, trajectories, positions)
+        default = list(self.cached.store) if self.cached else self.model.probe_sites
+        self.sites = self.model.site_names(default if sites is None else sites)
+        self.untrained = self.model.untrained(seed) if controls else None
+        if self.cached is not None:
+            stored = self.cached.window
+            if self.cached.fingerprint != trajectories.fingerprint():
+                raise InputError("These are not the trajectories that the cache was made from.")
+            if missing := sorted(set(self.window.steps) - set(stored.steps)):
+                raise InputError(f"The cache does not hold step {missing[0]}.")
+            self.window = Window(stored.start, self.window.steps)
+
+    def blocks(self, rows: range) -> Iterator[tuple[slice, Block]]:
+        size = max(4, min(2048, 8192 // len(self.window.steps)))
+        for start in rows[::size]:
+            part = slice(start, min(start + size, rows.stop))
+            yield part, self.block(part)
+
+    def block(self, rows: slice) -> Block:
+        trajectories, parts = self.trajectories[rows], defaultdict(list)
+        live = {} if self.cached else {"trained": self.model}
+        if self.cached is not None:
+            steps = [self.cached.window.steps.index(step) for step in self.window.steps]
+            for site in self.sites:
+                parts["trained", site].append(self.cached.read(site, rows)[:, steps].to(self.model.device))
+        if self.untrained is not None:
+            live["untrained"] = self.untrained
+        for one in passes(self.model, trajectories, self.window, self.sites) if live else ():
+            for condition, model in live.items():
+                seen = replace(one, model=model).read(self.sites)
+                for site in self.sites:
+                    parts[condition, site].append(seen[site])
+            if self.untrained is not None:
+                parts["input", INPUT_SITE].append(_recent_inputs(one.x, self.window.positions))
+        for _, site in parts:
+            if site.endswith("attn_scores"):
+                raise InputError(f"{site} holds −∞ where attention is masked. Use hook_pattern instead.")
+        return {key: (torch.cat(part) if len(part) > 1 else part[0]).flatten(2) for key, part in parts.items()}
+
+    def targets(self, rows: slice | Tensor, names: Sequence[str]) -> Float[Tensor, "trajectory step target"]:
+        values = self.trajectories[rows, list(self.window.steps)].stack(tuple(names))
+        if not values.isfinite().all():
+            raise InputError(f"Quantity {names[int((~values.isfinite()).nonzero()[0, 2])]!r} has NaN or ∞.")
+        return values.to(self.model.device)
+
+
+def _recent_inputs(x: Tensor, positions: list[int]) -> Tensor:
+    """At each position, every input up to it, newest first, with the first input repeated as padding."""
+    return x[:, (torch.tensor(positions)[:, None] - torch.arange(x.shape[1])).clamp_min(0).to(x.device)]

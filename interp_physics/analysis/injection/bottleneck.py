@@ -1,0 +1,85 @@
+"""What the output bottleneck's acceleration holds: the force, or a correction for noise.
+
+The best acceleration is F + c, where c = (ε_{t−1} − 2·ε_t) / dt² takes the noise ε out of 2·x_t − x_{t−1}.
+"""
+
+from dataclasses import dataclass, replace
+
+import pandas as pd
+import torch
+from matplotlib.axes import Axes
+from torch import Tensor
+
+from interp_physics import plotting, seeds
+from interp_physics.analysis.core.result import Result, analysis
+from interp_physics.analysis.core.statistics import estimate, fraction_along, means, medians
+from interp_physics.analysis.core.window import Positions, Window, one_step, read_all, require
+from interp_physics.analysis.intervene.concepts import usual
+from interp_physics.errors import InputError
+from interp_physics.models.hooked import HookedModel
+from interp_physics.worlds.trajectories import Trajectories
+
+_SITE, _BUMP = "hook_bottleneck", 0.01
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BottleneckContent(Result):
+    """For the `part` "force" and the part "noise correction": its `slope` in the acceleration (1 is all of
+    it), its `share` of the acceleration's mean square, and the `loss_added` by taking it out. `cancelled` is
+    the share of a small bump in the last position that the acceleration takes back out of the prediction."""
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        rows, axis = self.where(metric="share"), "share of the acceleration's mean square"
+        return plotting.dots(rows, "part", hue="condition", ax=ax, title="The bottleneck", axis=axis, marks=(0, 1))
+
+
+def _acceleration(model: HookedModel, trajectories: Trajectories, window: Window) -> Tensor:
+    return read_all(model, trajectories, window, [_SITE])[_SITE][:, 0].cpu().double()
+
+
+@analysis
+def bottleneck_content(
+    model: HookedModel, trajectories: Trajectories, *, positions: Positions = "last", seed: int = 0
+) -> BottleneckContent:
+    """Split the acceleration at one step of noisy inputs. The control is the untrained model.
+
+    The tenth of the trajectories with the largest force is left out.
+
+    >>> import interp_physics as ip
+    >>> content = ip.bottleneck_content(ip.load("bottleneck"), ip.world("kepler").sample(100))
+    >>> bool(content.row(condition="trained", part="noise correction", metric="share").value > 0.5)
+    True
+    """
+    window = one_step(model, trajectories, positions, "The bottleneck's content")
+    require(trajectories, 20, "the bottleneck's content")
+    if _SITE not in model.sites:
+        raise InputError("This model has no output bottleneck.")
+    world, step, trajectories = trajectories.world, window.steps[0], trajectories.to("cpu")
+    if "force" not in world.concepts:
+        raise InputError(f"The {world.name} world has no force to look for in the bottleneck.")
+    force = trajectories[:, step].stack(world.group(world.concepts["force"]))[:, 0]
+    noisy, force = trajectories[usual(force)].noisy(seed), force[usual(force)]
+    seen = world.positions(noisy.observations)
+    pair, squared_step = [max(step - 1, window.start), step], world.dt**2
+    noise_before, noise_now = (seen - noisy.positions)[:, pair].unbind(1)
+    parts = {"force": force, "noise correction": (noise_before - 2 * noise_now) / squared_step}
+    straight_miss = 2 * seen[:, step] - seen[:, pair[0]] - noisy.positions[:, step + 1]
+    bump = _BUMP * torch.randn(seen[:, step].shape, generator=seeds.generator(seed, "bump"))
+    moved = seen.select_scatter(seen[:, step] + bump, 1, step)
+    bumped = replace(noisy, observations=world.with_positions(noisy.observations, moved))
+
+    draws = {}
+    for condition, which in {"trained": model, "untrained": model.untrained(seed)}.items():
+        acceleration = _acceleration(which, noisy, window)
+        miss = straight_miss + acceleration * squared_step
+        # Force and noise are independent, so each slope needs no joint regression.
+        for name, part in ((name, part) for name, part in parts.items() if part.any()):
+            overlap, size = means((acceleration * part).mean(1), seed), means(part.square().mean(1), seed)
+            without = miss - overlap[0] / size[0] * part * squared_step
+            draws[condition, name, "slope"] = overlap / size
+            draws[condition, name, "share"] = overlap**2 / size / means(acceleration.square().mean(1), seed)
+            draws[condition, name, "loss_added"] = means((without**2 - miss**2).mean(1), seed)
+        change = (_acceleration(which, bumped, window) - acceleration) * squared_step
+        draws[condition, "noise correction", "cancelled"] = medians(fraction_along(change, -2 * bump), seed)
+    rows = [{"condition": c, "part": part, "metric": m, **estimate(d)} for (c, part, m), d in draws.items()]
+    return BottleneckContent(pd.DataFrame(rows))

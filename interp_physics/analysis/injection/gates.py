@@ -1,0 +1,154 @@
+"""How much a model leans on its GNN (reliance), and how much it gains by it (benefit)."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pandas as pd
+import torch
+from matplotlib.axes import Axes
+from torch import Tensor
+
+from interp_physics import plotting
+from interp_physics.analysis.behaviour.accuracy import losses
+from interp_physics.analysis.core.result import Result, analysis
+from interp_physics.analysis.core.statistics import estimate, means
+from interp_physics.analysis.core.window import Pass, Positions, Sites, passes, require, site_groups, window_at
+from interp_physics.analysis.intervene.ablation import ablate
+from interp_physics.errors import InputError
+from interp_physics.models import checkpoint
+from interp_physics.models.hooked import HookedModel
+from interp_physics.models.native.transformer import Transformer
+from interp_physics.worlds.trajectories import Trajectories
+
+Models = HookedModel | Mapping[int, HookedModel]
+"""One model, or snapshots by training step."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GateUsage(Result):
+    """By `site`: `gate`; `share`, the size of the branch's term over the residual's; `gate_gradient`, of the
+    loss; `branch_gradient`, the size of the gradient that gets through the gate; and `attention` to each node
+    and edge. For the whole "gnn": `loss`; `reliance` by resampling, with its mean, zero and control forms; and
+    `benefit`, the paired baseline's loss minus this model's."""
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        rows = self.table.assign(label=self.table.metric.str.replace("_", " ") + ", " + self.table.site)
+        if "step" in rows:
+            rows = rows[rows.metric.isin(["gate", "share"])]
+            return plotting.lines(rows, "step", hue="label", ax=ax, title="The GNN's branch over training")
+        rows = rows[rows.metric.str.startswith(("reliance", "benefit"))]
+        ax = plotting.dots(rows, "metric", hue="site", ax=ax, title="Reliance and benefit", axis="noisy MSE")
+        ax.set_xscale("symlog", linthresh=self.row(metric="loss").value / 10)
+        ax.autoscale(axis="x")
+        return ax
+
+
+def _shares_batches(model: HookedModel, baseline: HookedModel) -> bool:
+    if not (isinstance(model, Transformer) and isinstance(baseline, Transformer)):
+        return model.window == baseline.window
+
+    def training(of: Transformer) -> tuple:
+        # A baseline has no gate and no graph, so their settings leave its batches as they are.
+        return of.world.replace(graph_noise=None), of.window, of.seed, {**(of.recipe or {}), "gate_rate": 1}
+
+    return training(model) == training(baseline)
+
+
+def _shipped_baseline(model: HookedModel) -> HookedModel | None:
+    shipped = checkpoint.load("baseline", model.device)
+    same_size = isinstance(model, Transformer) and all(
+        getattr(model.config, key) == getattr(shipped.config, key) for key in ("n_layers", "n_heads", "d_model")
+    )
+    return shipped if same_size and _shares_batches(model, shipped) else None
+
+
+def _branch_measures(one: Pass) -> dict[tuple[str, str], Tensor]:
+    """Each trajectory's loss, and its measures of every branch that adds the GNN to the residual stream."""
+    sites, at, found = one.model.sites, one.window.positions, {}
+    prefixes = [name.removesuffix("xattn.hook_gate") for name in sites if name.endswith("xattn.hook_gate")]
+    terms = {f"{prefix}hook_xattn_out": f"{prefix}hook_resid_post" for prefix in prefixes}
+    terms |= {"hook_enrich": "blocks.0.hook_resid_pre"} if "hook_enrich" in sites else {}
+    inner = [name for name in sites if name.endswith(("xattn.hook_gate", "xattn.hook_pattern", "xattn.hook_z"))]
+    predictions, seen = one.run(read=[*terms, *terms.values(), *inner])
+    for term, residual in terms.items():
+        found["share", term] = (seen[term].norm(dim=-1) / seen[residual].norm(dim=-1))[:, at].mean(1)
+    gradients = one.gradients(inner, one.loss_of) if inner else {}
+    for prefix in prefixes:
+        term, gate, pattern, z = (
+            prefix + end for end in ("hook_xattn_out", "xattn.hook_gate", "xattn.hook_pattern", "xattn.hook_z")
+        )
+        found["gate", term] = seen[gate].mean((1, 2))
+        found["gate_gradient", term] = gradients[gate].sum((1, 2))
+        if pattern in seen:
+            found["branch_gradient", term] = gradients[z].flatten(1).norm(dim=1)
+            assert one.embedding is not None
+            bodies = range(one.embedding[0].shape[2])
+            sources = [f"node {body}" for body in bodies] + [f"edge {i}→{j}" for i in bodies for j in bodies]
+            for source, weight in zip(sources, seen[pattern][:, at].mean((1, 2)).T, strict=True):
+                found[f"attention to {source}", term] = weight
+    return found | {("loss", "gnn"): one.loss_of(predictions)}
+
+
+def _usage(
+    model: HookedModel,
+    baseline: HookedModel | None,
+    trajectories: Trajectories,
+    sites: Sites,
+    positions: Positions,
+    seed: int,
+) -> pd.DataFrame:
+    window = window_at(model, trajectories, positions)
+    require(trajectories, 16, "gate usage")
+    cut = list(site_groups(model, sites)) if sites else None
+    if not model.gnn_sites:
+        raise InputError("This model has no GNN, so it has no gate or branch whose use could be measured.")
+    if baseline is not None and not _shares_batches(model, baseline):
+        raise InputError("Benefit needs a baseline with this model's world, context, recipe and seed.")
+    noisy, parts = trajectories.noisy(seed), defaultdict(list)
+    for one in passes(model, noisy, window):
+        for key, values in _branch_measures(one).items():
+            parts[key].append(values.cpu())
+    values_of = {key: torch.cat(part) for key, part in parts.items()}
+    if baseline is not None:
+        values_of["benefit", "gnn"] = losses(baseline, noisy, window).cpu() - values_of["loss", "gnn"]
+    rows = [{"metric": metric, "site": site, **estimate(means(v, seed))} for (metric, site), v in values_of.items()]
+    methods = {"resample": "reliance", "mean": "reliance_mean", "zero": "reliance_zero", "control": "reliance_control"}
+    ablated = ablate(model, trajectories, sites=cut, positions=positions, methods=list(methods), seed=seed).table
+    ablated = ablated.assign(metric=ablated.method.map(methods)).rename(columns={"loss_added": "value"})
+    return pd.concat([pd.DataFrame(rows), ablated[list(rows[0])]], ignore_index=True)
+
+
+@analysis
+def gate_usage(
+    model: Models,
+    trajectories: Trajectories,
+    *,
+    baseline: Models | None = None,
+    sites: Sites = None,
+    positions: Positions = "all",
+    seed: int = 0,
+) -> GateUsage:
+    """Measure a model's GNN branches on noisy inputs; or, given `ip.snapshots(folder)`, those of each snapshot.
+
+    Benefit needs a `baseline` that trained on the same batches. For the shipped models it is the shipped one.
+    Large reliance with no benefit means that the GNN is a redundant route. Reliance is on the whole GNN, or on
+    each of `sites`, such as one layer's `hook_xattn_out`.
+
+    >>> import interp_physics as ip
+    >>> usage = ip.gate_usage(ip.load("cross-attention"), ip.world("kepler").sample(40))
+    >>> bool(usage.row(metric="reliance").value > usage.row(metric="benefit").value)
+    True
+    """
+    if not isinstance(model, Mapping):
+        if isinstance(baseline, Mapping):
+            raise InputError("One model needs one baseline, not snapshots.")
+        window_at(model, trajectories, positions)
+        return GateUsage(_usage(model, baseline or _shipped_baseline(model), trajectories, sites, positions, seed))
+    if baseline is not None and not (isinstance(baseline, Mapping) and model.keys() <= baseline.keys()):
+        raise InputError("Snapshots need the baseline's snapshots at the same steps.")
+    tables = {
+        step: _usage(snapshot, baseline[step] if baseline else None, trajectories, sites, positions, seed)
+        for step, snapshot in model.items()
+    }
+    return GateUsage(pd.concat(tables, names=["step"]).reset_index(level="step").reset_index(drop=True))

@@ -1,0 +1,159 @@
+"""Ablation: the loss that is added when a site's signal is taken away."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+import torch
+from matplotlib.axes import Axes
+from torch import Tensor
+
+from interp_physics import plotting, seeds
+from interp_physics.analysis.core.linear import regress
+from interp_physics.analysis.core.result import Result, analysis
+from interp_physics.analysis.core.statistics import estimate, means
+from interp_physics.analysis.core.window import (
+    Positions,
+    Sites,
+    Window,
+    passes,
+    require,
+    site_groups,
+    sites_in,
+    window_at,
+)
+from interp_physics.errors import InputError, unknown
+from interp_physics.models.hooked import HookedModel
+from interp_physics.worlds.trajectories import Trajectories
+
+METHODS = ("zero", "mean", "resample", "keep linear", "remove linear", "control")
+MAX_REFERENCE = 256
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ablation(Result):
+    """`loss_added` over the intact model's noisy MSE, by site, method and dose."""
+
+    intact_loss: float
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        if self.table.dose.nunique() == 1:
+            return plotting.dots(self.table, "method", "loss_added", "site", ax=ax, title="Ablation")
+        rows = self.table.assign(curve=self.table.site + ", " + self.table.method)
+        ax = plotting.lines(rows, "dose", "loss_added", "curve", ax=ax, title="Ablation")
+        ax.set_yscale("symlog", linthresh=self.intact_loss / 10)
+        return ax
+
+
+class _Reference:
+    """What a site does on trajectories kept apart: its mean at each position, and its slope in x and y."""
+
+    def __init__(self, model: HookedModel, trajectories: Trajectories, window: Window, sites: list[str]) -> None:
+        found = [(one.x, one.run(read=sites)[1]) for one in passes(model, trajectories, window, sites)]
+        self.world, where = model.world, model.world.positions(torch.cat([x for x, _ in found]))
+        self.centre, self.mean, self.slope = where.mean(0), {}, {}
+        for site in sites:
+            seen = torch.cat([activations[site] for _, activations in found])
+            self.mean[site] = seen.mean(0)
+            rows = (where - self.centre).flatten(0, 1), (seen - self.mean[site]).flatten(2).flatten(0, 1)
+            self.slope[site] = regress(*rows).weights.to(seen)
+
+    def replacement(self, method: str, site: str, seen: Tensor, x: Tensor, rng: torch.Generator) -> Tensor:
+        if method in ("zero", "mean"):
+            return self.mean[site] * (method == "mean")
+        if method.endswith("linear"):
+            linear = ((self.world.positions(x) - self.centre) @ self.slope[site]).view(seen.shape)
+            return self.mean[site] + linear if method == "keep linear" else seen - linear
+        donor = seen.roll(1, 0)
+        if method == "resample":
+            return donor
+        # The change that resampling makes, with its features shuffled and their signs drawn afresh.
+        change = (donor - seen).flatten(2)
+        order = torch.randperm(change.shape[2], generator=rng)
+        signs = torch.randint(2, order.shape, generator=rng) * 2 - 1
+        return seen + (change[..., order.to(seen.device)] * signs.to(seen)).view(seen.shape)
+
+
+def _share(site: str, seen: Tensor, positions: list[int], parts: dict[str, Sequence[int] | None]) -> Tensor:
+    """1 where the activation is to be ablated, and 0 elsewhere."""
+    share = seen.new_zeros(*seen.shape[1:-1], 1)
+    share[positions] = 1
+    if any(chosen is not None for chosen in parts.values()):
+        kind, count = site.removeprefix("hook_gnn_"), seen.shape[2]
+        chosen = parts.get(kind) or ()
+        if not all(0 <= index < count for index in chosen):
+            raise InputError(f"This graph has {kind} 0 to {count - 1}, got {list(chosen)}.")
+        share[:, [index for index in range(count) if index not in chosen]] = 0
+    return share
+
+
+def _towards(replacement: Tensor, share: Tensor) -> Callable[[Tensor], Tensor]:
+    return lambda seen: torch.lerp(seen, replacement, share)
+
+
+@analysis
+def ablate(
+    model: HookedModel,
+    trajectories: Trajectories,
+    *,
+    sites: Sites = None,
+    positions: Positions = "all",
+    methods: Sequence[str] = METHODS,
+    doses: Sequence[float] = (1.0,),
+    nodes: Sequence[int] | None = None,
+    edges: Sequence[int] | None = None,
+    seed: int = 0,
+) -> Ablation:
+    """Ablate each site in turn at `positions`, and measure the noisy loss from the first of them on.
+
+    By default the site is "gnn", all of the GNN's output; without a GNN, each layer's outputs.
+    `nodes` and `edges` narrow "gnn" to part of the graph. A dose moves that share of the way. Means and slopes
+    come from the first quarter of the trajectories (at most 256), which is not scored. "control" makes a change
+    as large as resampling does in an arbitrary direction. Zero leaves the distribution, so mean comes with it.
+
+    >>> import interp_physics as ip
+    >>> result = ip.ablate(ip.load("enrichment"), ip.world("kepler").sample(40), methods=["resample"])
+    >>> bool(result.row(method="resample").low > 0)
+    True
+    """
+    scored = window_at(model, trajectories, "all")
+    ablated = range(scored.start, scored.stop) if isinstance(positions, str) and positions == "all" else positions
+    steps = window_at(model, trajectories, ablated).steps
+    window = window_at(model, trajectories[:, : min(trajectories.steps, steps[0] + model.window + 1)], "all")
+    window = Window(window.start, tuple(step for step in window.steps if step >= steps[0]))
+    require(trajectories, 16, "ablation")
+    methods = [methods] if isinstance(methods, str) else list(methods)
+    methods = list(dict.fromkeys(methods + ["mean"] * (methods == ["zero"])))
+    for method in set(methods or [""]) - set(METHODS):
+        raise unknown("ablation method", method, METHODS)
+    if not len(doses) or not all(0 <= dose <= 1 for dose in doses):
+        raise InputError(f"Doses must be from 0 to 1, got {list(doses)}.")
+    if sites is None:
+        sites = "gnn" if model.gnn_sites else model.term_sites
+    groups, parts = site_groups(model, sites), {"nodes": nodes, "edges": edges}
+    names = sites_in(groups)
+    for kind in (kind for kind, chosen in parts.items() if chosen is not None):
+        if f"hook_gnn_{kind}" not in names or not all(name.startswith("hook_gnn") for name in names):
+            raise InputError(f"`{kind}` needs the site 'gnn' alone, in a model that reads the GNN's {kind}.")
+    if any(name.endswith("attn_scores") for name in names):
+        raise InputError("hook_attn_scores holds −∞ where attention is masked. Ablate hook_pattern instead.")
+
+    noisy, kept = trajectories.noisy(seed), min(len(trajectories) // 4, MAX_REFERENCE)
+    reference, rng = _Reference(model, noisy[:kept], window, names), seeds.generator(seed, "ablation")
+    intact, added = [], defaultdict(list)
+    for one in passes(model, noisy[kept:], window, names):
+        predictions, seen = one.run(read=names)
+        intact.append(one.loss_of(predictions))
+        shares = {site: _share(site, seen[site], [step - window.start for step in steps], parts) for site in names}
+        for (label, group), method in itertools.product(groups.items(), methods):
+            replacements = {site: reference.replacement(method, site, seen[site], one.x, rng) for site in group}
+            for dose in dict.fromkeys(doses):
+                changes = {site: _towards(replacements[site], dose * shares[site]) for site in group}
+                added[label, method, dose].append(one.loss(changes) - intact[-1])
+    rows = [
+        {"site": label, "method": method, "dose": dose, **estimate(means(torch.cat(losses), seed), "loss_added")}
+        for (label, method, dose), losses in added.items()
+    ]
+    return Ablation(pd.DataFrame(rows), float(torch.cat(intact).mean()))

@@ -1,0 +1,194 @@
+"""Distributed alignment search (Geiger et al., arXiv:2303.02536), with a regression loss."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import einops
+import pandas as pd
+import torch
+from jaxtyping import Float
+from matplotlib.axes import Axes
+from torch import Tensor
+from torch.nn import functional as F
+
+from interp_physics import plotting, seeds
+from interp_physics.analysis.core.linear import directions, regress
+from interp_physics.analysis.core.result import Result, analysis
+from interp_physics.analysis.core.statistics import estimate, means
+from interp_physics.analysis.core.window import Positions, Sites, Window, one_step, passes, require
+from interp_physics.analysis.intervene.concepts import middle_site
+from interp_physics.analysis.intervene.replay import Replay
+from interp_physics.errors import InputError, unknown
+from interp_physics.models.hooked import HookedModel
+from interp_physics.worlds.base import Counterfactual
+from interp_physics.worlds.trajectories import Trajectories
+
+MAX_TRAJECTORIES = 10_000
+_STEPS, _ROWS_IN_A_STEP, _REFRESH = 120, 128, 15
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Alignment(Result):
+    """`score` is 1 when a swap moves the prediction just as physics says, and 0 when it is no nearer than before.
+
+    A search can succeed by writing along a direction in which the activations never vary that way (Makelov et
+    al., arXiv:2311.17030). So "searched" is followed by "natural", which makes the same change in the
+    subspace by moving the activations as they do move with it. "aligned", the lower of the two, is the finding.
+    `gain` is the size of the move along the physical one, as a fraction of it. Both are NaN for a variable
+    whose swap changes nothing.
+    """
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        rows = self.table[self.table.condition != "aligned"]
+        rows = rows.assign(label=rows.variable + (" at " + rows.site if rows.site.nunique() > 1 else ""))
+        rows[["score", "low", "high"]] = rows[["score", "low", "high"]].clip(lower=-1)
+        axis = "score (below −1 is drawn at −1)"
+        return plotting.dots(
+            rows, "label", "score", "condition", ax=ax, title="Alignment search", axis=axis, marks=(0, 1)
+        )
+
+
+class _Swaps:
+    """Trajectories, each with the next as its donor, and what physics says of swapping each variable."""
+
+    def __init__(
+        self, model: HookedModel, trajectories: Trajectories, window: Window, site: str, variables: list[str]
+    ) -> None:
+        self.site, self.replays = site, []
+        for start in range(0, len(trajectories), _ROWS_IN_A_STEP):
+            for one in passes(model, trajectories[start : start + _ROWS_IN_A_STEP], window, [site]):
+                self.replays.append((slice(start + one.rows.start, start + one.rows.stop), Replay(one, [site])))
+        self.own = torch.cat([replay.activations[site][:, -1].flatten(1) for _, replay in self.replays])
+        self.change, state = self.own.roll(-1, 0) - self.own, trajectories.state.cpu()
+        self.truths: list[Counterfactual] = [
+            trajectories.world.interchange(variable, state, state.roll(-1, 0), window.steps[0])
+            for variable in variables
+        ]
+        self.outcomes = torch.stack([truth.outcome for truth in self.truths], 1).to(self.own)
+
+    def directions(self, index: int, values: Tensor) -> Float[Tensor, "value feature"]:
+        held = self.truths[index].held
+        return directions(values, held.roll(-1, 0) - held, self.change)
+
+    def moves(self, batch: int, read: Tensor, write: Tensor) -> Float[Tensor, "row search coordinate"]:
+        """The prediction's change when the donor's coordinates along `read` are written along `write`."""
+        rows, replay = self.replays[batch % len(self.replays)]
+        push = einops.einsum(self.change[rows] @ read, write, "search row k, search d k -> row search d")
+        values = (self.own[rows, None] + push).view(*push.shape[:2], *replay.activations[self.site].shape[2:])
+        return replay.branches(self.site, [replay.last] * len(read), values) - replay.prediction[:, None]
+
+    def scores(self, read: Tensor, write: Tensor, outcomes: Tensor, seed: int) -> Float[Tensor, "draw 2 search"]:
+        """Each search's score, then its gain."""
+        moved = torch.cat([self.moves(batch, read, write) for batch in range(len(self.replays))])
+        size = means(outcomes.norm(dim=-1), seed)
+        size = size.where(size[0] > 0, torch.nan)
+        score = 1 - means((moved - outcomes).norm(dim=-1), seed) / size
+        # Weighted by the size of the outcome, and not by its square, so that a few large ones do not set it.
+        along = torch.linalg.vecdot(moved, F.normalize(outcomes, dim=-1))
+        return torch.stack([score, means(along, seed) / size], 1)
+
+
+def _orthonormal(raw: Tensor, used: Tensor) -> Tensor:
+    return torch.linalg.qr(raw).Q * used
+
+
+def _search(swaps: _Swaps, start: Tensor, used: Tensor, outcomes: Tensor) -> Tensor:
+    """All searches side by side, each minimising the distance from its own outcomes.
+
+    A prediction can be a hundred times as sensitive to one direction as to another, which stalls Adam. So
+    steps are whitened by the gradients' running covariance, as in Shampoo (arXiv:1802.09568).
+    """
+    raw = torch.linalg.qr(start).Q.contiguous().requires_grad_()
+    momentum, covariance = torch.zeros_like(raw), raw.new_zeros(len(raw), raw.shape[1], raw.shape[1])
+    for step in range(_STEPS):
+        with torch.enable_grad():
+            basis, rows = _orthonormal(raw, used), swaps.replays[step % len(swaps.replays)][0]
+            loss = (swaps.moves(step, basis, basis) - outcomes[rows]).norm(dim=-1).mean(0).sum()
+            (gradient,) = torch.autograd.grad(loss, raw, materialize_grads=True)
+        covariance.baddbmm_(gradient, gradient.mT, beta=0.97)
+        if step % _REFRESH == 0:
+            values, vectors = torch.linalg.eigh(covariance)
+            whiten = vectors * (values + 1e-5 * values[:, -1:] + 1e-30).rsqrt()[:, None] @ vectors.mT
+        direction = whiten @ momentum.lerp_(gradient, 0.2)
+        raw -= 0.1 * (1 - step / _STEPS) ** 2 * F.normalize(direction.flatten(1)).view_as(raw)
+    return _orthonormal(raw.detach(), used)
+
+
+def _align_site(fitting: _Swaps, scoring: _Swaps, controls: bool, seed: int) -> dict[str, Tensor]:
+    count, width = len(fitting.truths), fitting.own.shape[1]
+    ranks = torch.tensor([min(truth.variable.shape[1], width) for truth in fitting.truths])
+    rank = int(ranks.max())
+    used = (torch.arange(rank) < ranks[:, None, None]).to(fitting.own)
+
+    def padded(axes: list[Tensor]) -> Tensor:
+        return torch.stack([F.pad(a.T[:, :rank], (0, max(0, rank - len(a)))) for a in axes])
+
+    noise = torch.randn(count, width, rank, generator=seeds.generator(seed, "subspaces")).to(fitting.own)
+    # A search has local optima, so it starts twice: along the variable's directions, and along its decoder's.
+    moves_along = padded([fitting.directions(i, truth.variable) for i, truth in enumerate(fitting.truths)])
+    decoders = [regress(fitting.change, truth.variable.to(noise), 1e-6).weights for truth in fitting.truths]
+    starts = [moves_along, padded([weights.T.to(noise) for weights in decoders]), moves_along][: 2 + controls]
+    start = torch.cat([F.normalize(one, dim=1) + 1e-5 * noise for one in starts])
+    # Arbitrary labels are the outcomes of another pair, two rows on so that it shares no trajectory.
+    labels = torch.cat([fitting.outcomes, fitting.outcomes, fitting.outcomes.roll(2, 0)][: len(starts)], 1)
+    found = _search(fitting, start, used.repeat(len(starts), 1, 1), labels).split(count)
+
+    def judged(swaps: _Swaps, basis: Tensor) -> dict[str, Tensor]:
+        natural = padded([fitting.directions(i, fitting.change @ basis[i]) for i in range(count)])
+        searched, natural = (swaps.scores(basis, write, swaps.outcomes, seed) for write in (basis, natural))
+        aligned = torch.where(searched[:, :1] <= natural[:, :1], searched, natural)
+        return {"searched": searched, "natural": natural, "aligned": aligned}
+
+    first, second = (judged(fitting, basis)["aligned"][0, 0] for basis in found[:2])
+    draws = judged(scoring, torch.where((first >= second).to(noise.device)[:, None, None], found[0], found[1]))
+    if controls:
+        random = _orthonormal(noise, used)
+        draws["arbitrary labels"] = scoring.scores(found[2], found[2], scoring.outcomes.roll(2, 0), seed)
+        draws["random subspace"] = scoring.scores(random, random, scoring.outcomes, seed)
+    return draws
+
+
+@analysis
+def align(
+    model: HookedModel,
+    trajectories: Trajectories,
+    *,
+    hypotheses: str | Sequence[str] | None = None,
+    sites: Sites = None,
+    positions: Positions = "last",
+    seed: int = 0,
+) -> Alignment:
+    """For each variable of each hypothesis, search for a subspace whose swap acts as swapping the variable.
+
+    The hypotheses for orbits are "position and velocity", "ellipse and phase" and "force". Two thirds of the
+    trajectories train the search and choose between its two starts; the rest score it.
+    The controls are arbitrary labels, a random subspace, and the "aligned" score of the untrained model.
+
+    >>> import interp_physics as ip
+    >>> reader = ip.planted("reader")
+    >>> bool(ip.align(reader, reader.world.sample(200), hypotheses="force").row(condition="aligned").score > 0.8)
+    True
+    """
+    window, known = (one_step(model, trajectories, positions, "Alignment search"), trajectories.world.hypotheses)
+    require(trajectories, 60, "alignment search")
+    if len(trajectories) > MAX_TRAJECTORIES:
+        raise InputError(f"Alignment search keeps its runs in memory: at most {MAX_TRAJECTORIES:,} trajectories.")
+    if not known:
+        raise InputError(f"The {trajectories.world.name} world has no hypotheses about its state to search for.")
+    chosen = list(known) if hypotheses is None else [hypotheses] if isinstance(hypotheses, str) else hypotheses
+    for name in set(chosen or [""]) - known.keys():
+        raise unknown("hypothesis", name, known)
+    variables = {variable: name for name in chosen for variable in known[name]}
+    split, tables = 2 * len(trajectories) // 3, []
+    for site in model.site_names(middle_site(model) if sites is None else sites):
+        draws: dict[str, Tensor] = {}
+        for trained, which in [(True, model), (False, model.untrained(seed))]:
+            parts = (trajectories[:split], trajectories[split:])
+            fitting, scoring = (_Swaps(which, part, window, site, list(variables)) for part in parts)
+            found = _align_site(fitting, scoring, trained, seed)
+            draws |= found if trained else {"untrained": found["aligned"]}
+        described = {"site": site, "hypothesis": list(variables.values()), "variable": list(variables)}
+        for condition, both in draws.items():
+            gain = dict(zip(["gain", "gain_low", "gain_high"], estimate(both[:, 1]).values(), strict=True))
+            tables.append(pd.DataFrame({**described, "condition": condition, **estimate(both[:, 0], "score"), **gain}))
+    return Alignment(pd.concat(tables, ignore_index=True))

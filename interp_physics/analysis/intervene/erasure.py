@@ -1,0 +1,179 @@
+"""Erasure with LEACE (Belrose et al., arXiv:2306.03819): does the model need a concept?"""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pandas as pd
+import torch
+from concept_erasure import LeaceEraser
+from matplotlib.axes import Axes
+from torch import Tensor
+
+from interp_physics import plotting, seeds
+from interp_physics.analysis.behaviour.accuracy import roll_out, rollout_errors
+from interp_physics.analysis.core.linear import regress
+from interp_physics.analysis.core.result import Result, analysis
+from interp_physics.analysis.core.statistics import estimate, means
+from interp_physics.analysis.core.window import Positions, Sites, Window, passes, require, sites_in, window_at
+from interp_physics.analysis.intervene.concepts import Concepts, concept_quantities, concept_sites, usual
+from interp_physics.models.hooked import HookedModel
+from interp_physics.models.hooks import Edit
+from interp_physics.worlds.trajectories import Trajectories
+
+_STEPS_FITTED, _ROLLOUTS = 8, 100
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Erasure(Result):
+    """By concept, site and what was erased: `loss_added`, `rollout_error_added`, and `r2`, the score of a probe
+    for the concept that is refitted afterwards. "concept − other function" is the paired difference."""
+
+    intact_loss: float
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        rows = self.where(metric="loss_added")
+        rows = rows[rows.erased != "concept − other function"].assign(label=rows.concept + " at " + rows.site)
+        ax = plotting.dots(rows, "label", hue="erased", ax=ax, title="Erasure", axis="loss added")
+        ax.set_xscale("symlog", linthresh=self.intact_loss / 10)
+        ax.autoscale(axis="x")
+        return ax
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """A few random steps of each trajectory, as rows."""
+
+    activations: dict[str, Tensor]
+    points: Trajectories
+    """One step each."""
+    recent: Tensor
+    """The last two positions, both as observed and as they are."""
+
+
+def _sample_rows(model: HookedModel, noisy: Trajectories, window: Window, sites: list[str], seed: int) -> _Rows:
+    picks = torch.randint(len(window.steps), (len(noisy), _STEPS_FITTED), generator=seeds.generator(seed, "steps"))
+    picks = picks if len(window.steps) > _STEPS_FITTED else torch.arange(len(window.steps)).expand(len(noisy), -1)
+    parts = defaultdict(list)
+    for one in passes(model, noisy, window, sites):
+        for site, seen in one.read(sites).items():
+            parts[site].append(seen.flatten(2)[torch.arange(len(seen))[:, None], picks[one.rows]].flatten(0, 1))
+    rows, steps = torch.arange(len(noisy))[:, None], torch.tensor(window.steps)[picks]
+    both = torch.cat([noisy.world.positions(noisy.observations), noisy.positions], -1)
+    recent = torch.cat([both[rows, steps], both[rows, (steps - 1).clamp_min(0)]], -1).flatten(0, 1)
+    points = noisy.world.trajectories(noisy.state[rows, steps].flatten(0, 1)[:, None]).to(model.device)
+    return _Rows({site: torch.cat(part).double() for site, part in parts.items()}, points, recent.to(model.device))
+
+
+def _left_over(values: Tensor, known: Tensor) -> Tensor:
+    """What a linear map of `known` leaves of the values, standardised, since LEACE's tolerance is absolute."""
+    left = values - regress(known, values)(known)
+    return left / left.std(0).clamp_min(1e-6 * values.abs().mean() + 1e-300)
+
+
+def _leace(x: Tensor, z: Tensor, rng: torch.Generator) -> LeaceEraser:
+    # A little jitter keeps the whitening from magnifying directions that hold only rounding.
+    jitter = 1e-4 * x.std(0).mean() * torch.randn(x.shape, generator=rng).to(x)
+    return LeaceEraser.fit(x + jitter, z, shrinkage=False, constrain_cov_trace=False, svd_tol=1e-3)
+
+
+def _erasers(rows: _Rows, site: str, quantities: tuple[str, ...], seed: int) -> dict[str, LeaceEraser]:
+    concept, rng = rows.points.stack(quantities)[:, 0], seeds.generator(seed, "erasure")
+    kept = usual(concept)
+    x, concept, position, recent = (
+        values[kept] for values in (rows.activations[site], concept, rows.points.positions[:, 0], rows.recent)
+    )
+    world, units = rows.points.world, rows.points.world.units()
+    position = position / world.positions(position.new_tensor(units.spread)) / math.sqrt(world.bodies)
+    waves = torch.randn(position.shape[1] + 1, len(quantities), generator=rng).to(position)
+    other = (1.5 * position @ waves[1:] + 2 * waves[0]).cos()
+    basis = torch.linalg.qr(torch.randn(x.shape[1], len(quantities), generator=rng)).Q.to(x)
+    return {
+        "concept": _leace(x, _left_over(concept, recent), rng),
+        "other function": _leace(x, _left_over(other, torch.cat([recent, concept], 1)), rng),
+        "random subspace": LeaceEraser(basis, basis.T, x.mean(0)),
+    }
+
+
+def _on_activations(eraser: LeaceEraser) -> Callable[[Tensor], Tensor]:
+    assert eraser.bias is not None
+    single = LeaceEraser(eraser.proj_left.float(), eraser.proj_right.float(), eraser.bias.float())
+    return lambda seen: single(seen.flatten(2).float()).view(seen.shape).to(seen)
+
+
+def _refitted_r2(x: Tensor, rows: _Rows, quantities: tuple[str, ...], count: int, seed: int) -> Tensor:
+    """Fit on half of the scored trajectories, and score on the other half."""
+    concept = rows.points.stack(quantities)[:, 0]
+    kept, half = usual(concept), count // 2 * (len(x) // count)
+    z = x.new_zeros(concept.shape).index_put([kept], _left_over(concept[kept], rows.recent[kept]))
+    decoder = regress(x[:half][kept[:half]], z[:half][kept[:half]], ridge=1e-4)
+    miss = (decoder(x[half:]) - z[half:]) * kept[half:, None]
+    error, spread = (means(v.square().view(count - count // 2, -1).mean(1), seed) for v in (miss, z[half:]))
+    return 1 - error / spread
+
+
+@analysis
+def erase(
+    model: HookedModel,
+    trajectories: Trajectories,
+    *,
+    concepts: Concepts = None,
+    sites: Sites = None,
+    positions: Positions = "all",
+    seed: int = 0,
+) -> Erasure:
+    """Erase each of the world's concepts, such as "force", from each site, and measure the noisy loss at `positions`.
+
+    A concept is correlated with position, so only the part that is left after regressing on the last two
+    positions is erased. The controls erase another nonlinear function of position, and a random subspace of the
+    same rank. Erasers are fitted on half of the trajectories and scored on the rest (rollouts: 100).
+    The tenth of the rows with the concept's largest values is left out of the fit and of the refitted probe.
+
+    >>> import interp_physics as ip
+    >>> reader = ip.planted("reader")
+    >>> result = ip.erase(reader, reader.world.sample(200), concepts="force", sites="hook_resid_post")
+    >>> bool(result.row(erased="concept − other function", metric="loss_added").low > 0)
+    True
+    """
+    window = window_at(model, trajectories, positions)
+    require(trajectories, 40, "erasure")
+    wanted, groups = concept_quantities(trajectories, concepts), concept_sites(model, sites)
+    names = sites_in(groups)
+    noisy, half = trajectories.noisy(seed), len(trajectories) // 2
+    fitting, scoring = (_sample_rows(model, part, window, names, seed) for part in (noisy[:half], noisy[half:]))
+    rolled, count = trajectories[half : half + _ROLLOUTS], len(trajectories) - half
+
+    draws: dict[tuple[str, str, str], dict[str, Tensor]] = defaultdict(dict)
+    changes = {}
+    for (concept, quantities), (label, group) in itertools.product(wanted.items(), groups.items()):
+        erasers = {site: _erasers(fitting, site, quantities, seed) for site in group}
+        for erased in ["nothing", *erasers[group[0]]]:
+            chosen = {} if erased == "nothing" else {site: erasers[site][erased] for site in group}
+            left = [chosen.get(site, lambda x: x)(scoring.activations[site]) for site in group]
+            draws[concept, label, erased]["r2"] = _refitted_r2(torch.cat(left, 1), scoring, quantities, count, seed)
+            if chosen:
+                changes[concept, label, erased] = {site: _on_activations(e) for site, e in chosen.items()}
+
+    intact, losses = [], defaultdict(list)
+    for one in passes(model, noisy[half:], window, names):
+        intact.append(one.loss())
+        for key, change in changes.items():
+            losses[key].append(one.loss(change) - intact[-1])
+    intact_rollouts = rollout_errors(roll_out(model, rolled), rolled)
+    for key, change in changes.items():
+        draws[key]["loss_added"] = means(torch.cat(losses[key]), seed)
+        with model.hooks([(site, Edit(edit)) for site, edit in change.items()]):
+            errors = rollout_errors(roll_out(model, rolled), rolled)
+        draws[key]["rollout_error_added"] = means(errors - intact_rollouts, seed)
+    for concept, label in itertools.product(wanted, groups):
+        own, other = draws[concept, label, "concept"], draws[concept, label, "other function"]
+        draws[concept, label, "concept − other function"] = {m: own[m] - other[m] for m in own if m != "r2"}
+
+    table = [
+        {"concept": concept, "site": label, "erased": erased, "metric": metric, **estimate(values)}
+        for (concept, label, erased), metrics in draws.items()
+        for metric, values in metrics.items()
+    ]
+    return Erasure(pd.DataFrame(table), float(torch.cat(intact).mean()))

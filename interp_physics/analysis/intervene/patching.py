@@ -1,0 +1,136 @@
+"""Activation patching by site, position and head."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import torch
+from matplotlib.axes import Axes
+from torch import Tensor
+
+from interp_physics import plotting
+from interp_physics.analysis.core.result import Result, analysis
+from interp_physics.analysis.core.statistics import estimate
+from interp_physics.analysis.core.window import Positions, Sites
+from interp_physics.analysis.intervene.pairs import Donors, Pairs, effects, pair_up, shuffled
+from interp_physics.analysis.intervene.replay import Replay
+from interp_physics.errors import InputError, unknown
+from interp_physics.models.hooked import HookedModel
+from interp_physics.worlds.trajectories import Trajectories
+
+DIRECTIONS = ("into original", "into donor", "control")
+Unit = tuple[str, int | None]
+"""A site, and one of its heads or all."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Patching(Result):
+    """`effect` is the share of the gap to the other run's prediction that a patch closes: 0 none, 1 all.
+
+    `moved` is the mean distance that the prediction moves.
+    """
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        rows = self.table
+        if "head" in rows:
+            rows = rows.assign(site=rows.site + " head " + rows["head"].astype(str))
+        if "position" not in rows:
+            return plotting.dots(rows, "site", "effect", "direction", ax=ax, title="Patching", marks=(0, 1))
+        # Before twins part, there is nothing to patch.
+        first, parted = rows.direction.iloc[0], rows.position[rows.moved > 0].min()
+        rows = rows[~(rows.position < parted - 2)]
+        return plotting.heatmap(
+            rows[rows.direction == first], "site", "position", "effect", ax=ax, title=f"Patching {first}"
+        )
+
+
+def patch_sites(model: HookedModel, sites: Sites, by_head: bool = False) -> list[str]:
+    """By default: the input and the GNN, which the residual stream does not stand in for, and every term."""
+    usual = ("hook_input", *model.gnn_sites, "hook_enrich", "hook_resid_pre", *model.term_sites)
+    endings = ("attn.hook_z",) if by_head else usual
+    names = model.site_names(
+        (lambda name: f".{name}".endswith(tuple(f".{end}" for end in endings))) if sites is None else sites
+    )
+    for name in names:
+        if by_head and model.sites[name].head_dim is None:
+            raise InputError(f"Site {name!r} has no heads. Sites such as blocks.0.attn.hook_z do.")
+    return names
+
+
+def _patched(pairs: Pairs, run: Replay, unit: Unit, values: Tensor, together: bool) -> Tensor:
+    """Predictions [batch, patch, coordinate] with `values` in place of the site's activations."""
+    (site, head), positions = unit, pairs.positions
+    own, values = run.activations[site][:, positions], values[:, positions]
+    if head is not None:
+        # Activations have positions on axis 1, which moves a pattern's heads to axis 2.
+        axis = max(2, pairs.model.sites[site].head_dim or 0)
+        values = own.select_scatter(values.select(axis, head), axis, head)
+    if together:
+        index = torch.tensor(positions, device=own.device)
+        return run.one.run({site: lambda seen: seen.index_copy(1, index, values)})[0][:, -1:]
+    results = run.prediction[:, None].repeat(1, len(positions), 1)
+    if differing := (values != own).transpose(0, 1).flatten(1).any(1).nonzero()[:, 0].tolist():
+        results[:, differing] = run.branches(site, [positions[i] for i in differing], values[:, differing])
+    return results
+
+
+def run_patches(
+    pairs: Pairs, names: list[str], by_head: bool, together: bool, directions: Sequence[str], seed: int
+) -> Patching:
+    changes, gaps = defaultdict(list), []
+    for one, other in pairs.passes(names):
+        original, donor = Replay(one, names), Replay(other, names)
+        gaps.append(donor.prediction - original.prediction)
+        for site in names:
+            own, theirs = original.activations[site], donor.activations[site]
+            heads = own.shape[max(2, pairs.model.sites[site].head_dim or 0)]
+            for direction in directions:
+                run, values, sign = (donor, own, -1) if direction == "into donor" else (original, theirs, 1)
+                if direction == "control":
+                    values = own + shuffled((theirs - own).nan_to_num())
+                for head in range(heads) if by_head else [None]:
+                    patched = _patched(pairs, run, (site, head), values, together)
+                    changes[direction, site, head].append(sign * (patched - run.prediction[:, None]))
+
+    gap, tables = torch.cat(gaps), []
+    for (direction, site, head), parts in sorted(changes.items(), key=lambda item: directions.index(item[0][0])):
+        change = torch.cat(parts)
+        columns: dict[str, Any] = {"direction": direction, "site": site}
+        columns |= ({"head": head} if by_head else {}) | ({} if together else {"position": pairs.steps})
+        columns |= estimate(effects((change * gap[:, None]).sum(-1), gap, seed), "effect")
+        tables.append(pd.DataFrame({**columns, "moved": change.norm(dim=-1).mean(0).tolist()}))
+    return Patching(pd.concat(tables, ignore_index=True))
+
+
+@analysis
+def patch(
+    model: HookedModel,
+    trajectories: Trajectories,
+    *,
+    donors: Donors = None,
+    read_at: int | None = None,
+    sites: Sites = None,
+    positions: Positions = "all",
+    by_head: bool = False,
+    together: bool = False,
+    directions: Sequence[str] = DIRECTIONS,
+    seed: int = 0,
+) -> Patching:
+    """Replace one site at one position (or, `together`, at all of them) by its value in the other run.
+
+    The prediction is read at step `read_at`: by default 3 steps after twins part, or the last for other donors.
+    The control adds to the original the change that belongs to another pair.
+
+    >>> import interp_physics as ip
+    >>> orbits = ip.world("kepler").sample(8)
+    >>> result = ip.patch(ip.load("baseline"), orbits, donors="kick", sites="hook_input", together=True)
+    >>> round(float(result.row(direction="into original").effect), 3)
+    1.0
+    """
+    directions = [directions] if isinstance(directions, str) else list(dict.fromkeys(directions))
+    for direction in set(directions or [""]) - set(DIRECTIONS):
+        raise unknown("direction", direction, DIRECTIONS)
+    pairs = pair_up(model, trajectories, donors, read_at, positions, seed)
+    return run_patches(pairs, patch_sites(model, sites, by_head), by_head, together, directions, seed)

@@ -1,0 +1,1 @@
+"""Users' arrays, tables and ephemerides, read into trajectories."""

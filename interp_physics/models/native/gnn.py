@@ -1,0 +1,161 @@
+"""Triplet-GMPNN (Ibarz et al., arXiv:2209.11142) on the complete graph of the bodies, with self-loops."""
+
+import math
+
+import einops
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+from torch_geometric.nn import MessagePassing
+
+from interp_physics import seeds
+from interp_physics.models.native.config import GraphConfig
+
+_D_EDGE = 3
+_GRAPHS_IN_CACHE = 1024
+
+
+def _activation(config: GraphConfig) -> nn.Module:
+    return nn.SiLU() if config.smooth else nn.ReLU(inplace=True)
+
+
+def edge_features(
+    nodes: Float[Tensor, "*graph node feature"], polar: bool = False
+) -> Float[Tensor, "*graph sender receiver 3"]:
+    """Where the sender is as the receiver sees it, and how far away; or its direction and log distance."""
+    offset = nodes[..., :, None, :2] - nodes[..., None, :, :2]
+    distance = offset.norm(dim=-1, keepdim=True)
+    if not polar:
+        return torch.cat([offset, distance], -1)
+    distance = torch.where(distance > 0, distance, 1)
+    return torch.cat([offset / distance, distance.log()], -1)
+
+
+class Messages(MessagePassing):
+    """m_j = max_i MLP(ReLU(M1 z_j + M2 z_i + Me e_ij + Mg g)), with the four maps side by side in one."""
+
+    def __init__(self, d_node: int, config: GraphConfig) -> None:
+        super().__init__(aggr=config.aggregation)
+        d = config.d_hidden
+        first = nn.Linear(2 * d_node + _D_EDGE + config.d_attribute, d)
+        self.mlp = nn.Sequential(first, _activation(config), nn.Linear(d, d), _activation(config), nn.Linear(d, d))
+
+    def forward(self, z: Tensor, e: Tensor, g: Tensor, receivers: int) -> Tensor:
+        bodies = torch.arange(z.shape[1], device=z.device)
+        edge_index = torch.cartesian_prod(bodies, bodies[:receivers]).T
+        e = einops.rearrange(e[:, :, :receivers], "graph sender receiver d -> graph (sender receiver) d")
+        return self.propagate(edge_index, z=(z, z[:, :receivers]), e=e, g=g)
+
+    def message(self, z_i: Tensor, z_j: Tensor, e: Tensor, g: Tensor) -> Tensor:
+        return self.mlp(torch.cat([z_i, z_j, e, g[:, None].expand(-1, e.shape[1], -1)], -1))
+
+    def aggregate(self, inputs: Tensor, dim_size: int) -> Tensor:
+        # The graph is complete, so a dense reduction does the scatter's work: faster, and repeatable on a GPU.
+        by_sender = inputs.unflatten(1, (-1, dim_size))
+        return by_sender.amax(1) if self.aggr == "max" else by_sender.sum(1)
+
+
+class TripletRound(nn.Module):
+    """One round of the processor. The hidden state starts at zero, so the first round has no weights for it."""
+
+    def __init__(self, d_node: int, config: GraphConfig) -> None:
+        super().__init__()
+        d = config.d_hidden
+        self.messages = Messages(d_node, config)
+        self.O1, self.O2 = nn.Linear(d_node, d, bias=False), nn.Linear(d, d)
+        self.norm, self.activation = nn.LayerNorm(d), _activation(config)
+        self.G1, self.G2, self.G3 = nn.Linear(d_node, d, bias=False), nn.Linear(d, d), nn.Linear(d, d)
+        nn.init.constant_(self.G3.bias, -3.0)
+
+    def forward(self, z: Tensor, hidden: Tensor | None, e: Tensor, g: Tensor, receivers: int) -> Tensor:
+        m, z = self.messages(z, e, g, receivers), z[:, :receivers]
+        proposal = self.norm(self.activation(self.O1(z) + self.O2(m)))
+        gate = self.G3(self.activation(self.G1(z) + self.G2(m))).sigmoid()
+        return gate * proposal if hidden is None else torch.lerp(hidden[:, :receivers], proposal, gate)
+
+
+class TripletEdges(nn.Module):
+    """e'_jk = ReLU(O3 max_i (T1 z_i + T2 z_j + T3 z_k + E1 e_ij + E2 e_ik + E3 e_jk + G g))."""
+
+    def __init__(self, d_node: int, config: GraphConfig) -> None:
+        super().__init__()
+        self.T = nn.Linear(d_node, 3 * config.d_triplet, bias=False)
+        self.E = nn.Linear(_D_EDGE, 3 * config.d_triplet, bias=False)
+        self.G = nn.Linear(config.d_attribute, config.d_triplet)
+        self.O3 = nn.Linear(config.d_triplet, config.d_hidden)
+
+    def forward(self, z: Tensor, e: Tensor, g: Tensor) -> Tensor:
+        (t1, t2, t3), (e1, e2, e3) = self.T(z).chunk(3, -1), self.E(e).chunk(3, -1)
+        with_i = (t1[:, :, None] + e1)[:, :, :, None] + e2[:, :, None]
+        triplets = with_i.amax(1) + t2[:, :, None] + t3[:, None] + e3 + self.G(g)[:, None, None]
+        return self.O3(einops.rearrange(triplets, "graph j k d -> graph (j k) d")).relu_()
+
+
+class GraphNetwork(nn.Module):
+    """Embeds bodies, each given as x, y and its attributes. Edge `sender · bodies + receiver` joins two."""
+
+    def __init__(self, config: GraphConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.summary = nn.Linear(config.d_hidden, 2) if config.readout else nn.Identity()
+        """What enrichment reads of a node: its embedding, or the compressed force that is read out of it."""
+
+    def embed(self, nodes: Tensor, first: int | None) -> tuple[Tensor, Tensor | None]:
+        """The `first` nodes' embeddings alone; or, given None, all nodes' and edges'."""
+        raise NotImplementedError
+
+    def forward(
+        self, nodes: Float[Tensor, "*graph node feature"], everything: bool = True, first: int = 1
+    ) -> tuple[Float[Tensor, "*graph node d"], Float[Tensor, "*graph edge d"] | None]:
+        """Node and edge embeddings; or, without `everything`, only those of the `first` nodes, which costs less."""
+        graphs = nodes.reshape(-1, *nodes.shape[-2:])
+        chunk = _GRAPHS_IN_CACHE if nodes.is_cpu and not torch.compiler.is_compiling() else len(graphs)
+        parts = [self.embed(part, None if everything else first) for part in graphs.split(chunk)]
+        hidden, edges = (
+            None if column[0] is None else torch.cat(column).view(*nodes.shape[:-2], *column[0].shape[1:])
+            for column in zip(*parts, strict=True)
+        )
+        assert hidden is not None
+        return hidden, edges
+
+
+class TripletGMPNN(GraphNetwork):
+    """Positions enter only as differences, so moving every body together changes nothing."""
+
+    def __init__(self, config: GraphConfig) -> None:
+        super().__init__(config)
+        d_later = config.d_attribute + config.d_hidden
+        self.first = TripletRound(config.d_attribute, config)
+        self.later = TripletRound(d_later, config) if config.rounds > 1 else None
+        self.edges = TripletEdges(d_later if config.rounds > 1 else config.d_attribute, config)
+
+    def embed(self, nodes: Tensor, first: int | None) -> tuple[Tensor, Tensor | None]:
+        bodies, attributes, e = nodes.shape[1], nodes[..., 2:], edge_features(nodes, self.config.smooth)
+        g, z = attributes.sum(1), attributes
+        receivers = [bodies] * (self.config.rounds - 1) + [first or bodies]
+        hidden = self.first(z, None, e, g, receivers[0])
+        for count in receivers[1:]:
+            assert self.later is not None
+            z = torch.cat([attributes, hidden], -1)
+            hidden = self.later(z, hidden, e, g, count)
+        return hidden, None if first else self.edges(z, e, g)
+
+
+class RandomFeatures(GraphNetwork):
+    """A control with the GNN's width and none of its structure: random cosines of each pair's offset."""
+
+    def __init__(self, config: GraphConfig) -> None:
+        super().__init__(config)
+        self.frequencies = nn.Parameter(torch.randn(2, config.d_hidden))
+        self.phases = nn.Parameter(2 * math.pi * torch.rand(config.d_hidden))
+
+    def embed(self, nodes: Tensor, first: int | None) -> tuple[Tensor, Tensor | None]:
+        offsets = edge_features(nodes)[:, :, :first, :2]
+        # A tenth brings them to the size of the GNN's embeddings.
+        waves = 0.1 * (offsets @ self.frequencies + self.phases).cos()
+        return waves.mean(1), None if first else waves.flatten(1, 2)
+
+
+def build_gnn(config: GraphConfig, seed: int = 0) -> GraphNetwork:
+    with seeds.isolated(seeds.derive(seed, "gnn")):
+        return RandomFeatures(config) if config.knows == "random-features" else TripletGMPNN(config)

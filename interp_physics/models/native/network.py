@@ -1,0 +1,115 @@
+"""A model that is built from a config: what it reads and what it writes. Subclasses supply what lies between."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from interp_physics import seeds
+from interp_physics.errors import InputError
+from interp_physics.models.hooked import HookedModel
+from interp_physics.models.hooks import Site
+from interp_physics.models.native.config import ModelConfig
+from interp_physics.worlds.base import World
+
+if TYPE_CHECKING:
+    from interp_physics.models.native.gnn import GraphNetwork
+
+_STEP_SHARE = 0.2
+"""A residual output is in fifths of a typical step, so that an optimiser's step disturbs it little."""
+
+
+class Network(HookedModel):
+    centre: Tensor
+    spread: Tensor
+    step: Tensor
+
+    def __init__(self, config: ModelConfig, world: World, seed: int = 0, gnn: "GraphNetwork | None" = None) -> None:
+        if config.uses_gnn and (gnn is None or gnn.config != config.gnn):
+            raise InputError("This variant needs a GNN that was built from its own `gnn` config.")
+        super().__init__(world, config.window_in(world), seed)
+        self.config = config
+        self.gnn = gnn.requires_grad_(False) if gnn is not None and config.uses_gnn else None
+        for name, sizes in vars(world.units()).items():
+            self.register_buffer(name, torch.tensor(sizes, dtype=torch.float32), persistent=not world.natural_units)
+        with seeds.isolated(seed):
+            self._build()
+        self._initialise()
+        self.setup()
+        self.eval()
+
+    @abstractmethod
+    def _build(self) -> None: ...
+
+    def _build_embedding(self) -> None:
+        config, world = self.config, self.world
+        width = world.d_observation + len(world.position_columns) * (config.inputs == "both")
+        if config.pixels:
+            frame, width = world.render(torch.zeros(world.d_observation), config.pixels), 4 * config.d_model
+            self.hook_frames, self.encoder = Site(), nn.Linear(frame.numel(), width)
+        self.embed, self.hook_embed = nn.Linear(width, config.d_model), Site()
+
+    @torch.no_grad()
+    def _initialise(self) -> None:
+        """Each weight has its own stream, so variants of one seed start alike in all that they share."""
+        for name, weight in self.own_parameters():
+            if (std := self._starting_std(name, weight)) is not None:
+                weight.normal_(0, std, generator=seeds.generator(self.seed, name))
+
+    def _starting_std(self, name: str, weight: Tensor) -> float | None:
+        """None leaves a weight as it was built."""
+        if name in ("embed.weight", "enrich.weight", "W_pos"):
+            return self.config.embed_std
+        if weight.ndim == 2:
+            return 0.02 / math.sqrt(2 * self.config.n_layers) if name.endswith(".out.weight") else 0.02
+        return 0.0 if name.endswith(".bias") else None
+
+    def _read(self, x: Tensor, at: slice | Tensor) -> Tensor:
+        """The token embeddings at some positions of a window."""
+        config, world = self.config, self.world
+        if config.pixels:
+            frames = self.hook_frames(world.render(x[:, at], config.pixels))
+            features = F.silu(self.encoder(frames.flatten(2))).to(x.dtype)
+        else:
+            features = x[:, at] if world.natural_units else (x[:, at] - self.centre) / self.spread
+        if config.inputs != "positions":
+            moves = world.moves(x)[:, at] / self.step
+            others = [features[..., c : c + 1] for c in range(x.shape[-1]) if c not in world.position_columns]
+            features = torch.cat([moves, *([features] if config.inputs == "both" else others)], -1)
+        # bf16 cannot hold a coordinate, so the maps in and out stay in full precision.
+        with torch.autocast(x.device.type, enabled=False):
+            return self.hook_embed(self.embed(features))
+
+    def output_frame(self, x: Tensor) -> tuple[Tensor, Tensor | float]:
+        """A prediction is origin + scale · output, with an origin for each step of the window."""
+        config, world = self.config, self.world
+        if config.bottleneck:
+            return world.positions(x) + world.moves(x), world.dt**2 * (1 if world.natural_units else self.step)
+        if config.residual_output:
+            return world.positions(x), _STEP_SHARE * self.step
+        return world.positions(self.centre).expand(1, x.shape[1], -1), world.positions(self.spread)
+
+    def _write(self, output: Tensor, x: Tensor, at: slice | Tensor) -> Tensor:
+        """Predictions from the outputs of the last tokens at some positions of a window."""
+        if self.world.natural_units and not (self.config.bottleneck or self.config.residual_output):
+            return output
+        origin, scale = self.output_frame(x)
+        return origin[:, at][:, -output.shape[1] :] + scale * output
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"model": self.config.model_dump(mode="json")}
+
+    def untrained(self, seed: int = 0) -> Self:
+        return type(self)(self.config, self.world, self.seed + seed, self.gnn).to(self.centre)
+
+    def own_parameters(self) -> Iterator[tuple[str, nn.Parameter]]:
+        """Every weight but the GNN's."""
+        return ((name, weight) for name, weight in self.named_parameters() if not name.startswith("gnn."))
+
+    @property
+    def matrices(self) -> set[str]:
+        return {name for name, weight in self.own_parameters() if name.startswith("blocks.") and weight.ndim == 2}

@@ -1,0 +1,1 @@
+"""Worlds that are written as an equation of motion, and their integrator."""

@@ -1,0 +1,1 @@
+"""A planet about a sun, in closed form."""

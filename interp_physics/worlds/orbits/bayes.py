@@ -1,0 +1,56 @@
+"""The Bayes predictor of the published world. Its loss is the floor: a model below it leaks the future."""
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp_physics.errors import InputError
+from interp_physics.worlds.orbits import changes, two_body
+from interp_physics.worlds.orbits.kepler import KeplerWorld
+from interp_physics.worlds.trajectories import Trajectories
+
+
+def bayes_predictions(noisy: Trajectories, grid: tuple[int, int] = (1500, 80)) -> Float[Tensor, "trajectory step 2"]:
+    """The posterior mean of each next position, on a grid of semi-major axes × eccentricities.
+
+    In complex numbers, an orbit is its unrotated path c turned by θ. Given readings y with noise σ, and
+    S = Σ c̄·y / σ², θ has a von Mises posterior about arg S, so that the path's likelihood is
+    I₀(|S|)·exp(−Σ|c|² / 2σ²), and the mean of e^{iθ} is I₁(|S|) / I₀(|S|) · S / |S|.
+    """
+    world = noisy.world
+    if not isinstance(world, KeplerWorld) or world != KeplerWorld(noise=world.noise) or not world.noise:
+        raise InputError("The Bayes predictor is known only for the published world, with noise.")
+    paths, log_prior = _candidates(world, *grid)
+    costs = (log_prior - (paths.abs() ** 2).cumsum(0) / (2 * world.noise**2)).float()
+    paths = paths.to(torch.complex64)
+    readings = torch.view_as_complex(noisy.observations.cpu().float().contiguous()) / world.noise**2
+    predictions = torch.empty(len(noisy), noisy.steps - 1, dtype=torch.complex64)
+    for orbit, seen in enumerate(readings):
+        alive = torch.arange(paths.shape[1])
+        overlap = torch.zeros_like(paths[0])
+        for step in range(noisy.steps - 1):
+            overlap += paths[step, alive].conj() * seen[step]
+            size = (overlap.real**2 + overlap.imag**2).sqrt().clamp_min(1e-12)
+            # Candidates that are e^-16 as likely as the best one are dropped for good.
+            likelihood = size + costs[step, alive]
+            kept = (likelihood > likelihood.max() - 16).nonzero()[:, 0]
+            alive, overlap, size, likelihood = alive[kept], overlap[kept], size[kept], likelihood[kept]
+            weight = likelihood.softmax(0)
+            turn = weight * torch.special.i1e(size) / size * overlap
+            predictions[orbit, step] = turn @ paths[step + 1, alive] / (weight @ torch.special.i0e(size))
+    return torch.view_as_real(predictions)
+
+
+def _candidates(world: KeplerWorld, axes: int, shapes: int) -> tuple[Tensor, Tensor]:
+    """Paths [step, candidate] and their log prior. The grid is even in angular rate, which the data pin down."""
+
+    def midpoints(low: float, high: float, count: int) -> Tensor:
+        return low + (high - low) * (torch.arange(count).double() + 0.5) / count
+
+    rates = midpoints(world.semi_major_axis[1] ** -1.5, world.semi_major_axis[0] ** -1.5, axes)
+    axis, eccentricity = torch.cartesian_prod(rates ** (-2 / 3), midpoints(*world.eccentricity, shapes)).T
+    one = torch.ones_like(axis)
+    start = two_body.at_perihelion(axis, eccentricity, 0 * one, one, one)
+    times = changes.times_from(0, world.steps, world.dt)
+    paths = [two_body.propagate(chunk, times)[..., :2].contiguous() for chunk in start.split(4096)]
+    return torch.view_as_complex(torch.cat(paths)).T.contiguous(), 2.5 * axis.log()

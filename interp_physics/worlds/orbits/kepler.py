@@ -1,0 +1,154 @@
+"""A planet about a sun. The defaults are the published world of Liu et al. (arXiv:2602.06923)."""
+
+import math
+from collections.abc import Mapping
+from typing import ClassVar, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+
+from interp_physics import seeds
+from interp_physics.errors import InputError
+from interp_physics.worlds import gravity
+from interp_physics.worlds.base import Counterfactual, World
+from interp_physics.worlds.orbits import changes, two_body
+from interp_physics.worlds.orbits.quantities import OrbitQuantities
+from interp_physics.worlds.trajectories import Trajectories
+
+
+def check_elements(eccentricity: tuple[float, float], **positive: tuple[float, float]) -> None:
+    if not 0 <= eccentricity[0] <= eccentricity[1] < 1:
+        raise InputError(f"eccentricity must be (low, high) in [0, 1), got {eccentricity}.")
+    for key, (low, high) in positive.items():
+        if not 0 < low <= high:
+            raise InputError(f"{key} must be (low, high) and positive, got {(low, high)}.")
+
+
+class KeplerWorld(World):
+    """A graph has a row (x, y, GM) for each body. Row 0 is the planet, to which the observation is added."""
+
+    name: ClassVar[str] = "kepler"
+    d_observation: ClassVar[int] = 2
+    position_columns: ClassVar[tuple[int, ...]] = (0, 1)
+    natural_units: ClassVar[bool] = True
+    groups: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "newton": ("force", *changes.FORCE),
+        "kepler": changes.ELLIPSE,
+        "robust_newton": ("log_force", "force_unit_x", "force_unit_y"),
+        "force_vector": changes.FORCE,
+        "published": (
+            *("force", *changes.FORCE, "force_unit_x", "force_unit_y", "x", "y", "radius", "radius_squared"),
+            *("inverse_radius", "inverse_radius_squared", "inverse_radius_cubed", *changes.ELLIPSE),
+            *("eccentricity", "linear_eccentricity", "mean_axis"),
+            *("inverse_semi_major_axis", "inverse_semi_major_axis_squared"),
+            *("inverse_semi_minor_axis", "inverse_semi_minor_axis_squared"),
+            *("lrl", "lrl_angle", "lrl_unit_x", "lrl_unit_y"),
+        ),
+    }
+    twin_kinds: ClassVar[tuple[str, ...]] = ("kick", "mass", "ellipse", "phase")
+    disturbances: ClassVar[tuple[str, ...]] = ("kick", "mass")
+    hypotheses: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "position and velocity": ("position", "velocity"),
+        "ellipse and phase": ("ellipse", "phase"),
+        "force": ("force",),
+    }
+    concepts: ClassVar[Mapping[str, str]] = {"force": "force_vector", "geometry": "kepler"}
+    concept_variables: ClassVar[Mapping[str, str]] = {"force": "force", "geometry": "ellipse"}
+
+    eccentricity: tuple[float, float] = (0.0, 0.8)
+    """Uniform range at the start."""
+    semi_major_axis: tuple[float, float] = (0.5, 2.0)
+    """Uniform range at the start."""
+    sun_mass: tuple[float, float] = (1.0, 1.0)
+    """Log-uniform range of GM at the start. Only the graph is told the value."""
+    random_phase: bool = False
+    """Start at a uniformly random time of the orbit instead of at perihelion."""
+    random_direction: bool = False
+    """Run half of the orbits clockwise."""
+    kicks: int = Field(default=0, ge=0, le=100)
+    """Times in each orbit, at random steps, that the velocity changes by 20% of the speed."""
+    mass_changes: int = Field(default=0, ge=0, le=100)
+    """Times in each orbit, at random steps, that the sun's mass is multiplied by 0.8 or 1.25."""
+
+    @model_validator(mode="after")
+    def _check_ranges(self) -> Self:
+        check_elements(self.eccentricity, semi_major_axis=self.semi_major_axis, sun_mass=self.sun_mass)
+        return self
+
+    def simulate(self, count: int, seed: int, device: torch.device) -> Tensor:
+        def draw(label: str, low: float, high: float) -> Tensor:
+            # A stream for each element, so that an option changes nothing but its own element.
+            return seeds.uniform(low, high, (count,), seeds.generator(seed, label))
+
+        axis, mass = draw("axis", *self.semi_major_axis), draw("mass", *map(math.log, self.sun_mass)).exp()
+        direction = draw("direction", -1 if self.random_direction else 1, 1).sign()
+        orientation = draw("orientation", 0, 2 * math.pi)
+        start = two_body.at_perihelion(axis, draw("shape", *self.eccentricity), orientation, direction, mass)
+        if self.random_phase:
+            start = two_body.advance(start, draw("phase", 0, 1) * two_body.period(axis, mass))
+        states = two_body.propagate(start.to(device), changes.times_from(0, self.steps, self.dt))
+        return self._disturb(states, seeds.generator(seed, "events"))
+
+    def _disturb(self, states: Tensor, rng: torch.Generator) -> Tensor:
+        count, events = len(states), self.kicks + self.mass_changes
+        when, order = torch.randint(1, self.steps - 1, (events, count), generator=rng).sort(dim=0)
+        for step, is_kick in zip(when, order < self.kicks, strict=True):
+            state = states[torch.arange(count), step].cpu()
+            state[is_kick] = changes.within_range(changes.kick, state[is_kick], rng)
+            state[~is_kick] = changes.within_range(changes.change_mass, state[~is_kick], rng)
+            states = changes.continue_from(states, step, state, self.dt)
+        return states
+
+    def observe(self, state: Tensor) -> Tensor:
+        return state[..., :2]
+
+    def measure(self, state: Tensor, dtype: torch.dtype) -> Mapping[str, Tensor]:
+        return OrbitQuantities(state, dtype)
+
+    def graph(self, state: Tensor, offset: Tensor | None) -> Tensor:
+        return gravity.unplaced(torch.stack([torch.zeros_like(state[..., 4]), state[..., 4]], -1), offset)
+
+    def nodes(self, observations: Tensor, graph: Tensor | None) -> Tensor:
+        return gravity.placed(observations, graph)
+
+    def twin_states(self, state: Tensor, kind: str, step: int, seed: int) -> tuple[Tensor, Tensor]:
+        rng, present = seeds.generator(seed, "twins", kind), state[:, step]
+        if self.kicks or self.mass_changes:
+            # Later events would be a second difference between the two.
+            state = changes.continue_from(state, step, present, self.dt)
+        if kind in ("kick", "mass"):
+            changed = (changes.kick if kind == "kick" else changes.change_mass)(present, rng)
+            return state, changes.continue_from(state, step, changed, self.dt)
+        if kind == "ellipse":
+            changed = changes.within_range(changes.kick, present, rng)
+        else:
+            year = two_body.period(OrbitQuantities(present)["semi_major_axis"], present[:, 4])
+            changed = two_body.advance(present, seeds.uniform(0.1, 0.9, year.shape, rng) * year)
+        return state, two_body.propagate(changed, changes.times_from(step, state.shape[1], self.dt))
+
+    def interchange(self, variable: str, state: Tensor, donor: Tensor, step: int) -> Counterfactual:
+        if variable != "force":
+            return changes.interchange(variable, state[:, step], donor[:, step], self.dt)
+        own, other = (OrbitQuantities(side[:, step]).stack(*changes.FORCE) for side in (state, donor))
+        return self.pushed(other - own, state, step)
+
+    def nudge(self, concept: str, state: Tensor, step: int, seed: int) -> Counterfactual:
+        rng = seeds.generator(seed, "nudge")
+        if concept != "force":
+            return changes.nudge_ellipse(state[:, step], self.dt, rng)
+        return self.pushed(seeds.vectors(0.2 * OrbitQuantities(state[:, step])["force"], rng), state, step)
+
+    def made_up_histories(self, count: int, seed: int) -> Mapping[str, Trajectories]:
+        """Twelve exact steps that end at a chosen radius, moving at a chosen multiple of the escape speed."""
+        rng = seeds.generator(seed, "histories")
+        histories = {}
+        for name, radii, speeds in [("unbound speeds", (0.6, 2.5), (1.05, 1.3)), ("new radii", (3.7, 6.0), (0.5, 0.8))]:
+            radius = seeds.uniform(math.log(radii[0]), math.log(radii[1]), (count,), rng).exp()
+            outward = torch.view_as_complex(seeds.vectors(torch.ones_like(radius), rng))
+            speed = seeds.uniform(*speeds, (count,), rng) * (2 / radius).sqrt()
+            heading = torch.polar(speed, seeds.uniform(math.pi / 3, 2 * math.pi / 3, (count,), rng))
+            position, velocity = torch.view_as_real(radius * outward), torch.view_as_real(heading * outward)
+            last = torch.cat([position, velocity, torch.ones_like(position[:, :1])], -1)
+            histories[name] = self.trajectories(two_body.propagate(last, changes.times_from(11, 13, self.dt)))
+        return histories

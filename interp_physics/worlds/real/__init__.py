@@ -1,8 +1,0 @@
-"""Real orbits: read a table with `read_orbit`, then put it in a model's units with `to_model_units`."""
-
-from interp_physics.worlds.real.arcs import Arc
-from interp_physics.worlds.real.ephemeris import Ephemeris
-from interp_physics.worlds.real.read import read_orbit
-from interp_physics.worlds.real.rescale import RealOrbit, TrainingRange, to_model_units
-
-__all__ = ["Arc", "Ephemeris", "RealOrbit", "TrainingRange", "read_orbit", "to_model_units"]

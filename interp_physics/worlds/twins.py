@@ -1,0 +1,36 @@
+"""Counterfactual twins of trajectories."""
+
+from dataclasses import dataclass
+
+from interp_physics.errors import InputError, unknown
+from interp_physics.worlds.trajectories import Trajectories
+
+
+@dataclass(frozen=True)
+class Twins:
+    """Trajectories, and counterfactuals of them that differ in one respect at `step`."""
+
+    original: Trajectories
+    twin: Trajectories
+    step: int
+
+
+def twins(trajectories: Trajectories, kind: str = "kick", *, step: int | None = None, seed: int = 0) -> Twins:
+    """Make a counterfactual twin of every trajectory, by default at the `parting_step`. Both are free of noise.
+
+    >>> import interp_physics as ip
+    >>> pair = ip.twins(ip.world("kepler").sample(4), "kick", step=60)
+    >>> bool((pair.twin.observations == pair.original.observations)[:, :61].all())
+    True
+    """
+    world = trajectories.world
+    step = world.parting_step if step is None else step
+    if not world.twin_kinds:
+        raise InputError(f"The {world.name} world has no twins.")
+    if kind not in world.twin_kinds:
+        raise unknown("kind of twin", kind, world.twin_kinds)
+    if not 0 <= step < trajectories.steps - 1:
+        raise InputError(f"Twins cannot part at step {step} of trajectories with {trajectories.steps} steps.")
+    states = world.twin_states(trajectories.state.cpu(), kind, step, seed)
+    original, twin = (world.trajectories(state, trajectories.observations.dtype) for state in states)
+    return Twins(original, twin, step)
