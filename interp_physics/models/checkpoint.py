@@ -15,6 +15,7 @@ from interp_physics.errors import InputError
 from interp_physics.models.hooked import HookedModel
 from interp_physics.models.native.build import build_model
 from interp_physics.models.native.config import ModelConfig
+from interp_physics.models.native.gnn import build_gnn
 from interp_physics.models.native.network import Network
 from interp_physics.worlds.registry import stored_world
 
@@ -116,8 +117,6 @@ def load(name: str | Path, device: str | torch.device = "cpu") -> Network:
     saved = _read_config(folder / CONFIG)
     config, gnn = ModelConfig(**saved["model"]), None
     if config.uses_gnn:
-        from interp_physics.models.native.gnn import build_gnn  # torch-geometric takes seconds to import
-
         gnn = build_gnn(config.gnn)
     model = build_model(config, stored_world(**saved["world"]), saved["seed"], gnn)
     model.recipe = saved.get("recipe")

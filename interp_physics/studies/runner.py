@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
 import torch
@@ -15,14 +14,13 @@ from tqdm.auto import tqdm
 
 from interp_physics.models import checkpoint
 from interp_physics.models.native.build import build_model
+from interp_physics.models.native.gnn import GraphNetwork, build_gnn
 from interp_physics.studies.sweep_file import RunPlan
 from interp_physics.studies.workers import Workers, run_jobs
 from interp_physics.training.loop import train_together
+from interp_physics.training.pretrain import pretrain_gnn
 from interp_physics.training.run import LOG
 from interp_physics.worlds.orbits.kepler import KeplerWorld
-
-if TYPE_CHECKING:
-    from interp_physics.models.native.gnn import GraphNetwork
 
 Measure = Callable[[RunPlan, Path, torch.device], None]
 """Saves what it measures in the trained run's folder."""
@@ -45,10 +43,7 @@ def _gnn_file(out: Path, plan: RunPlan) -> Path | None:
     return out / "gnns" / f"{config.knows}-{digest}-seed{plan.seed}.safetensors" if plan.config.uses_gnn else None
 
 
-def _pretrained(path: Path, plan: RunPlan, device: torch.device) -> "GraphNetwork":
-    from interp_physics.models.native.gnn import build_gnn  # torch-geometric takes seconds to import
-    from interp_physics.training.pretrain import pretrain_gnn
-
+def _pretrained(path: Path, plan: RunPlan, device: torch.device) -> GraphNetwork:
     path.parent.mkdir(exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():

@@ -4,6 +4,7 @@ from interp_physics.errors import InputError
 from interp_physics.models.hooked import HookedModel
 from interp_physics.models.native.build import build_model
 from interp_physics.models.native.network import Network
+from interp_physics.training.pretrain import pretrain_gnn
 from interp_physics.worlds.base import World
 from interp_physics.worlds.ode.fields import FieldWorld
 from interp_physics.worlds.orbits.kepler import KeplerWorld
@@ -27,8 +28,6 @@ def swap_law(
     >>> ip.swap_law(ip.load("newtonian"), ip.world("spring"), steps=5).world.exponent
     1.0
     """
-    from interp_physics.training.pretrain import pretrain_gnn  # torch-geometric takes seconds to import
-
     if not isinstance(model, Network) or model.gnn is None or model.gnn.config.knows != "force":
         raise InputError("Swapping the law needs a model whose GNN knows force.")
     if not (isinstance(model.world, KeplerWorld) and isinstance(world, FieldWorld)):

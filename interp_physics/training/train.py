@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
@@ -11,22 +11,19 @@ from interp_physics.models import checkpoint
 from interp_physics.models.hooked import HookedModel
 from interp_physics.models.native.build import build_model
 from interp_physics.models.native.config import VARIANTS, GraphConfig, ModelConfig, variant
+from interp_physics.models.native.gnn import GraphNetwork
 from interp_physics.training import recipe as recipes
 from interp_physics.training.loop import Trained, train_together
+from interp_physics.training.pretrain import pretrain_gnn
 from interp_physics.training.recipe import Recipe
 from interp_physics.worlds import registry
 from interp_physics.worlds.base import World
 from interp_physics.worlds.orbits.kepler import KeplerWorld
 from interp_physics.worlds.trajectories import Trajectories
 
-if TYPE_CHECKING:
-    from interp_physics.models.native.gnn import GraphNetwork
 
-
-def default_gnn(config: GraphConfig, world: World, seed: int, device: torch.device, progress: bool) -> "GraphNetwork":
+def default_gnn(config: GraphConfig, world: World, seed: int, device: torch.device, progress: bool) -> GraphNetwork:
     """A shipped GNN where the config and the law are its own; otherwise one pre-trained now."""
-    from interp_physics.training.pretrain import pretrain_gnn  # torch-geometric takes seconds to import
-
     for name in ("enrichment", "newtonian") if isinstance(world, KeplerWorld) else ():
         if config == VARIANTS[name].gnn and (shipped := checkpoint.load(name).gnn) is not None:
             return shipped
@@ -40,7 +37,7 @@ def _train(
     *,
     world: str | World | Trajectories | None = None,
     recipe: str | Recipe | None = None,
-    gnn: "GraphNetwork | None" = None,
+    gnn: GraphNetwork | None = None,
     device: str | torch.device | None = None,
     **options: Any,
 ) -> list[Trained]:

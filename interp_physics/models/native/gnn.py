@@ -6,7 +6,6 @@ import einops
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
-from torch_geometric.nn import MessagePassing
 
 from interp_physics import seeds
 from interp_physics.models.native.config import GraphConfig
@@ -31,28 +30,24 @@ def edge_features(
     return torch.cat([offset / distance, distance.log()], -1)
 
 
-class Messages(MessagePassing):
-    """m_j = max_i MLP(ReLU(M1 z_j + M2 z_i + Me e_ij + Mg g)), with the four maps side by side in one."""
+class Messages(nn.Module):
+    """m_j = max_i MLP(ReLU(M1 z_j + M2 z_i + Me e_ij + Mg g)), with the four maps side by side in one.
+
+    The graph is complete, so a dense reduction does a scatter's work: faster, and repeatable on a GPU.
+    """
 
     def __init__(self, d_node: int, config: GraphConfig) -> None:
-        super().__init__(aggr=config.aggregation)
+        super().__init__()
+        self.aggregation = config.aggregation
         d = config.d_hidden
         first = nn.Linear(2 * d_node + _D_EDGE + config.d_attribute, d)
         self.mlp = nn.Sequential(first, _activation(config), nn.Linear(d, d), _activation(config), nn.Linear(d, d))
 
     def forward(self, z: Tensor, e: Tensor, g: Tensor, receivers: int) -> Tensor:
-        bodies = torch.arange(z.shape[1], device=z.device)
-        edge_index = torch.cartesian_prod(bodies, bodies[:receivers]).T
-        e = einops.rearrange(e[:, :, :receivers], "graph sender receiver d -> graph (sender receiver) d")
-        return self.propagate(edge_index, z=(z, z[:, :receivers]), e=e, g=g)
-
-    def message(self, z_i: Tensor, z_j: Tensor, e: Tensor, g: Tensor) -> Tensor:
-        return self.mlp(torch.cat([z_i, z_j, e, g[:, None].expand(-1, e.shape[1], -1)], -1))
-
-    def aggregate(self, inputs: Tensor, dim_size: int) -> Tensor:
-        # The graph is complete, so a dense reduction does the scatter's work: faster, and repeatable on a GPU.
-        by_sender = inputs.unflatten(1, (-1, dim_size))
-        return by_sender.amax(1) if self.aggr == "max" else by_sender.sum(1)
+        parts = [z[:, None, :receivers], z[:, :, None], e[:, :, :receivers], g[:, None, None]]
+        pairs = torch.cat([part.expand(-1, z.shape[1], receivers, -1) for part in parts], -1)
+        by_sender = self.mlp(pairs.flatten(1, 2)).unflatten(1, (-1, receivers))
+        return by_sender.amax(1) if self.aggregation == "max" else by_sender.sum(1)
 
 
 class TripletRound(nn.Module):

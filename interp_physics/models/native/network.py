@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -14,10 +14,8 @@ from interp_physics.errors import InputError
 from interp_physics.models.hooked import HookedModel
 from interp_physics.models.hooks import Site
 from interp_physics.models.native.config import ModelConfig
+from interp_physics.models.native.gnn import GraphNetwork
 from interp_physics.worlds.base import World
-
-if TYPE_CHECKING:
-    from interp_physics.models.native.gnn import GraphNetwork
 
 _STEP_SHARE = 0.2
 """A residual output is in fifths of a typical step, so that an optimiser's step disturbs it little."""
@@ -28,7 +26,7 @@ class Network(HookedModel):
     spread: Tensor
     step: Tensor
 
-    def __init__(self, config: ModelConfig, world: World, seed: int = 0, gnn: "GraphNetwork | None" = None) -> None:
+    def __init__(self, config: ModelConfig, world: World, seed: int = 0, gnn: GraphNetwork | None = None) -> None:
         if config.uses_gnn and (gnn is None or gnn.config != config.gnn):
             raise InputError("This variant needs a GNN that was built from its own `gnn` config.")
         super().__init__(world, config.window_in(world), seed)
