@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 _EXPORTS = {
-    "errors": ["InputError"],
+    "errors": ["InputError", "Unsupported"],
     "worlds.base": ["World"],
     "worlds.trajectories": ["Trajectories"],
     "worlds.twins": ["twins"],

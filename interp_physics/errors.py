@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Input that cannot be used. The message names the cause; the command line exits with status 2."""
 
 
+class Unsupported(InputError):
+    """The model or the world lacks something that was asked of it, such as gradients, twins or a graph."""
+
+
 class RunFailed(RuntimeError):
     """Good input, but the work could not finish. The command line exits with status 1."""
 

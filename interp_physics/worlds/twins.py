@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from interp_physics.errors import InputError, unknown
+from interp_physics.errors import InputError, Unsupported, unknown
 from interp_physics.worlds.trajectories import Trajectories
 
 
@@ -15,6 +15,13 @@ class Twins:
     step: int
 
 
+def parting_step(steps: int) -> int:
+    """Where twins part by default: step 60, or 3/5 of the way along trajectories too short for that."""
+    if steps > 61:
+        return 60
+    return steps * 3 // 5
+
+
 def twins(trajectories: Trajectories, kind: str = "kick", *, step: int | None = None, seed: int = 0) -> Twins:
     """Make a counterfactual twin of every trajectory, by default at the `parting_step`. Both are free of noise.
 
@@ -24,9 +31,9 @@ def twins(trajectories: Trajectories, kind: str = "kick", *, step: int | None = 
     True
     """
     world = trajectories.world
-    step = world.parting_step if step is None else step
+    step = parting_step(trajectories.steps) if step is None else step
     if not world.twin_kinds:
-        raise InputError(f"The {world.name} world has no twins.")
+        raise Unsupported(f"The {world.name} world has no twins.")
     if kind not in world.twin_kinds:
         raise unknown("kind of twin", kind, world.twin_kinds)
     if not 0 <= step < trajectories.steps - 1:
