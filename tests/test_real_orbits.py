@@ -2,15 +2,18 @@
 
 import json
 import re
+from contextlib import closing
 from dataclasses import asdict, replace
 from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+import interp_physics as ip
 from interp_physics.data.ephemerides import TrainingRange, read_orbit, to_model_units
 from interp_physics.data.table import MAX_BYTES
 from interp_physics.errors import InputError
@@ -235,6 +238,64 @@ def test_moon_needs_both_masses_and_velocities_when_coarse(load):
         load(horizons_text(MONTHS, states[:, :3], **bodies))
 
 
+# The Sun's mass over each system's, which is how almanacs give them.
+@pytest.mark.parametrize(
+    ("target", "a", "ratio"),
+    [
+        ("Earth-Moon Barycenter (3)", 1.0, 328_900.56),
+        ("Jupiter Barycenter (5)", 5.2026, 1047.3486),
+        ("Jupiter (599)", 5.2026, 1047.3486),
+        ("Saturn Barycenter (6)", 9.5549, 3497.902),
+        ("Uranus Barycenter (7)", 19.218, 22_902.98),
+        ("Neptune Barycenter (8)", 30.110, 19_412.26),
+        ("5 Astraea (A845 XA)", 2.577, np.inf),
+    ],
+)
+def test_a_planet_and_its_moons_add_their_mass_to_the_suns(load, target, a, ratio):
+    t = np.arange(60) * 20 * a**1.5
+    orbit = load(horizons_text(t, ellipse(t, a=a, e=0.05, gm=SUN * (1 + 1 / ratio)), target=target))
+    assert orbit.semi_major_axis_au == pytest.approx(a, rel=5e-7)
+
+
+def test_a_large_moon_adds_its_mass_to_its_planets(load):
+    a, t = 1_221_870 / AU_KM, np.arange(60.0)
+    states = ellipse(t, a=a, e=0.03, gm=37_931_206 * (1 + 2.367e-4) * 86400**2 / AU_KM**3)
+    orbit = load(horizons_text(t, states, target="Titan (606)", centre="Saturn (699)"))
+    assert orbit.semi_major_axis_au == pytest.approx(a, rel=1e-6)
+
+
+@pytest.mark.parametrize(("name", "number"), [("Jupiter", 5), ("Saturn", 6), ("Uranus", 7), ("Neptune", 8)])
+@pytest.mark.filterwarnings("ignore:The file finals2000A")
+def test_a_giant_about_the_barycentre_has_the_size_of_its_true_path(load, name, number):
+    """In DE421, against the mean of the least and the greatest distance, which holds until the eccentricity drifts."""
+    from skyfield.api import load_file
+    from skyfield_data import get_skyfield_data_path
+
+    with closing(load_file(Path(get_skyfield_data_path()) / "de421.bsp")) as kernel:
+        t = np.arange(-43_000, 12_000, 100.0)
+        (segment,) = (segment for segment in kernel.spk.segments if (segment.center, segment.target) == (0, number))
+        states = np.concatenate(segment.compute_and_differentiate(EPOCH_JD + t)).T / AU_KM
+    bodies = {"target": f"{name} Barycenter ({number})", "centre": "Solar System Barycenter (0)"}
+    orbit = load(horizons_text(t, states, **bodies))
+    distance = np.linalg.norm(states[:, :3], axis=1)
+    assert orbit.semi_major_axis_au == pytest.approx((distance.min() + distance.max()) / 2, rel=6e-4)
+
+
+@pytest.mark.parametrize("times", [("datetime_jd", "datetime_str"), ("datetime_str", "datetime_jd"), ("datetime_str",)])
+@pytest.mark.parametrize("form", ["csv", "pandas", "ecsv"])
+def test_astroquerys_table_of_vectors(load, times, form):
+    dates = [f"A.D. {EPOCH + timedelta(day):%Y-%b-%d %H:%M:%S}.0000" for day in DAYS]
+    table = pd.DataFrame(ellipse(DAYS, inclination=0.2), columns=[name.lower() for name in NAMES])
+    table = table.assign(targetname="1 Ceres (A801 AA)", datetime_jd=EPOCH_JD + DAYS, datetime_str=dates)
+    table = table.assign(H=3.34, G=None, lighttime=0.01, range=1.5, range_rate=0.001)
+    table = table[["targetname", *times, "H", "G", *table.columns[:6], "lighttime", "range", "range_rate"]]
+    text = table.to_csv(index=form == "pandas")
+    if form == "ecsv":
+        types = "".join(f"# - {{name: {name}, unit: AU, datatype: float64}}\n" for name in table)
+        text = f"# %ECSV 1.0\n# ---\n# datatype:\n{types}" + table.fillna(0.15).to_csv(index=False, sep=" ")
+    assert_is_ellipse(load(text))
+
+
 CLEAN = csv_text(DAYS, ellipse(DAYS)[:, :2], "time,x,y")
 HEADER, *ROWS = CLEAN.splitlines()
 
@@ -319,6 +380,31 @@ def test_training_range_sets_start_direction_and_verdict(load):
     assert (orbit.retrograde, orbit.in_training_range) == (True, False)
     assert noted(orbit, "eccentricity is 0.200, and the model saw 0 to 0.1")
     assert not to_model_units(read_orbit(), PUBLISHED, semi_major_axis=3).in_training_range
+
+
+def test_a_model_is_judged_by_the_worlds_that_it_trained_on(save):
+    newtonian, baseline = ip.load("newtonian"), ip.load("baseline")
+    file = save(csv_text(DAYS, ellipse(DAYS)))
+    for options in ({"semi_major_axis": 3}, {"from_row": 9}):
+        assert ip.predict(newtonian, file, **options).orbit.in_training_range
+        assert not ip.predict(baseline, file, **options).orbit.in_training_range
+    assert not ip.predict(newtonian, file, semi_major_axis=6).orbit.in_training_range
+    # Only one of its worlds starts away from perihelion, and that one has no orbit so small.
+    file = save(csv_text(DAYS[:20], ellipse(DAYS[:20], phase=1)))
+    assert ip.predict(newtonian, file, semi_major_axis=0.8).orbit.in_training_range
+    assert not ip.predict(newtonian, file, semi_major_axis=0.6).orbit.in_training_range
+
+
+def test_the_default_scale_is_one_that_the_model_saw(load):
+    orbit = load(CLEAN, replace(PUBLISHED, semi_major_axis=(3, 5)))
+    assert orbit.in_training_range and orbit.scaled_semi_major_axis == 4
+    assert np.linalg.norm(orbit.positions[0]) == pytest.approx(4 * (1 - 0.2), rel=1e-4)
+    assert noted(load(CLEAN, replace(PUBLISHED, sun_mass=(2, 3))), "scaled GM is 1.000, and the model saw 2 to 3")
+
+
+def test_own_rows_may_start_at_perihelion(save):
+    table = read_orbit(save(csv_text(np.arange(100) * PUBLISHED.dt, as_trained(0.6))))
+    assert [to_model_units(table, PUBLISHED, from_row=row).in_training_range for row in (0, 5)] == [True, False]
 
 
 def test_training_orbit_passes_through_unchanged(load):

@@ -1,5 +1,6 @@
 """Run a model on a real body's orbit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.data.ephemerides import RealOrbit, TrainingRange, read_orbit, to_model_units
 from interp_physics.errors import InputError
 from interp_physics.models.hooked import HookedModel
+from interp_physics.worlds import registry
 from interp_physics.worlds.base import World
 from interp_physics.worlds.orbits.kepler import KeplerWorld
 from interp_physics.worlds.trajectories import Trajectories
@@ -38,12 +40,27 @@ class RealPrediction(Result):
         return plotting.paths(self.table, ax=ax, title=self.orbit.name)
 
 
-def load_orbit(world: World, file: str | Path | None, length_unit: str | None = None, **scaling: Any) -> RealOrbit:
+def _training_range(world: World) -> TrainingRange:
     if not isinstance(world, KeplerWorld):
         raise InputError(f"A real orbit needs a model of the kepler world, not of {world.name}.")
-    ranges = (world.eccentricity, world.semi_major_axis)
-    training = TrainingRange(world.dt, world.steps, *ranges, not world.random_phase, not world.random_direction)
-    return to_model_units(read_orbit(file, length_unit=length_unit), training, **scaling)
+    return TrainingRange(
+        dt=world.dt,
+        steps=world.steps,
+        eccentricity=world.eccentricity,
+        semi_major_axis=world.semi_major_axis,
+        starts_at_perihelion=not world.random_phase,
+        counter_clockwise=not world.random_direction,
+        sun_mass=world.sun_mass,
+    )
+
+
+def load_orbit(
+    world: World, file: str | Path | None, length_unit: str | None = None, mix: Sequence[str] = (), **scaling: Any
+) -> RealOrbit:
+    """`mix` names the worlds that the model trained on, if they are not its own."""
+    training = _training_range(world)
+    seen = [_training_range(registry.world(name)) for name in mix]
+    return to_model_units(read_orbit(file, length_unit=length_unit), training, mix=seen, **scaling)
 
 
 def path_table(name: str, points: Tensor, first_step: int = 0) -> pd.DataFrame:
@@ -56,19 +73,21 @@ def predict(
     model: HookedModel,
     file: str | Path | None = None,
     *,
-    semi_major_axis: float = 1.25,
+    semi_major_axis: float | None = None,
     length_unit: str | None = None,
     from_row: int | None = None,
 ) -> RealPrediction:
     """Read a Horizons vector table or a CSV (by default, Mars), scale it to the model's units, and predict it.
 
+    `semi_major_axis` is in model units: by default 1.25, or the middle of the model's range if that leaves 1.25 out.
     With `from_row`, the model gets the table's own rows from that one on, with no interpolation.
 
     >>> import interp_physics as ip
     >>> round(ip.predict(ip.load("baseline")).orbit.semi_major_axis_au, 2)
     1.52
     """
-    orbit = load_orbit(model.world, file, length_unit, semi_major_axis=semi_major_axis, from_row=from_row)
+    mix = (model.recipe or {}).get("mix", ())
+    orbit = load_orbit(model.world, file, length_unit, mix, semi_major_axis=semi_major_axis, from_row=from_row)
     state = np.column_stack([orbit.positions, orbit.velocities, np.ones(len(orbit.positions))])
     real = model.world.trajectories(torch.from_numpy(state)[None])
     paths = [path_table("true", real.positions[0])]

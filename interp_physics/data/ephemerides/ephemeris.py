@@ -42,7 +42,7 @@ class Ephemeris:
     time_unit: str | None = None
     centre: str | None = None
     gm: float | None = None
-    """G times the mass of the centre and the body together, in the table's units."""
+    """The GM that governs the orbit, in the table's units."""
     north: tuple[float, float, float] = (0.0, 0.0, 1.0)
     """Seen from this side, a prograde orbit runs counter-clockwise."""
     notes: tuple[str, ...] = ()

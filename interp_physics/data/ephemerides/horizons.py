@@ -4,29 +4,17 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from interp_physics.data.ephemerides.ephemeris import Ephemeris, Row, from_rows
-from interp_physics.data.ephemerides.units import SUN_GM, convert_gm
+from interp_physics.data.ephemerides.masses import SOLAR_CENTRES, orbit_gm
+from interp_physics.data.ephemerides.units import AU_KM, KILOMETRES, convert_gm
 from interp_physics.data.table import parse_number
 from interp_physics.errors import InputError
 
 _UNITS = {"AU-D": ("au", "day"), "KM-S": ("km", "s"), "KM-D": ("km", "day")}
 _STATE = ["X", "Y", "Z", "VX", "VY", "VZ"]
 _ECLIPTIC_POLE_IN_ICRF = (0.0, -0.397777, 0.917482)
-_SUN_IDS = ("0", "10")
-# GM in km³/s², by the number that Horizons puts after a body's name.
-_GM = {
-    "0": SUN_GM,
-    "10": SUN_GM,
-    "199": 22_031.87,
-    "299": 324_858.59,
-    "399": 398_600.44,
-    "301": 4_902.80,
-    "499": 42_828.37,
-    "599": 126_686_532.0,
-    "699": 37_931_206.0,
-    "799": 5_793_951.0,
-    "899": 6_835_100.0,
-}
 _TIME_LINE = re.compile(r"\s*(\S+)\s+=\s+((?:A\.D\.|B\.C\.)\s+\S+(?:\s+[\d:.]+)?)")
 _LABEL = re.compile(r"([A-Z]+)\s*=")
 
@@ -57,20 +45,17 @@ def parse_horizons(lines: list[str], name: str) -> Ephemeris:
     centre, centre_id = _body(_field(header, "Center body name"))
     table = from_rows(target or name, rows)
 
-    gm = None
-    if centre_id in _GM:
-        # The Moon adds 1.2% to the Earth's GM. Below a millionth, a body counts as a test particle.
-        own = _GM.get(target_id, 0.0)
-        gm = convert_gm(_GM[centre_id] + own * (own > 1e-6 * _GM[centre_id]), length_unit, time_unit)
+    distance_au = np.median(np.linalg.norm(table.positions, axis=1)) * KILOMETRES[length_unit] / AU_KM
+    gm = orbit_gm(target_id, centre_id, float(distance_au))
     frame = _field(header, "Reference frame") + _field(header, "Coordinate systm")
-    equatorial = centre_id in _SUN_IDS and "ecliptic" not in frame.lower()
+    equatorial = centre_id in SOLAR_CENTRES and "ecliptic" not in frame.lower()
     return replace(
         table,
         times=table.times * (86_400 if time_unit == "s" else 1),
         length_unit=length_unit,
         time_unit=time_unit,
         centre=centre or None,
-        gm=gm,
+        gm=None if gm is None else convert_gm(gm, length_unit, time_unit),
         north=_ECLIPTIC_POLE_IN_ICRF if equatorial else table.north,
     )
 

@@ -21,7 +21,7 @@ _TIME_UNITS = {
     }.items()
     for word in words.split()
 }
-# Of several time columns, the one whose name comes first here is read.
+# Of several time columns, the one whose name comes first here is read; of two with that name, the one with a unit.
 _TIME_NAMES = (
     *("jd", "jdtdb", "jdut", "mjd", "julian", "datetime", "timestamp", "t", "time", "epoch", "date"),
     *("days", "day", "years", "year", "hours", "seconds"),
@@ -113,7 +113,7 @@ def _classify(place: int, title: str) -> tuple[str | None, _Column]:
         units = [_TIME_UNITS[word] for word in words if word in _TIME_UNITS]
         scaled = any(word[0].isdigit() for word in words)
         unit = units[-1] if units and not scaled else None
-        return "time", _Column(place, title, unit, _TIME_NAMES.index(words[0]))
+        return "time", _Column(place, title, unit, 2 * _TIME_NAMES.index(words[0]) + (unit is None))
     return None, _Column(place, title, None, 0)
 
 

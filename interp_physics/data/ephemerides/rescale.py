@@ -1,6 +1,7 @@
 """Put a real orbit in a model's units: GM = 1, in a plane, at the model's time step."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from interp_physics.data.ephemerides.arcs import Arc, split_arcs
 from interp_physics.data.ephemerides.ephemeris import Ephemeris
 from interp_physics.data.ephemerides.kepler import Array, cross, dot, mean_anomaly, norm, propagate, unit
 from interp_physics.data.ephemerides.motion import Motion, fit_motion
+from interp_physics.data.ephemerides.training_range import TrainingRange
 from interp_physics.data.ephemerides.units import AU_KM, KILOMETRES, SUN_GM, convert_gm, solar_units
 from interp_physics.errors import InputError
 
@@ -16,19 +18,6 @@ _NOTICEABLE = 0.01  # of the semi-major axis, or in eccentricity
 _CIRCULAR = 1e-3  # below this eccentricity, any point serves as perihelion
 _AT_PERIHELION = 1e-3  # radians of mean anomaly
 _ROUNDING = 1e-6
-
-
-@dataclass(frozen=True)
-class TrainingRange:
-    """The orbits that a model was trained on, in its units."""
-
-    dt: float
-    steps: int
-    eccentricity: tuple[float, float]
-    semi_major_axis: tuple[float, float]
-    starts_at_perihelion: bool
-    counter_clockwise: bool
-    """False if the model saw both directions."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +29,8 @@ class RealOrbit:
     """[step, 2] in model units: from 1 row up to the training length, as far as the table reaches."""
     velocities: Array
     """[step, 2] in model units."""
+    scaled_semi_major_axis: float
+    """In model units, on the arc where the steps start."""
     semi_major_axis_au: float | None
     """The median osculating value over the table; None if its length unit is unknown."""
     eccentricity: float
@@ -57,17 +48,25 @@ class RealOrbit:
 # Degenerate rows turn into NaN, which the fit refuses or its medians leave out.
 @np.errstate(all="ignore")
 def to_model_units(
-    ephemeris: Ephemeris, training: TrainingRange, *, semi_major_axis: float = 1.25, from_row: int | None = None
+    ephemeris: Ephemeris,
+    training: TrainingRange,
+    *,
+    semi_major_axis: float | None = None,
+    from_row: int | None = None,
+    mix: Sequence[TrainingRange] = (),
 ) -> RealOrbit:
     """Scale an orbit to `semi_major_axis` and GM = 1, and sample it as the training orbits were.
 
     With `from_row`, the steps are instead the table's own rows from that one on, and their spacing sets the scale.
+    If the model trained on a `mix` of other worlds, an orbit is in range when it fits any one of them.
 
-    >>> from interp_physics.worlds.real import read_orbit
+    >>> from interp_physics.data.ephemerides import read_orbit
     >>> mars = to_model_units(read_orbit(), TrainingRange(20 / 99, 100, (0, 0.8), (0.5, 2), True, True))
     >>> mars.positions.shape, round(mars.eccentricity, 3)
     ((100, 2), 0.093)
     """
+    if semi_major_axis is None:
+        semi_major_axis = training.usual_axis
     if not 1e-6 <= semi_major_axis <= 1e6:
         raise InputError(f"The semi-major axis must be positive, from 1e-6 to 1e6; got {semi_major_axis}.")
     motion = fit_motion(ephemeris)
@@ -100,11 +99,13 @@ def to_model_units(
     retrograde = bool(dot(normal, np.array(ephemeris.north)) < 0)
     axes = _plane_axes(-normal if retrograde and not training.counter_clockwise else normal)
     sampled = [arc for arc in arcs if arc.start >= first_arc.start and ephemeris.times[arc.start] <= times[-1]]
-    outside = _outside(training, [motion.elements(arc)[1] for arc in sampled], semi_major_axis)
-    if own_times is not None and training.starts_at_perihelion:
-        outside.append(f"it starts at row {from_row}, and not at perihelion")
-    elif perihelion is None:
-        outside.append("the table holds no perihelion, so it starts at its first row instead")
+    eccentricities = [motion.elements(arc)[1] for arc in sampled]
+    odd_start = None
+    if from_row is not None and not _at_perihelion(motion, from_row):
+        odd_start = f"it starts at row {from_row}, and not at perihelion"
+    elif from_row is None and perihelion is None:
+        odd_start = "the table holds no perihelion, so it starts at its first row instead"
+    outside = min((seen.departures(eccentricities, semi_major_axis, odd_start) for seen in mix or [training]), key=len)
 
     notes = [f"The orbit is outside the training range: {reason}." for reason in outside]
     if retrograde:
@@ -128,6 +129,7 @@ def to_model_units(
         name=ephemeris.name,
         positions=positions @ axes.T / length,
         velocities=velocities @ axes.T * time / length,
+        scaled_semi_major_axis=float(semi_major_axis),
         semi_major_axis_au=whole.semi_major_axis_au,
         eccentricity=whole.eccentricity,
         retrograde=retrograde,
@@ -177,6 +179,11 @@ def _length_in_au(motion: Motion) -> tuple[float | None, list[str]]:
     return KILOMETRES[length_unit] / AU_KM, notes
 
 
+def _at_perihelion(motion: Motion, row: int) -> bool:
+    anomaly = mean_anomaly(motion.table.positions, motion.velocities, motion.gm)[row]
+    return bool(motion.elements()[1] < _CIRCULAR or abs(anomaly) < _AT_PERIHELION)
+
+
 def _first_perihelion(motion: Motion) -> float | None:
     t = motion.table.times
     anomaly = mean_anomaly(motion.table.positions, motion.velocities, motion.gm)
@@ -217,16 +224,6 @@ def _plane_axes(normal: Array) -> Array:
     axis = np.eye(3)[int(abs(normal[0]) > 0.9)]
     first = unit(axis - dot(axis, normal) * normal)
     return np.stack([first, cross(normal, first)])
-
-
-def _outside(training: TrainingRange, eccentricities: list[float], semi_major_axis: float) -> list[str]:
-    checks = [("eccentricity", value, training.eccentricity) for value in eccentricities]
-    checks.append(("scaled semi-major axis", semi_major_axis, training.semi_major_axis))
-    return [
-        f"its {name} is {value:.3f}, and the model saw {low:g} to {high:g}"
-        for name, value, (low, high) in checks
-        if not low - _ROUNDING <= value <= high + _ROUNDING
-    ]
 
 
 def _doubts(motion: Motion, rows: slice) -> list[str]:
