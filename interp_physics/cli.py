@@ -1,6 +1,7 @@
 """The command line. It parses arguments, prints, and sets the exit status."""
 
 import argparse
+import io
 import json
 import sys
 from collections.abc import Callable, Sequence
@@ -63,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command(predict, "run a model on a real orbit")
     add("model", metavar="MODEL", help=_MODEL)
     add("file", nargs="?", metavar="FILE", help="a Horizons vector table or a CSV (default: Mars)")
-    add("--semi-major-axis", type=float, default=1.25, metavar="A", help="in model units (default: %(default)s)")
+    add("--semi-major-axis", type=float, metavar="A", help="in model units (default: 1.25, if the model saw that)")
     add("--length-unit", choices=["au", "km", "m"], help="of a CSV that does not name its own")
     add("--from-row", type=int, metavar="N", help="use the table's own rows from this one on, with no interpolation")
 
@@ -84,6 +85,9 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """The exit status is 2 for bad input, 1 for a run that failed, and 130 for an interruption."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # As standard error does already: a pipe on Windows, for one, has no Δ.
+        sys.stdout.reconfigure(errors="backslashreplace")
     args = _parser().parse_args(argv)
     try:
         found, text = args.run(args)

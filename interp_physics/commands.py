@@ -97,7 +97,7 @@ def predict(args: argparse.Namespace) -> Output:
         for key, value in found.items()
     }
     lines = [f"{key.replace('_', ' '):25}{value}" for key, value in shown.items()]
-    scale = f"a semi-major axis of {args.semi_major_axis}" if args.from_row is None else "a row to each step"
+    scale = f"a semi-major axis of {orbit.scaled_semi_major_axis:.4g}"
     text = "\n".join([*lines, "", f"Errors are in model units, with {scale}.", *orbit.notes])
     return {**found, "arcs": [asdict(arc) for arc in orbit.arcs], "notes": orbit.notes}, text
 
@@ -122,10 +122,9 @@ def drift(args: argparse.Namespace) -> Output:
 
 
 def sweep(args: argparse.Namespace) -> Output:
-    slurm = None
-    if args.slurm is not None:
-        pairs = (option.partition("=") for option in args.slurm)
-        slurm = {key.replace("-", "_"): int(value) if value.isdigit() else value for key, _, value in pairs}
+    from interp_physics.studies.slurm_options import from_words
+
+    slurm = None if args.slurm is None else from_words(args.slurm)
     made = ip.sweep(args.file, args.out, workers=args.workers, device=args.device, slurm=slurm, progress=True)
     failed = {run.run: run.error for run in made.runs.itertuples() if run.error}
     counts = f"{len(made.runs)} runs: {made.skipped} finished already, {len(failed)} failed.\nTable: {made.file}"

@@ -1,6 +1,9 @@
+import io
 import json
+import os
 import subprocess
 import sys
+from contextlib import chdir, redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +17,17 @@ from interp_physics.training.recipe import RECIPES
 HORIZONS = Path(__file__).parents[2] / "shared" / "horizons"
 
 
-@pytest.fixture
-def cli(capfd, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
+def run(folder, *arguments):
+    """What a command that succeeds in `folder` prints as JSON."""
+    with chdir(folder), redirect_stdout(io.StringIO()) as printed:
         assert main([*map(str, arguments), "--json"]) == 0
-        return json.loads(capfd.readouterr().out, parse_constant=pytest.fail)
+    return json.loads(printed.getvalue(), parse_constant=pytest.fail)
 
-    return run
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda *arguments: run(tmp_path, *arguments)
 
 
 def test_help_and_import_wait_for_no_heavy_library():
@@ -35,6 +40,20 @@ def test_help_and_import_wait_for_no_heavy_library():
     imported = {line.rpartition("|")[2].strip() for line in trace.stderr.splitlines()}
     assert "interp_physics.cli" in imported and not imported & {"torch", "umap", "torch_geometric", "pandas"}
     assert all(command in trace.stdout for command in ("study", "train", "probe", "predict", "explain", "sweep"))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii", "utf-8"])
+def test_help_is_printed_in_any_encoding(encoding):
+    command = [sys.executable, "-m", "interp_physics", "--help"]
+    printed = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": encoding}, capture_output=True, check=True)
+    assert "ΔN with its interval".encode(encoding, "backslashreplace") in printed.stdout
+
+
+def test_results_are_printed_where_the_encoding_has_no_delta():
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), encoding="cp1252")) as printed:
+        assert main(["probe", "baseline", "--trajectories", "100"]) == 0
+    printed.seek(0)
+    assert "untrained" in printed.read()
 
 
 def test_train_then_probe(cli, capfd):
@@ -86,6 +105,7 @@ def test_predict_on_real_tables(cli, capfd):
         ("explain baseline --out taken", "nothing is overwritten"),
         ("drift baseline baseline", "Give one of each"),
         ("sweep absent.toml", "Cannot read absent.toml"),
+        ("sweep absent.toml --slurm gpu", "KEY=VALUE"),
     ],
 )
 def test_bad_input_exits_with_2_and_writes_nothing(arguments, message, capfd, tmp_path, monkeypatch):
@@ -98,10 +118,19 @@ def test_bad_input_exits_with_2_and_writes_nothing(arguments, message, capfd, tm
     assert sorted(str(path) for path in Path().rglob("*")) == ["taken", "taken/notes.txt"]
 
 
-def test_study(cli, tmp_path, open_page):
-    found = cli("study", "--steps", 30, "--trajectories", 200, "--seeds", 2)
-    page = open_page(tmp_path / found["report"])
-    assert page.locator("img").count() == 5 and page.locator("table").first.locator("tr").count() == 5
+# A command that writes a page runs once, in a fixture. Its numbers have one test, and its page, which needs a browser,
+# has another.
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    return folder, run(folder, "study", "--steps", 30, "--trajectories", 200, "--seeds", 2)
+
+
+def test_study(study, monkeypatch):
+    folder, found = study
+    monkeypatch.chdir(folder)
     summary = pd.read_csv("runs/study/summary.csv").set_index(["variant", "metric"]).value
     models = map(ip.load, found["checkpoints"]["enrichment"])
     expected = sum(ip.evaluate(model, model.world.sample(200)).noisy_mse for model in models) / 2
@@ -109,23 +138,40 @@ def test_study(cli, tmp_path, open_page):
     assert main(["study", "--steps", "31"]) == 2
 
 
-def test_a_study_of_balls_and_its_three_models(cli, tmp_path, open_page, monkeypatch):
-    monkeypatch.setitem(RECIPES, "balls", RECIPES["balls"].replace(trajectories=200))
-    found = cli("study", "--world", "balls", "--steps", 25, "--trajectories", 200)
-    page = open_page(tmp_path / found["report"])
-    assert page.locator("img").count() == 4 and page.locator("img[src^='data:image/gif']").count() == 1
+def test_the_page_of_a_study(study, open_page):
+    folder, found = study
+    page = open_page(folder / found["report"])
+    assert page.locator("img").count() == 5 and page.locator("table").first.locator("tr").count() == 5
+
+
+@pytest.fixture(scope="module")
+def balls_study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("balls")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(RECIPES, "balls", RECIPES["balls"].replace(trajectories=200))
+        return folder, run(folder, "study", "--world", "balls", "--steps", 25, "--trajectories", 200)
+
+
+def test_a_study_of_balls_and_its_three_models(balls_study):
+    folder, found = balls_study
     summary = pd.DataFrame(found["summary"]).set_index(["variant", "metric"]).value
-    for name, (folder,) in found["checkpoints"].items():
-        model = ip.load(folder)
+    for name, (checkpoint,) in found["checkpoints"].items():
+        model = ip.load(folder / checkpoint)
         errors = ip.evaluate(model, model.world.sample(200), positions=range(10, 49))
         assert model.config.architecture == name
         assert summary[name, "distance"] == pytest.approx(
             errors.row(predictor="model", metric="distance").value, rel=1e-4
         )
-        assert cli("probe", folder, "--trajectories", 100)["groups"] == ["velocity", "contacts"]
-    verdicts = cli("explain", folder, "--trajectories", 100)["verdicts"]
+        assert run(folder, "probe", checkpoint, "--trajectories", 100)["groups"] == ["velocity", "contacts"]
+    verdicts = run(folder, "explain", checkpoint, "--trajectories", 100)["verdicts"]
     undefined = {verdict["concept"]: verdict["used"] == "undefined" for verdict in verdicts}
     assert undefined == {"velocity": False, "gravity": True, "elasticity": True}
+
+
+def test_the_page_of_a_study_of_balls(balls_study, open_page):
+    folder, found = balls_study
+    page = open_page(folder / found["report"])
+    assert page.locator("img").count() == 4 and page.locator("img[src^='data:image/gif']").count() == 1
 
 
 def test_own_data_is_trained_on_and_analysed_apart(cli, tmp_path):
@@ -139,22 +185,51 @@ def test_own_data_is_trained_on_and_analysed_apart(cli, tmp_path):
     assert "no law" in found["skipped"]["steering"] and main(["probe", "m/seed-0"]) == 2
 
 
-def test_explain(cli, tmp_path, open_page):
-    name = "<img src=x onerror=alert(1)> $x^$"
-    ip.save(ip.load("baseline"), name)
-    found = cli("explain", name, "--trajectories", 400, "--out", "page")
-    page = open_page(tmp_path / found["report"])
-    assert page.locator("h1").inner_text() == f"Inside {name}"
+MARKUP = "<img src=x onerror=alert(1)> $x^$"
+
+
+@pytest.fixture(scope="module")
+def explained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("explain")
+    ip.save(ip.load("baseline"), folder / MARKUP)
+    return folder, run(folder, "explain", MARKUP, "--trajectories", 400, "--out", "page")
+
+
+def test_explain(explained):
+    _, found = explained
+    decodable = {verdict["concept"]: verdict["decodable"] for verdict in found["verdicts"]}
+    assert set(decodable) == {"force", "geometry"} and decodable["geometry"] == "yes"
+    assert set(found["skipped"]) == {"gate usage", "bottleneck content"}
+
+
+def test_the_page_of_explain(explained, open_page):
+    folder, found = explained
+    page = open_page(folder / found["report"])
+    assert page.locator("h1").inner_text() == f"Inside {MARKUP}"
     rows = [row.split("\t")[:4] for row in page.locator("table").first.locator("tr").all_inner_texts()]
     assert rows[0] == ["concept", "decodable", "above control", "used"]
     assert rows[1:] == [[verdict[key] for key in rows[0]] for verdict in found["verdicts"]]
-    assert set(found["skipped"]) == {"gate usage", "bottleneck content"}
     assert "This model has no GNN" in page.locator("section").last.inner_text()
 
 
-def test_drift_has_a_slider_that_works_offline(cli, tmp_path, open_page):
-    found = cli("drift", *(f"context/baseline-{context}" for context in (100, 2, 10)), "--trajectories", 200)
-    page = open_page(tmp_path / found["report"])
+@pytest.fixture(scope="module")
+def drifted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("drift")
+    models = [f"context/baseline-{context}" for context in (100, 2, 10)]
+    return folder, run(folder, "drift", *models, "--trajectories", 200)
+
+
+def test_drift(drifted):
+    folder, found = drifted
+    delta_n = {row["context"]: row["value"] for row in found["delta_n"] if row["series"] == "baseline"}
+    assert set(delta_n) == {2, 10, 100} and delta_n[2] > delta_n[100]
+    figures = {path.stem for path in (folder / "runs" / "drift").glob("*.png")}
+    assert figures >= {"delta_n", "behaviour", "cka", "positions", "training", "projections-10"}
+
+
+def test_drift_has_a_slider_that_works_offline(drifted, open_page):
+    folder, found = drifted
+    page = open_page(folder / found["report"])
     slider, shown, pictures = page.get_by_role("slider"), page.locator(".frame:visible"), set()
     for context in (2, 10, 100):
         assert page.locator("output").inner_text() == f"context {context}" and shown.count() == 1
@@ -162,5 +237,3 @@ def test_drift_has_a_slider_that_works_offline(cli, tmp_path, open_page):
         pictures.add(shown.locator("img").get_attribute("src"))
         slider.press("ArrowRight")
     assert len(pictures) == 3 and "the axes differ" in page.locator("section").first.inner_text()
-    figures = {path.stem for path in Path("runs/drift").glob("*.png")}
-    assert figures >= {"delta_n", "behaviour", "cka", "positions", "training", "projections-10"}

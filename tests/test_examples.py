@@ -1,5 +1,6 @@
 import runpy
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import nbclient
@@ -8,20 +9,29 @@ import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 NO_GNN = {"gate usage", "bottleneck content"}
+SKIPPED = {
+    "pendulum": {*NO_GNN, "force law"},
+    "own_model": {*NO_GNN, "path patching", "direct attribution", "attention"},
+}
 
 
-@pytest.mark.parametrize(
-    ("name", "skipped"),
-    [
-        ("pendulum", {*NO_GNN, "force law"}),
-        ("own_model", {*NO_GNN, "path patching", "direct attribution", "attention"}),
-    ],
-)
-def test_an_example_trains_and_gets_its_page(name, skipped, tmp_path, monkeypatch, open_page):
-    monkeypatch.chdir(tmp_path)
-    ran = runpy.run_path(str(EXAMPLES / f"{name}.py"))
-    assert len((EXAMPLES / f"{name}.py").read_text().splitlines()) <= 40
-    assert set(ran["found"].skipped) == skipped and open_page(tmp_path / ran["found"].page).locator("img").count() >= 8
+@pytest.fixture(scope="module", params=SKIPPED)
+def example(request, tmp_path_factory):
+    """Its name, the folder that it ran in, and its variables."""
+    folder = tmp_path_factory.mktemp(request.param)
+    with chdir(folder):
+        return request.param, folder, runpy.run_path(str(EXAMPLES / f"{request.param}.py"))
+
+
+def test_an_example_gets_its_page(example, open_page):
+    _, folder, ran = example
+    assert open_page(folder / ran["found"].page).locator("img").count() >= 8
+
+
+def test_an_example_trains_and_is_explained(example):
+    name, _, ran = example
+    assert len((EXAMPLES / f"{name}.py").read_text(encoding="utf-8").splitlines()) <= 40
+    assert set(ran["found"].skipped) == SKIPPED[name]
     scores = ran["ip"].evaluate(ran["model"], ran["model"].world.sample(100))
     assert scores.noisy_mse < 0.4 * scores.row(predictor="copy", metric="noisy_mse").value
 

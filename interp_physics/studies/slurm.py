@@ -14,6 +14,7 @@ import submitit
 import torch
 
 from interp_physics.errors import InputError, RunFailed
+from interp_physics.studies.slurm_options import for_submitit
 
 Job = TypeVar("Job")
 _MOST_TIMEOUTS, _SECONDS_BETWEEN_QUERIES = 100, 20
@@ -78,7 +79,7 @@ def cluster(logs: Path, device: str, options: Mapping[str, Any]) -> Cluster:
         {"gpus_per_node": 1} if device == "cuda" else {}
     )
     try:
-        executor.update_parameters(**usual | dict(options))
+        executor.update_parameters(**usual | for_submitit(options))
     except (ValueError, NameError) as error:
         raise InputError(f"Slurm options: {error}") from None
     return Cluster(executor)
