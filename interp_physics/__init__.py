@@ -9,6 +9,9 @@ from typing import Any
 _EXPORTS = {
     "errors": ["InputError", "Unsupported"],
     "worlds.base": ["World"],
+    "worlds.capabilities": ["Counterfactual", "Scene"],
+    "worlds.quantities": ["Quantities"],
+    "worlds.units": ["Units"],
     "worlds.trajectories": ["Trajectories"],
     "worlds.twins": ["twins"],
     "worlds.ode.system": ["System"],

@@ -17,7 +17,7 @@ from interp_physics import memory
 from interp_physics.data import table
 from interp_physics.data.dates import are_dates, parse_dates
 from interp_physics.errors import InputError, unknown
-from interp_physics.worlds.base import MAX_POINTS
+from interp_physics.worlds.capabilities import MAX_POINTS
 from interp_physics.worlds.recorded import RecordedWorld
 from interp_physics.worlds.trajectories import Trajectories
 from interp_physics.worlds.units import Units

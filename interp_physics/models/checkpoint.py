@@ -17,6 +17,7 @@ from interp_physics.models.native.build import build_model
 from interp_physics.models.native.config import ModelConfig
 from interp_physics.models.native.gnn import build_gnn
 from interp_physics.models.native.network import Network
+from interp_physics.worlds.base import KINDS
 from interp_physics.worlds.registry import stored_world
 
 FORMAT_VERSION = 1
@@ -118,7 +119,9 @@ def load(name: str | Path, device: str | torch.device = "cpu") -> Network:
     config, gnn = ModelConfig(**saved["model"]), None
     if config.uses_gnn:
         gnn = build_gnn(config.gnn)
-    model = build_model(config, stored_world(**saved["world"]), saved["seed"], gnn)
+    model = build_model(
+        config, stored_world(saved["world"], (saved["world"]["name"], True) in KINDS), saved["seed"], gnn
+    )
     model.recipe = saved.get("recipe")
     try:
         model.load_state_dict(read_tensors(folder / WEIGHTS))

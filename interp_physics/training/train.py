@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from interp_physics.errors import InputError
+from interp_physics.errors import InputError, Unsupported
 from interp_physics.models import checkpoint
 from interp_physics.models.hooked import HookedModel
 from interp_physics.models.native.build import build_model
@@ -58,8 +58,8 @@ def _train(
         config = config.suited_to(world)
         config.window_in(world)
         recipe.sources(world)
-        if config.uses_gnn and type(world).nodes is World.nodes:
-            raise InputError(f"The {world.name} world has no graph, so its models take no GNN.")
+        if config.uses_gnn and not world.can("graph"):
+            raise Unsupported(f"The {world.name} world has no graph, so its models take no GNN.")
         if config.uses_gnn and gnn is None:
             gnn = default_gnn(config.gnn, world, seeds[0], place, options.get("progress", False))
         config = config if gnn is None else config.replace(gnn=gnn.config)

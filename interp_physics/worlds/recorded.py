@@ -9,6 +9,7 @@ from torch import Tensor
 
 from interp_physics.errors import InputError
 from interp_physics.worlds.base import World
+from interp_physics.worlds.core import Core
 from interp_physics.worlds.quantities import Quantities
 from interp_physics.worlds.units import Units
 
@@ -41,15 +42,23 @@ class RecordedWorld(World):
     def concepts(self) -> Mapping[str, str]:  # type: ignore[override]
         return {name: name for name in self.quantities}
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (*self.coordinates, *self.inputs)
+
     def units(self) -> Units:
         return Units(self.centre, self.spread, self.step)
 
-    def simulate(self, count: int, seed: int, device: torch.device) -> Tensor:
-        raise InputError("Recorded trajectories cannot be sampled. Pass the data: `ip.read_trajectories` or --data.")
+    def check_readable_by(self, own: Core) -> None:
+        super().check_readable_by(own)
+        if isinstance(own, RecordedWorld) and own.columns != self.columns:
+            raise InputError(f"The model reads the columns {own.columns}, and these trajectories have {self.columns}.")
+        # Whoever sets a simulator's dt means to; a file's is easily overlooked.
+        self.check_same_step(own)
 
     def observe(self, state: Tensor) -> Tensor:
         return state[..., : self.d_observation]
 
     def measure(self, state: Tensor, dtype: torch.dtype) -> Mapping[str, Tensor]:
-        names = (*self.coordinates, *self.inputs, *self.quantities)
+        names = (*self.columns, *self.quantities)
         return Quantities(dict(zip(names, state.unbind(-1), strict=True)), dtype)

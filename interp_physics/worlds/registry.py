@@ -1,13 +1,12 @@
-"""Worlds by name."""
+"""Worlds by name: the built-in ones, and any whose class the user has defined."""
 
-import inspect
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import Any
 
 from interp_physics.errors import InputError, unknown
 from interp_physics.worlds import recorded  # noqa: F401 (a stored model may name its class)
 from interp_physics.worlds.balls.world import BallsWorld
-from interp_physics.worlds.base import World
+from interp_physics.worlds.base import KINDS, World
 from interp_physics.worlds.ode.fields import FieldWorld, ThreeBodies
 from interp_physics.worlds.orbits.kepler import KeplerWorld
 
@@ -29,31 +28,28 @@ WORLDS: dict[str, World] = {
     "balls": BallsWorld(),
     "balls-varied": BallsWorld(triangles=3, speed=(5, 25), gravity=(0, 10), elasticity=(0.5, 1), mass=(1, 5)),
 }
+"""Named choices of options for the built-in classes."""
 
 
 def world(name: str = "kepler", **options: Any) -> World:
-    """A named world, with any of its options changed.
+    """A named world, with any of its options changed. A built-in name always gives the built-in world.
 
     >>> import interp_physics as ip
     >>> ip.world("kepler", random_phase=True).sample(8, seed=0).observations.shape
     torch.Size([8, 100, 2])
     """
-    if name not in WORLDS:
-        raise unknown("world", name, WORLDS)
-    return WORLDS[name].replace(**options)
+    if name in WORLDS:
+        return WORLDS[name].replace(**options)
+    if (name, False) in KINDS:
+        return KINDS[name, False](**options)
+    own_names = [own for own, built_in in KINDS if not built_in]
+    raise unknown("world", name, [*WORLDS, *own_names])
 
 
-def _kinds(base: Any) -> Iterator[type[World]]:
-    for kind in base.__subclasses__():
-        yield from [kind] if "name" in vars(kind) and not inspect.isabstract(kind) else []
-        yield from _kinds(kind)
-
-
-def stored_world(name: str = "kepler", **options: Any) -> World:
-    """A checkpoint's world. It holds no code, so a user's class must be defined already; the latest one counts."""
-    kinds = [kind for kind in _kinds(World) if kind.name == name]
-    if len({kind.__module__.startswith("interp_physics.") for kind in kinds}) > 1:
-        raise InputError(f"{kinds[-1].__name__} has the name of a built-in world, {name!r}. Give it another.")
-    if not kinds:
+def stored_world(described: Mapping[str, Any], built_in: bool) -> World:
+    """A checkpoint's world. A checkpoint holds no code, so a user's class must be defined already."""
+    options = dict(described)
+    name = str(options.pop("name", "kepler"))
+    if (name, built_in) not in KINDS:
         raise InputError(f"This model's world is {name!r}. Define or import the class of that name before loading it.")
-    return kinds[-1](**options)
+    return KINDS[name, built_in](**options)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from interp_physics.errors import InputError, Unsupported, unknown
+from interp_physics.errors import InputError, unknown
 from interp_physics.worlds.trajectories import Trajectories
 
 
@@ -31,9 +31,9 @@ def twins(trajectories: Trajectories, kind: str = "kick", *, step: int | None = 
     True
     """
     world = trajectories.world
-    step = parting_step(trajectories.steps) if step is None else step
-    if not world.twin_kinds:
-        raise Unsupported(f"The {world.name} world has no twins.")
+    if step is None:
+        step = parting_step(trajectories.steps)
+    world.require("twins")
     if kind not in world.twin_kinds:
         raise unknown("kind of twin", kind, world.twin_kinds)
     if not 0 <= step < trajectories.steps - 1:

@@ -14,6 +14,7 @@ from interp_physics import seeds
 from interp_physics.errors import InputError
 from interp_physics.worlds.balls import box, store
 from interp_physics.worlds.base import Counterfactual, World
+from interp_physics.worlds.capabilities import Scene
 from interp_physics.worlds.quantities import Quantities
 from interp_physics.worlds.units import Units
 
@@ -96,6 +97,10 @@ class BallsWorld(World):
     def gnn_options(self) -> Mapping[str, Any]:
         return {"knows": "contacts", "d_attribute": 3, "d_hidden": 32}
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (*self._each("x", "y", "radius"), *self._layout.corners)
+
     def units(self) -> Units:
         per_ball, corners = [(50, 25), (50, 25), (5, 2.5)], [(50, 25)] * 6 * self.triangles
         centre, spread = zip(*per_ball * self.balls, *corners, strict=True)
@@ -109,7 +114,7 @@ class BallsWorld(World):
         return torch.cat([moving, fixed[:, None].expand(-1, self.steps, -1)], -1)
 
     def observe(self, state: Tensor) -> Tensor:
-        return state[..., self._columns(*self._each("x", "y", "radius"), *self._layout.corners)]
+        return state[..., self._columns(*self.columns)]
 
     def measure(self, state: Tensor, dtype: torch.dtype) -> Mapping[str, Tensor]:
         q = dict(zip([*self._layout.moving, *self._layout.fixed], state.unbind(-1), strict=True))
@@ -148,6 +153,10 @@ class BallsWorld(World):
             (x, y), (dx, dy) = (einops.rearrange(part, "... xy -> xy ... 1 1") for part in (corners, sides))
             depths.append((dx * (ys - y) - dy * (xs - x)).amin(-3).amax(-3, keepdim=True))
         return (torch.cat(depths, -3) / width + 0.5).clamp(0, 1)
+
+    def scene(self, observation: Tensor) -> Scene:
+        balls, corners = observation.tensor_split([3 * self.balls])
+        return Scene(balls[2::3].tolist(), corners.view(-1, 3, 2).tolist(), box.SIZE)
 
     def _evolve(self, first: Tensor, frames: int) -> Tensor:
         states = first[:, None].repeat(1, frames, 1)

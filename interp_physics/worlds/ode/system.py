@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from interp_physics import seeds
-from interp_physics.errors import InputError
+from interp_physics.errors import InputError, Unsupported
 from interp_physics.worlds.base import Counterfactual, World
 from interp_physics.worlds.ode.integrator import integrate
 from interp_physics.worlds.quantities import Quantities
@@ -39,6 +39,12 @@ class System(World):
     """What a model sees and predicts."""
     parameters: ClassVar[tuple[str, ...]] = ()
     """What is fixed along a trajectory, and hidden from the model. Each has a kind of twin."""
+    concepts: ClassVar[Mapping[str, str]] = {"force": "force_vector"}
+    hypotheses: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "position and velocity": ("position", "velocity"),
+        "force": ("force",),
+    }
+    _declared_groups: ClassVar[Mapping[str, tuple[str, ...]]] = {}
 
     dt: float = Field(default=0.1, gt=0)
     noise: float = Field(default=0.0, ge=0)
@@ -62,17 +68,41 @@ class System(World):
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
         cls.name = vars(cls).get("name", cls.__name__.lower())
+        super().__pydantic_init_subclass__(**kwargs)
+        if "groups" in vars(cls):
+            cls._declared_groups = cls.groups
         if not hasattr(cls, "coordinates"):
             return
         if not all(isinstance(names, tuple | list) for names in (cls.coordinates, cls.parameters)):
             raise InputError(f'{cls.__name__} needs tuples of names, as in coordinates = ("angle",).')
-        cls.d_observation, cls.position_columns = len(cls.coordinates), tuple(range(len(cls.coordinates)))
-        standard = {"force_vector": cls._named("force"), "parameters": cls.parameters}
-        standard["velocity"] = cls._named("velocity")
-        cls.groups = {**cls.groups, **{key: names for key, names in standard.items() if names}}
-        cls.twin_kinds = cls.disturbances = ("kick", *cls.parameters)
-        cls.hypotheses = {"position and velocity": ("position", "velocity"), "force": ("force",)}
-        cls.concepts, cls.concept_variables = {"force": "force_vector"}, {"force": "force"}
+        cls.d_observation = len(cls.coordinates)
+        cls.position_columns = tuple(range(len(cls.coordinates)))
+        standard = {
+            "force_vector": cls._named("force"),
+            "parameters": cls.parameters,
+            "velocity": cls._named("velocity"),
+        }
+        added = {key: names for key, names in standard.items() if names and key not in cls._declared_groups}
+        cls.groups = {**cls._declared_groups, **added}
+
+    @property
+    def twin_kinds(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("kick", *self.parameters)
+
+    @property
+    def disturbances(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.twin_kinds
+
+    @property
+    def concept_variables(self) -> Mapping[str, str]:  # type: ignore[override]
+        return {concept: "force" for concept in self.concepts if self._is_force(concept)}
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(self.coordinates)
+
+    def _is_force(self, concept: str) -> bool:
+        return tuple(self.group(self.concepts.get(concept, concept))) == self._named("force")
 
     @classmethod
     def _named(cls, kind: str) -> tuple[str, ...]:
@@ -103,18 +133,25 @@ class System(World):
         states, kept = integrate(slope, moving, fixed, points, self.dt, allowed if drop else None)
         return torch.cat([states, fixed.T[:, None].expand(-1, points, -1)], -1)[kept]
 
+    def _starts(self, count: int, rng: torch.Generator) -> Tensor:
+        given = self.start(lambda low, high: seeds.uniform(low, high, (count,), rng))
+        if given.keys() != set(self._variables):
+            raise InputError(f"`start` must give {', '.join(self._variables)}; it gave {', '.join(given)}.")
+        return torch.stack([torch.as_tensor(given[name]).double().expand(count) for name in self._variables], -1)
+
     def simulate(self, count: int, seed: int, device: torch.device) -> Tensor:
-        rng, found, tried, kept = seeds.generator(seed, "start"), [], 0, 0
+        rng = seeds.generator(seed, "start")
+        found = []
+        tried = kept = 0
+        wanted = count
         while kept < count:
             if tried > 1000 and kept < tried / 100:
                 raise InputError(f"The {self.name} world dropped {tried - kept:,} of {tried:,} trajectories.")
-            size = min(count if not tried else 16 + round(1.1 * (count - kept) * tried / max(kept, 1)), 20_000)
-            given = self.start(lambda low, high, size=size: seeds.uniform(low, high, (size,), rng))  # type: ignore[misc]
-            if given.keys() != set(self._variables):
-                raise InputError(f"`start` must give {', '.join(self._variables)}; it gave {', '.join(given)}.")
-            start = torch.stack([torch.as_tensor(given[name]).double().expand(size) for name in self._variables], -1)
-            found.append(self._evolve(start.to(device), self.steps, drop=True))
-            tried, kept = tried + size, kept + len(found[-1])
+            starts = self._starts(min(wanted, 20_000), rng)
+            found.append(self._evolve(starts.to(device), self.steps, drop=True))
+            tried += len(starts)
+            kept += len(found[-1])
+            wanted = 16 + round(1.1 * (count - kept) * tried / max(kept, 1))
         return torch.cat(found)[:count]
 
     def observe(self, state: Tensor) -> Tensor:
@@ -127,28 +164,44 @@ class System(World):
 
     def twin_states(self, state: Tensor, kind: str, step: int, seed: int) -> tuple[Tensor, Tensor]:
         """Twins are never dropped, so one may go where no sampled trajectory does."""
-        rng, changed, size = seeds.generator(seed, "twins", kind), state[:, step].clone(), self.d_observation
+        rng = seeds.generator(seed, "twins", kind)
+        changed = state[:, step].clone()
         if kind == "kick":
-            changed[:, size : 2 * size] += _a_fifth_of(changed[:, size : 2 * size], rng)
-        else:
+            velocity = self._part("velocity")
+            changed[:, velocity] += _a_fifth_of(changed[:, velocity], rng)
+        elif kind in self.parameters:
             changed[:, self._variables.index(kind)] *= 1.25 ** seeds.signs(len(state), rng)
+        else:
+            raise Unsupported(f"The {self.name} world needs a `twin_states` of its own for twins of kind {kind!r}.")
         return state, torch.cat([state[:, :step], self._evolve(changed, state.shape[1] - step)], 1)
 
-    def _force_at(self, state: Tensor) -> Tensor:
+    def accelerations(self, state: Tensor) -> Tensor:
         return torch.stack(self._forces(dict(zip(self._variables, state.unbind(-1), strict=True))), -1)
 
+    def _part(self, variable: str) -> slice:
+        """Where the position or the velocity lies in a state."""
+        size = self.d_observation
+        return {"position": slice(size), "velocity": slice(size, 2 * size)}[variable]
+
     def interchange(self, variable: str, state: Tensor, donor: Tensor, step: int) -> Counterfactual:
-        own, other, size = state[:, step], donor[:, step], self.d_observation
+        own = state[:, step]
+        other = donor[:, step]
         if variable == "force":
-            return self.pushed(self._force_at(other) - self._force_at(own), state, step)
-        swapped, held = [slice(size), slice(size, 2 * size)][:: 1 if variable == "position" else -1]
+            return self.pushed(self.accelerations(other) - self.accelerations(own), state, step)
+        counterpart = {"position": "velocity", "velocity": "position"}
+        if variable not in counterpart:
+            raise Unsupported(f"The {self.name} world needs an `interchange` of its own to swap {variable!r}.")
+        swapped = self._part(variable)
         mixed = own.clone()
         mixed[:, swapped] = other[:, swapped]
         outcome = self.observe(self._evolve(mixed, 2) - self._evolve(own, 2))[:, 1]
-        return Counterfactual((mixed - own)[:, swapped], outcome, own[:, held])
+        return Counterfactual((mixed - own)[:, swapped], outcome, own[:, self._part(counterpart[variable])])
 
     def nudge(self, concept: str, state: Tensor, step: int, seed: int) -> Counterfactual:
-        return self.pushed(_a_fifth_of(self._force_at(state[:, step]), seeds.generator(seed, "nudge")), state, step)
+        if not self._is_force(concept):
+            return super().nudge(concept, state, step, seed)
+        change = _a_fifth_of(self.accelerations(state[:, step]), seeds.generator(seed, "nudge"))
+        return self.pushed(change, state, step)
 
 
 def _a_fifth_of(vectors: Tensor, rng: torch.Generator) -> Tensor:

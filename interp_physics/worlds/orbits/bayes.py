@@ -1,25 +1,34 @@
 """The Bayes predictor of the published world. Its loss is the floor: a model below it leaks the future."""
 
+from typing import TYPE_CHECKING, Any
+
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp_physics.errors import InputError
 from interp_physics.worlds.orbits import changes, two_body
-from interp_physics.worlds.orbits.kepler import KeplerWorld
 from interp_physics.worlds.trajectories import Trajectories
 
+if TYPE_CHECKING:
+    from interp_physics.worlds.orbits.kepler import KeplerWorld
 
-def bayes_predictions(noisy: Trajectories, grid: tuple[int, int] = (1500, 80)) -> Float[Tensor, "trajectory step 2"]:
+
+def bayes_predictions(noisy: Trajectories, *args: Any, **options: Any) -> Float[Tensor, "trajectory step coordinate"]:
+    """The posterior mean of each next position, in a world where that is known.
+
+    The published world takes a `grid`: how many semi-major axes × eccentricities to weigh, by default (1500, 80).
+    """
+    noisy.world.require("bayes")
+    return noisy.world.bayes_predictions(noisy, *args, **options)
+
+
+def posterior_mean(world: "KeplerWorld", noisy: Trajectories, grid: tuple[int, int]) -> Tensor:
     """The posterior mean of each next position, on a grid of semi-major axes × eccentricities.
 
     In complex numbers, an orbit is its unrotated path c turned by θ. Given readings y with noise σ, and
     S = Σ c̄·y / σ², θ has a von Mises posterior about arg S, so that the path's likelihood is
     I₀(|S|)·exp(−Σ|c|² / 2σ²), and the mean of e^{iθ} is I₁(|S|) / I₀(|S|) · S / |S|.
     """
-    world = noisy.world
-    if not isinstance(world, KeplerWorld) or world != KeplerWorld(noise=world.noise) or not world.noise:
-        raise InputError("The Bayes predictor is known only for the published world, with noise.")
     paths, log_prior = _candidates(world, *grid)
     costs = (log_prior - (paths.abs() ** 2).cumsum(0) / (2 * world.noise**2)).float()
     paths = paths.to(torch.complex64)
@@ -41,7 +50,7 @@ def bayes_predictions(noisy: Trajectories, grid: tuple[int, int] = (1500, 80)) -
     return torch.view_as_real(predictions)
 
 
-def _candidates(world: KeplerWorld, axes: int, shapes: int) -> tuple[Tensor, Tensor]:
+def _candidates(world: "KeplerWorld", axes: int, shapes: int) -> tuple[Tensor, Tensor]:
     """Paths [step, candidate] and their log prior. The grid is even in angular rate, which the data pin down."""
 
     def midpoints(low: float, high: float, count: int) -> Tensor:

@@ -12,7 +12,8 @@ from interp_physics import seeds
 from interp_physics.errors import InputError
 from interp_physics.worlds import gravity
 from interp_physics.worlds.base import Counterfactual, World
-from interp_physics.worlds.orbits import changes, two_body
+from interp_physics.worlds.capabilities import Capability, OrbitRange
+from interp_physics.worlds.orbits import bayes, changes, two_body
 from interp_physics.worlds.orbits.quantities import OrbitQuantities
 from interp_physics.worlds.trajectories import Trajectories
 
@@ -76,6 +77,15 @@ class KeplerWorld(World):
         check_elements(self.eccentricity, semi_major_axis=self.semi_major_axis, sun_mass=self.sun_mass)
         return self
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return ("x", "y")
+
+    def can(self, capability: Capability) -> bool:
+        if capability == "bayes":
+            return self.noise > 0 and self == KeplerWorld(noise=self.noise)
+        return super().can(capability)
+
     def simulate(self, count: int, seed: int, device: torch.device) -> Tensor:
         def draw(label: str, low: float, high: float) -> Tensor:
             # A stream for each element, so that an option changes nothing but its own element.
@@ -112,6 +122,21 @@ class KeplerWorld(World):
     def nodes(self, observations: Tensor, graph: Tensor | None) -> Tensor:
         return gravity.placed(observations, graph)
 
+    def accelerations(self, state: Tensor) -> Tensor:
+        return OrbitQuantities(state).stack(*changes.FORCE)
+
+    def bayes_predictions(self, noisy: Trajectories, grid: tuple[int, int] = (1500, 80)) -> Tensor:
+        self.require("bayes")
+        return bayes.posterior_mean(self, noisy, grid)
+
+    def orbit_range(self) -> OrbitRange:
+        ranges = (self.eccentricity, self.semi_major_axis)
+        return OrbitRange(self.dt, self.steps, *ranges, not self.random_phase, not self.random_direction)
+
+    def orbit_trajectories(self, positions: Tensor, velocities: Tensor) -> Trajectories:
+        sun_mass = torch.ones_like(positions[:, :1])
+        return self.trajectories(torch.cat([positions, velocities, sun_mass], -1)[None])
+
     def twin_states(self, state: Tensor, kind: str, step: int, seed: int) -> tuple[Tensor, Tensor]:
         rng, present = seeds.generator(seed, "twins", kind), state[:, step]
         if self.kicks or self.mass_changes:
@@ -130,8 +155,7 @@ class KeplerWorld(World):
     def interchange(self, variable: str, state: Tensor, donor: Tensor, step: int) -> Counterfactual:
         if variable != "force":
             return changes.interchange(variable, state[:, step], donor[:, step], self.dt)
-        own, other = (OrbitQuantities(side[:, step]).stack(*changes.FORCE) for side in (state, donor))
-        return self.pushed(other - own, state, step)
+        return self.pushed(self.accelerations(donor[:, step]) - self.accelerations(state[:, step]), state, step)
 
     def nudge(self, concept: str, state: Tensor, step: int, seed: int) -> Counterfactual:
         rng = seeds.generator(seed, "nudge")

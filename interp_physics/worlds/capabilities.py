@@ -1,0 +1,202 @@
+"""What a world may do besides its core, job by job. It declares a capability by writing that capability's method."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp_physics import memory
+from interp_physics.errors import InputError, Unsupported
+from interp_physics.worlds.core import Core
+from interp_physics.worlds.trajectories import Trajectories
+from interp_physics.worlds.units import Units
+
+MAX_POINTS = 100_000_000
+"""Most trajectories × steps in one sample, which then takes about 5 GB."""
+_FOR_UNITS = 256
+
+Capability = Literal[
+    "simulate",
+    "twins",
+    "accelerations",
+    "interchange",
+    "nudge",
+    "histories",
+    "graph",
+    "graph_targets",
+    "render",
+    "scene",
+    "bayes",
+    "real_orbits",
+]
+CAPABILITIES: dict[Capability, tuple[str, str]] = {
+    "simulate": ("simulate", "cannot be sampled. Pass the data: `ip.read_trajectories` or --data"),
+    "twins": ("twin_states", "has no twins"),
+    "accelerations": ("accelerations", "has no equation of motion"),
+    "interchange": ("interchange", "has no law that says what a swap of variables would do"),
+    "nudge": ("nudge", "has no law that says what a change would do"),
+    "histories": ("made_up_histories", "has no histories beyond those that it samples"),
+    "graph": ("nodes", "has no graph"),
+    "graph_targets": ("graph_targets", "has nothing to pre-train a GNN on"),
+    "render": ("render", "cannot be drawn as frames"),
+    "scene": ("scene", "cannot be animated. Only bouncing balls are animated"),
+    "bayes": ("bayes_predictions", "has no Bayes predictor, which is known only for the published world, with noise"),
+    "real_orbits": ("orbit_range", "takes no real orbit: that needs a model of the kepler world"),
+}
+"""For each capability, the method that declares it, and what is said of a world that lacks it."""
+
+
+def lacking(world: Core, capability: Capability) -> Unsupported:
+    return Unsupported(f"The {world.name} world {CAPABILITIES[capability][1]}.")
+
+
+@dataclass(frozen=True)
+class Counterfactual:
+    """What physics says would follow if one variable of the state changed at one step."""
+
+    variable: Float[Tensor, "trajectory value"]
+    """The change in the variable."""
+    outcome: Float[Tensor, "trajectory coordinate"]
+    """The change in the next target."""
+    held: Float[Tensor, "trajectory held"]
+    """The values that stay as they are."""
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What stays the same in an animation of discs in a square."""
+
+    radii: list[float]
+    """One for each body."""
+    obstacles: list[Any]
+    """Polygons, each a list of (x, y) corners."""
+    size: float
+
+
+class OrbitRange(NamedTuple):
+    """The orbits of a world, to which a real one is scaled."""
+
+    dt: float
+    steps: int
+    eccentricity: tuple[float, float]
+    semi_major_axis: tuple[float, float]
+    starts_at_perihelion: bool
+    counter_clockwise: bool
+
+
+def _sampled_units(world: "Simulation") -> Units:
+    sample = world.sample(_FOR_UNITS)
+    return Units.of(sample.observations, sample.positions)
+
+
+_cached_units: Callable[[Any], Units] = lru_cache(maxsize=16)(_sampled_units)
+
+
+class Simulation(Core):
+    """Fresh trajectories."""
+
+    def simulate(self, count: int, seed: int, device: torch.device) -> Float[Tensor, "trajectory step state"]:
+        """True states. A seed gives the same ones on every device, up to rounding."""
+        raise lacking(self, "simulate")
+
+    def sample(
+        self, count: int, seed: int = 0, dtype: torch.dtype = torch.float32, device: torch.device | str = "cpu"
+    ) -> Trajectories:
+        if not 1 <= count <= MAX_POINTS // self.steps:
+            raise InputError(f"Cannot sample {count:,} trajectories: choose 1 to {MAX_POINTS // self.steps:,}.")
+        memory.require(32 * self.d_observation * count * self.steps, f"Sampling {count:,} trajectories", device)
+        state = self.simulate(count, seed, torch.device(device))
+        return replace(self.trajectories(state, dtype), seed=seed)
+
+    def units(self) -> Units:
+        if not self.natural_units:
+            return _cached_units(self)
+        return Units((0.0,) * self.d_observation, (1.0,) * self.d_observation, (self.dt,) * len(self.position_columns))
+
+    def made_up_histories(self, count: int, seed: int) -> Mapping[str, Trajectories]:
+        """Named sets of histories that no training trajectory has, on which to read out a force law."""
+        return {}
+
+
+class Law(Core):
+    """What would have happened otherwise."""
+
+    twin_kinds: ClassVar[tuple[str, ...]] = ()
+    disturbances: ClassVar[tuple[str, ...]] = ()
+    """The kinds of twin that share the original's history."""
+    hypotheses: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    """For each account of the state, the variables that `interchange` can swap."""
+    concept_variables: ClassVar[Mapping[str, str]] = {}
+    """For each concept, the variable of `hypotheses` that stands for it."""
+
+    def accelerations(self, state: Float[Tensor, "*points state"]) -> Float[Tensor, "*points coordinate"]:
+        raise lacking(self, "accelerations")
+
+    def twin_states(self, state: Tensor, kind: str, step: int, seed: int) -> tuple[Tensor, Tensor]:
+        """The states of the original and of its twin, for one of `twin_kinds`."""
+        raise lacking(self, "twins")
+
+    def interchange(self, variable: str, state: Tensor, donor: Tensor, step: int) -> Counterfactual:
+        """Give one variable of `hypotheses` the donor's value."""
+        raise lacking(self, "interchange")
+
+    def nudge(self, concept: str, state: Tensor, step: int, seed: int) -> Counterfactual:
+        """Change one of `concepts` by a small random amount."""
+        raise Unsupported(f"The {self.name} world has no law that says what a change of {concept} would do.")
+
+    def recent_positions(self, state: Tensor, step: int) -> Tensor:
+        return self.positions(self.observe(state[:, [step, max(step - 1, 0)]])).flatten(1)
+
+    def pushed(self, change: Tensor, state: Tensor, step: int) -> Counterfactual:
+        """With the last two positions held, a change ΔF of the force moves the next one by ΔF·dt²."""
+        return Counterfactual(change, change * self.dt**2, self.recent_positions(state, step))
+
+
+class Graphs(Core):
+    """What a graph network reads and learns."""
+
+    def graph(self, state: Tensor, offset: Tensor | None) -> Float[Tensor, "*points node feature"] | None:
+        """What a graph needs besides the observations. `offset` moves the positions that it sees."""
+        return None
+
+    def nodes(self, observations: Tensor, graph: Tensor | None) -> Float[Tensor, "*points node feature"]:
+        """Each body's x, y and attributes."""
+        raise lacking(self, "graph")
+
+    def graph_targets(self, nodes: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """What a GNN is pre-trained to give at each node and each edge of these graphs."""
+        raise lacking(self, "graph_targets")
+
+    @property
+    def gnn_options(self) -> Mapping[str, Any]:
+        """Where the GNN that suits this world differs from `GraphConfig`'s defaults."""
+        return {}
+
+
+class Pictures(Core):
+    """Frames for a model, and animations for people."""
+
+    def render(self, observations: Tensor, pixels: int) -> Float[Tensor, "*points channel row column"]:
+        raise lacking(self, "render")
+
+    def scene(self, observation: Float[Tensor, "observation"]) -> Scene:
+        raise lacking(self, "scene")
+
+
+class References(Core):
+    """What a model can be held against: the best possible predictor, and real orbits."""
+
+    def bayes_predictions(self, noisy: Trajectories) -> Float[Tensor, "trajectory step coordinate"]:
+        """The posterior mean of each next position."""
+        raise lacking(self, "bayes")
+
+    def orbit_range(self) -> OrbitRange:
+        raise lacking(self, "real_orbits")
+
+    def orbit_trajectories(self, positions: Float[Tensor, "step 2"], velocities: Tensor) -> Trajectories:
+        """A real orbit, scaled to `orbit_range` about a sun of GM = 1, as one trajectory."""
+        raise lacking(self, "real_orbits")
