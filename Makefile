@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CODE := interp_physics tests analyses benchmarks scripts examples
 
-.PHONY: study test findings gpu benchmarks
+.PHONY: study test findings gpu benchmarks bounds
 
 study: .venv/installed
 	$(BIN)/interp-physics study $(ARGS)
@@ -21,19 +21,26 @@ findings: .venv/installed
 
 # On a machine with CUDA, where torch is installed already, give BIN the folder of its python.
 gpu:
-	$(BIN)/python -m pytest -q tests/test_gpu.py
+	$(BIN)/python -m pytest -q tests/test_gpu*.py
 	$(BIN)/python benchmarks/run.py --gpu
 
 benchmarks: .venv/installed-dev
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
-$(BIN)/pip:
-	$(PYTHON) -m venv .venv
+# Tries the lowest torch and transformer-lens that are declared, and then the newest. It downloads several GB.
+LOWEST = $(shell sed -nE 's/^ *"(torch|transformer-lens)>=([0-9.]+),.*/\1==\2/p' pyproject.toml)
+bounds:
+	set -e; folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; \
+	for pins in "$(LOWEST)" ""; do \
+		$(PYTHON) -m venv --clear "$$folder"; \
+		"$$folder/bin/pip" install --no-compile . $$pins; \
+		"$$folder/bin/python" scripts/check_install.py; \
+	done
 
-.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
-	touch $@
+.venv/installed: pyproject.toml constraints.txt
+	@sh scripts/install.sh "$(PYTHON)" --constraint constraints.txt --editable .
+	@touch $@
 
-.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch .venv/installed $@
+.venv/installed-dev: pyproject.toml constraints.txt
+	@sh scripts/install.sh "$(PYTHON)" --constraint constraints.txt --editable '.[dev]'
+	@touch .venv/installed $@

@@ -1,17 +1,23 @@
 """Sweeps on a real one-node Slurm of the test's own, on loopback. It needs Slurm's daemons, and root."""
 
 import os
+import pickle
 import shutil
 import socket
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
+import submitit
 import torch
 
 import interp_physics as ip
 from interp_physics.studies import slurm
+from interp_physics.studies.slurm_options import for_submitit, from_words
+from interp_physics.studies.workers import Workers, run_jobs
 
 CONFIG = """
 ClusterName=test
@@ -35,6 +41,7 @@ SelectTypeParameters=CR_CPU
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 KillWait=1
+MaxArraySize=3
 NodeName={host} NodeAddr=127.0.0.1 CPUs=2
 PartitionName=spare Nodes=ALL Default=YES PriorityTier=1
 PartitionName=urgent Nodes=ALL PriorityTier=2
@@ -99,6 +106,7 @@ def test_a_sweep_resumes_after_preemption_and_matches_local_workers(cluster, tmp
 
 def test_a_job_that_is_cancelled_is_reported(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(slurm, "_SECONDS_BETWEEN_QUERIES", 1)
+    monkeypatch.setattr(slurm, "_SECONDS_FOR_FILES", 0)
     (file := tmp_path / "grid.toml").write_text(GRID)
     with ThreadPoolExecutor() as threads:
         running = threads.submit(
@@ -109,6 +117,111 @@ def test_a_job_that_is_cancelled_is_reported(cluster, tmp_path, monkeypatch):
         assert "Slurm ended job" in running.result(timeout=30).runs.error[0]
     with pytest.raises(ip.InputError, match="partitoin"):
         ip.sweep(file, tmp_path / "out", slurm={"partitoin": "spare"})
+
+
+def test_more_jobs_than_an_array_holds_run_as_the_options_ask(cluster, tmp_path):
+    """The jobs end in their `setup`, with a result written by hand, so that none waits for torch to be imported."""
+    (tmp_path / "result").write_bytes(pickle.dumps(("success", None)))
+    name = "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
+    words = [
+        *("time=02:00:00", "use-srun=false", "array_parallelism=1", "exclusive=false", "comment=007"),
+        f"setup=cd {tmp_path}; squeue -h -j {name} -o '%l %k' > seen-{name}",
+        "setup=mkdir busy || touch overlap; sleep 0.3; rmdir busy",
+        f"setup=cp result draft; mv draft logs/{name}_0_result.pkl; exit",
+    ]
+    workers = Workers.of(None, "cpu", slurm.cluster(tmp_path / "logs", "cpu", from_words(words)))
+    assert dict(run_jobs(print, range(5), workers, lambda: None)) == dict.fromkeys(range(5))
+    assert not (tmp_path / "overlap").exists(), "the node has room for two, but one at a time was asked for"
+    assert [file.read_text() for file in tmp_path.glob("seen-*")] == ["2:00:00 007\n"] * 5
+    scripts = [file.read_text() for file in (tmp_path / "logs").glob("*.sh")]
+    assert any("--array=0-2%1" in script for script in scripts) and not any("srun" in script for script in scripts)
+
+
+@pytest.mark.parametrize(("largest", "at_once"), [(1001, 256), (1001, 4), (100, 256), (1, 3)])
+def test_1500_jobs_keep_to_the_array_size_and_the_cap(largest, at_once, monkeypatch):
+    """A stand-in for Slurm, in which a few running jobs end whenever the sweep looks."""
+    arrays, done, busy = [], set(), []
+
+    class Task:
+        def __init__(self, job):
+            self.job_id = job
+            self.paths = SimpleNamespace(result_pickle=SimpleNamespace(exists=lambda: job in done))
+
+        def exception(self):
+            return None
+
+    def map_array(function, jobs):
+        assert len(jobs) <= largest
+        arrays.append(list(jobs))
+        return [Task(job) for job in jobs]
+
+    def advance(seconds):
+        running = [job for array in arrays for job in array[:at_once]]
+        busy.append(len(running))
+        done.update(running[::3])
+        arrays[:] = filter(None, ([job for job in array if job not in done] for array in arrays))
+
+    monkeypatch.setattr(slurm, "_ask", lambda *command: f"MaxArraySize            = {largest}\n")
+    monkeypatch.setattr(slurm, "time", SimpleNamespace(sleep=advance, monotonic=lambda: 0))
+    executor = SimpleNamespace(map_array=map_array, update_parameters=dict)
+    ended = slurm.Cluster(executor, None).run(print, range(1500), at_once, lambda: None)
+    assert sorted(job for job, _ in ended) == list(range(1500)) and max(busy) == at_once
+
+
+def test_files_are_awaited_for_a_limited_time(monkeypatch):
+    monkeypatch.setattr(slurm, "_SECONDS_BETWEEN_LOOKS", 0.01)
+    answers = [True, False, False]
+    slurm.await_files(answers.pop)
+    assert not answers
+    monkeypatch.setattr(slurm, "_SECONDS_FOR_FILES", 0.05)
+    slurm.await_files(lambda: False)
+
+
+def test_a_result_that_shows_late_is_not_lost(tmp_path, monkeypatch):
+    """As on NFS: the job has left the queue, and its files cannot be seen yet."""
+    task = submitit.SlurmJob(tmp_path, "7")
+    monkeypatch.setattr(slurm, "_ask", lambda *command: "")
+    monkeypatch.setattr(slurm, "_SECONDS_BETWEEN_QUERIES", 0)
+    monkeypatch.setattr(slurm, "_SECONDS_BETWEEN_LOOKS", 0.01)
+    (tmp_path / "draft").write_bytes(pickle.dumps(("success", None)))
+    threading.Timer(0.3, (tmp_path / "draft").rename, [task.paths.result_pickle]).start()
+    executor = SimpleNamespace(map_array=lambda *_: [task], update_parameters=dict)
+    assert list(slurm.Cluster(executor, None).run(print, ["job"], 1, lambda: None)) == [("job", None)]
+
+
+@pytest.mark.parametrize(
+    ("word", "value"),
+    [
+        *zip(["time=90", "time=90:30", "time=02:00:00", "time=unlimited"], [90, 91, 120, 0], strict=True),
+        *zip(["time=1-12", "time=1-0:30", "time=2-00:00:01"], [2160, 1470, 2881], strict=True),
+        ("use_srun=false", False),
+        ("stderr-to-stdout=True", True),
+        ("exclusive=no", None),
+        ("exclusive=user", "user"),
+        ("account=007", "007"),
+        ("gpus_per_node=a100:1", "a100:1"),
+        ("setup=export A=1,2", ["export A=1,2"]),
+        ("srun_args=--cpu-bind none", ["--cpu-bind", "none"]),
+        ('additional_parameters={"begin": "now+60"}', {"begin": "now+60"}),
+    ],
+)
+def test_an_option_means_the_same_as_text_and_as_a_value(word, value):
+    typed = for_submitit(from_words([word]))
+    assert list(typed.values()) == [value] and for_submitit(typed) == typed
+
+
+@pytest.mark.parametrize(
+    "words", ["time=2h", "time=-5", "use_srun=maybe", "array_parallelism=0", "nodes=2", "time=1 time=2", "time="]
+)
+def test_a_bad_option_is_named(words):
+    with pytest.raises(ip.InputError, match=words.partition("=")[0]):
+        for_submitit(from_words(words.split()))
+
+
+def test_two_caps_that_differ_are_refused():
+    assert Workers.of(None, "cpu", slurm.Cluster(None, 4)).count == 4
+    with pytest.raises(ip.InputError, match="Give one"):
+        Workers.of(8, "cpu", slurm.Cluster(None, 4))
 
 
 def test_without_slurm_the_cause_is_named(tmp_path, monkeypatch):

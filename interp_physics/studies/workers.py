@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 Job = TypeVar("Job")
 _STREAMS = 8
+_SLURM_JOBS = 256
 
 # One thread each; and glibc keeps freed memory, instead of faulting every large tensor in afresh.
 _ENVIRONMENT = {
@@ -52,8 +53,14 @@ class Workers:
         """By default: a process for each core that this one may use, 8 threads for a GPU, or 256 jobs on Slurm."""
         if count is not None and count < 1:
             raise InputError(f"At least 1 worker is needed, got {count}.")
-        usual = 256 if cluster else _STREAMS if device == "cuda" else loky.cpu_count()
-        return cls(count or usual, device == "cuda", cluster)
+        on_gpu = device == "cuda"
+        if cluster is None:
+            return cls(count or (_STREAMS if on_gpu else loky.cpu_count()), on_gpu)
+        if count and cluster.at_once and count != cluster.at_once:
+            raise InputError(
+                f"{count} workers and array_parallelism={cluster.at_once} both cap the jobs that run at once. Give one."
+            )
+        return cls(count or cluster.at_once or _SLURM_JOBS, on_gpu, cluster)
 
 
 def new_worker() -> loky.ProcessPoolExecutor:
