@@ -13,6 +13,7 @@ _EXPORTS = {
     "worlds.quantities": ["Quantities"],
     "worlds.units": ["Units"],
     "worlds.trajectories": ["Trajectories"],
+    "worlds.sampling": ["split"],
     "worlds.twins": ["twins"],
     "worlds.ode.system": ["System"],
     "data.trajectories": ["read_trajectories", "from_arrays"],

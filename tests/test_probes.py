@@ -76,11 +76,12 @@ def test_every_context_is_probed_at_the_same_step(build, orbits):
 
 def test_intervals_cover_the_truth():
     rng = torch.Generator().manual_seed(0)
-    found = statistics.estimate(statistics.means(torch.randn(200, 400, generator=rng), 0))
+    found = statistics.estimate(statistics.Bootstrap(200, 0).means(torch.randn(200, 400, generator=rng)))
     assert 0.91 < np.mean((np.array(found["low"]) < 0) & (np.array(found["high"]) > 0)) < 0.98
     values = torch.randn(101, generator=rng).double()
-    resampled = [values.repeat_interleave(row.long()).median() for row in statistics.resample_counts(101, 0)]
-    assert_close(statistics.medians(values, 0), torch.stack(resampled))
+    bootstrap = statistics.Bootstrap(101, 0)
+    resampled = [values.repeat_interleave(row.long()).median() for row in bootstrap.multiples(slice(None))]
+    assert_close(bootstrap.medians(values), torch.stack(resampled))
 
 
 def test_mlp_probes_find_what_linear_ones_cannot(build, orbits):

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trajectories:
-    """A batch of trajectories. Index it like a tensor: `orbits[:100]`, `orbits[:, :50]`."""
+    """A batch of trajectories. Index it like a tensor: `orbits[:100]`, `orbits[:, :50]`.
+
+    The world's `dt` follows a stride, as in `orbits[:, ::2]`.
+    """
 
     world: "World"
     state: Float[Tensor, "trajectory step state"]
@@ -31,6 +34,10 @@ class Trajectories:
     """The user's own quantities."""
     seed: int | None = None
     """That of the sample which these trajectories are, or are part of."""
+    weights: Float[Tensor, "trajectory"] | None = None
+    """How much each trajectory counts, in a sample that draws some kinds more often than they occur."""
+    evenly_spaced: bool = True
+    """False after a pick of steps that leaves no one `dt`."""
 
     def __len__(self) -> int:
         return len(self.state)
@@ -41,12 +48,27 @@ class Trajectories:
     def __getitem__(self, index: Any) -> "Trajectories":
         rows, steps = index if isinstance(index, tuple) else (index, slice(None))
         rows, steps = ([part] if isinstance(part, int) else part for part in (rows, steps))
-        return self._mapped(lambda values: values[rows][:, steps])
+        picked = self._mapped(lambda values: values[rows][:, steps])
+        if self.weights is not None:
+            picked = replace(picked, weights=self.weights[rows.cpu() if isinstance(rows, Tensor) else rows])
+        if isinstance(steps, slice) and steps.step is None:
+            return picked
+        strides = torch.arange(self.steps, device=self.state.device)[steps].diff().unique().tolist()
+        if strides in ([], [1]):
+            return picked
+        if len(strides) > 1 or strides[0] < 1:
+            return replace(picked, evenly_spaced=False)
+        slower = {"dt": self.world.dt * strides[0], "steps": -(-self.world.steps // strides[0])}
+        return replace(picked, world=self.world.model_copy(update=slower))
 
     def _mapped(self, change: Callable[[Tensor], Tensor]) -> "Trajectories":
-        offset = None if self.graph_offset is None else change(self.graph_offset)
-        labels = {name: change(values) for name, values in self.labels.items()}
-        return Trajectories(self.world, change(self.state), change(self.observations), offset, labels, self.seed)
+        return replace(
+            self,
+            state=change(self.state),
+            observations=change(self.observations),
+            graph_offset=None if self.graph_offset is None else change(self.graph_offset),
+            labels={name: change(values) for name, values in self.labels.items()},
+        )
 
     @property
     def steps(self) -> int:
@@ -69,14 +91,16 @@ class Trajectories:
         graph = self.world.graph(self.state, self.graph_offset)
         return None if graph is None else graph.to(self.observations.dtype)
 
-    def stack(self, names: tuple[str, ...]) -> Float[Tensor, "trajectory step quantity"]:
-        return torch.stack([self.quantities[name] for name in names], -1)
+    def stack(self, names: Sequence[str]) -> Float[Tensor, "trajectory step quantity"]:
+        """Some quantities in float64, which keeps them whatever their units and offsets."""
+        measured = self.world.measure(self.state, torch.float64)
+        return torch.stack([self.labels[name] if name in self.labels else measured[name] for name in names], -1)
 
     def with_quantities(self, **labels: Any) -> "Trajectories":
         """Add quantities of your own, each shaped [trajectory] or [trajectory, step]."""
         added = {}
         for name, given in labels.items():
-            values = torch.as_tensor(given).to(self.observations)
+            values = torch.as_tensor(given, dtype=torch.float64, device=self.observations.device)
             if values.shape not in [(len(self),), (len(self), self.steps)]:
                 raise InputError(
                     f"Quantity {name!r} has shape {tuple(values.shape)}; "

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from interp_physics import plotting
 from interp_physics.analysis.core.result import Result, analysis
-from interp_physics.analysis.core.statistics import estimate, means
-from interp_physics.analysis.core.window import Positions, Window, passes, require, window_at
+from interp_physics.analysis.core.statistics import Bootstrap, estimate
+from interp_physics.analysis.core.window import Positions, Window, passes, ready, window_at
 from interp_physics.models.hooked import HookedModel
 from interp_physics.worlds.orbits.bayes import bayes_predictions
 from interp_physics.worlds.trajectories import Trajectories
@@ -34,7 +34,7 @@ class Accuracy(Result):
 
 
 def naive_predictions(trajectories: Trajectories, momentum: float) -> Float[Tensor, "trajectory step coordinate"]:
-    world, seen = trajectories.world, trajectories.observations
+    world, seen = trajectories.world, trajectories.observations.double()
     return world.positions(seen) + momentum * world.moves(seen)
 
 
@@ -43,7 +43,7 @@ def losses(model: HookedModel, trajectories: Trajectories, window: Window) -> Fl
 
 
 def naive_rollouts(trajectories: Trajectories, given: int) -> dict[str, Float[Tensor, "trajectory step coordinate"]]:
-    before, last = trajectories.positions[:, [max(0, given - 2), given - 1]].split(1, 1)
+    before, last = trajectories.positions[:, [max(0, given - 2), given - 1]].double().split(1, 1)
     ahead = torch.arange(1, trajectories.steps - given + 1, device=last.device)[:, None]
     return {name: last + momentum * ahead * (last - before) for name, momentum in NAIVE.items()}
 
@@ -54,19 +54,21 @@ def next_steps(model: HookedModel, trajectories: Trajectories) -> Float[Tensor, 
     for row in range(0, len(trajectories), size):
         part = trajectories[row : row + size]
         guesses.append(model.slide(*model.checked(part.observations, part.graph)))
-    return torch.cat(guesses).to(trajectories.observations.device)
+    return torch.cat(guesses).to(trajectories.observations.device, torch.float64)
 
 
 def roll_out(
     model: HookedModel, trajectories: Trajectories, given: int | None = None
 ) -> Float[Tensor, "trajectory step coordinate"]:
-    """Give the first steps of each trajectory, by default half, and generate the rest."""
+    """Give the first steps of each trajectory, by default half, and generate the rest.
+
+    Nothing later reaches the model: its other inputs and its graph keep their last given values.
+    """
     given, generated, size = given or trajectories.steps // 2, [], model.rows_in_a_pass(16)
     for row in range(0, len(trajectories), size):
-        part = trajectories[row : row + size]
-        seen, later = part.observations.tensor_split([given], 1)
-        generated.append(model.rollout(seen, part.steps - given, part.graph, later=later))
-    return torch.cat(generated).to(trajectories.observations.device)
+        part = trajectories[row : row + size, :given]
+        generated.append(model.rollout(part.observations, trajectories.steps - given, part.graph))
+    return torch.cat(generated).to(trajectories.observations.device, torch.float64)
 
 
 def rollout_errors(generated: Tensor, trajectories: Trajectories) -> Float[Tensor, "trajectory"]:
@@ -77,7 +79,7 @@ def bayes_floor(trajectories: Trajectories) -> pd.DataFrame:
     """One row: the `noisy_mse` of the Bayes predictor, with its interval."""
     noisy = trajectories.noisy()
     errors = (bayes_predictions(noisy) - noisy.positions[:, 1:]).square().mean((1, 2))
-    return pd.DataFrame([estimate(means(errors, 0), "noisy_mse")])
+    return pd.DataFrame([estimate(Bootstrap(noisy, 0).means(errors), "noisy_mse")])
 
 
 @analysis
@@ -91,7 +93,8 @@ def evaluate(
     True
     """
     window = window_at(model, trajectories, positions)
-    require(trajectories, 2, "an interval")
+    trajectories = ready(trajectories, 2, "an interval", seed)
+    bootstrap = Bootstrap(trajectories, seed)
     noisy, steps, given = trajectories.noisy(seed), list(window.steps), trajectories.steps // 2
     guesses = [one.run()[0][:, window.positions] for one in passes(model, noisy, window)]
     predictors = {"model": (torch.cat(guesses).to(noisy.observations.device), roll_out(model, trajectories))}
@@ -108,5 +111,5 @@ def evaluate(
             "distance": trajectories.world.distance(miss).mean(1),
             "rollout_error": rollout_errors(generated, trajectories),
         }
-        rows += [{"predictor": name, "metric": key, **estimate(means(e, seed))} for key, e in errors.items()]
+        rows += [{"predictor": name, "metric": key, **estimate(bootstrap.means(e))} for key, e in errors.items()]
     return Accuracy(pd.DataFrame(rows))

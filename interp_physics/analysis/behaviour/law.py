@@ -9,7 +9,7 @@ from torch import Tensor
 
 from interp_physics import plotting
 from interp_physics.analysis.core.result import Result, analysis
-from interp_physics.analysis.core.statistics import estimate, means
+from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.core.window import one_step, passes, require
 from interp_physics.errors import InputError
 from interp_physics.models.hooked import HookedModel
@@ -35,14 +35,15 @@ class ForceLaw(Result):
 
 def _fit(position: Tensor, acceleration: Tensor, seed: int) -> dict[str, Tensor]:
     """Least squares over a grid of exponents. Logarithms would fail wherever the pull is outward."""
+    bootstrap = Bootstrap(len(position), seed)
     radius = position.norm(dim=-1, keepdim=True)
     pull, shape = -(acceleration * position).sum(-1, keepdim=True) / radius, radius**_EXPONENTS
-    overlap, size = means(pull * shape, seed), means(shape**2, seed)
+    overlap, size = bootstrap.means(pull * shape), bootstrap.means(shape**2)
     explained, best = (overlap**2 / size).max(1, keepdim=True)
     return {
         "exponent": _EXPONENTS[best[:, 0]],
         "constant": (overlap / size).gather(1, best)[:, 0],
-        "explained": explained[:, 0] / means(acceleration.square().sum(-1), seed),
+        "explained": explained[:, 0] / bootstrap.means(acceleration.square().sum(-1)),
     }
 
 

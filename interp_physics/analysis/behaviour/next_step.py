@@ -14,10 +14,11 @@ from torch import Tensor
 from interp_physics import plotting
 from interp_physics.analysis.behaviour.accuracy import NAIVE, naive_predictions, next_steps
 from interp_physics.analysis.core.result import Result, analysis
-from interp_physics.analysis.core.statistics import estimate, means
-from interp_physics.analysis.core.window import Positions, check_subjects, require, window_at
+from interp_physics.analysis.core.statistics import Bootstrap, estimate
+from interp_physics.analysis.core.window import Positions, check_subjects, ready, require, window_at
 from interp_physics.errors import InputError
 from interp_physics.models.hooked import HookedModel
+from interp_physics.worlds import sampling
 from interp_physics.worlds.orbits.bayes import bayes_predictions
 from interp_physics.worlds.trajectories import Trajectories
 
@@ -71,13 +72,13 @@ def error_by_step(model: HookedModel, trajectories: Trajectories, *, bayes: bool
     ['model', 'copy', 'constant velocity', 'Bayes']
     """
     check_subjects(model, trajectories)
-    require(trajectories, 2, "an interval")
-    noisy, tables = trajectories.noisy(seed), []
+    noisy = ready(trajectories, 2, "an interval", seed).noisy(seed)
+    bootstrap, tables = Bootstrap(noisy, seed), []
     exact = {"Bayes": bayes_predictions(noisy) - noisy.positions[:, 1:].cpu()} if bayes else {}
     for name, miss in (_misses(model, noisy) | exact).items():
         for metric, values in {"distance": noisy.world.distance(miss), "mse": miss.square().mean(-1)}.items():
             described = {"predictor": name, "metric": metric, "step": range(miss.shape[1])}
-            tables.append(pd.DataFrame({**described, **estimate(means(values, seed))}))
+            tables.append(pd.DataFrame({**described, **estimate(bootstrap.means(values))}))
     return ErrorByStep(pd.concat(tables, ignore_index=True))
 
 
@@ -109,8 +110,9 @@ def error_map(
     cells = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
     rows = []
     for cell, world in [(cell, trajectories.world.replace(**cell)) for cell in cells]:
-        misses = _misses(model, world.sample(len(trajectories), seed).noisy(seed))
-        draws = {name: means(world.distance(miss[:, steps]).mean(1), seed) for name, miss in misses.items()}
+        noisy = sampling.shuffled(world.sample(len(trajectories), seed), seed).noisy(seed)
+        misses, bootstrap = _misses(model, noisy), Bootstrap(noisy, seed)
+        draws = {name: bootstrap.means(world.distance(miss[:, steps]).mean(1)) for name, miss in misses.items()}
         trained = all(_within(value, getattr(model.world, key, math.nan)) for key, value in cell.items())
         for name, distance in draws.items():
             for metric, values in {"distance": distance, "ratio": distance / draws["constant velocity"]}.items():

@@ -9,13 +9,13 @@ from torch import Tensor
 from interp_physics import plotting
 from interp_physics.analysis.behaviour.accuracy import NAIVE, naive_predictions, next_steps
 from interp_physics.analysis.core.result import Result, analysis
-from interp_physics.analysis.core.statistics import estimate, fraction_along, medians
-from interp_physics.analysis.core.window import Positions, check_subjects, one_step, require
+from interp_physics.analysis.core.statistics import Bootstrap, estimate, fraction_along
+from interp_physics.analysis.core.window import Positions, check_subjects, one_step, ready
 from interp_physics.analysis.intervene.steering import steer
 from interp_physics.errors import InputError
 from interp_physics.models.hooked import HookedModel
 from interp_physics.worlds.trajectories import Trajectories
-from interp_physics.worlds.twins import twins
+from interp_physics.worlds.twins import parting_step, twins
 
 HORIZON = 10
 
@@ -58,27 +58,29 @@ def behaviour(
     world = trajectories.world
     if "kick" not in world.disturbances:
         raise InputError(f"The {world.name} world has no twins whose physics changes.")
-    step = one_step(model, trajectories, world.parting_step if positions is None else positions, "Behaviour").steps[0]
-    require(trajectories, 40, "a behavioural score")
+    parting = parting_step(trajectories.steps) if positions is None else positions
+    step = one_step(model, trajectories, parting, "Behaviour").steps[0]
+    trajectories = ready(trajectories, 40, "a behavioural score", seed)
+    bootstrap = Bootstrap(trajectories, seed)
     if step + HORIZON + 1 >= trajectories.steps:
         raise InputError(f"The physics must change by step {trajectories.steps - HORIZON - 2}, got {step}.")
     ahead, draws = slice(step + 1, step + HORIZON + 2), {}
     pairs = {kind: twins(trajectories, kind, step=step, seed=seed) for kind in world.disturbances}
     before = _predictions(model, pairs["kick"].original, step)
     for kind, pair in pairs.items():
-        after, truth = _predictions(model, pair.twin, step), pair.twin.positions[:, ahead]
+        after, truth = _predictions(model, pair.twin, step), pair.twin.positions[:, ahead].double()
         true_change = truth - pair.original.positions[:, ahead]
         straight = world.distance(after["constant velocity"] - truth)
         for name, guesses in after.items():
             change, error = guesses - before[name], world.distance(guesses - truth)
             for k in range(HORIZON + 1):
-                draws[f"{kind}_response", name, k] = medians(fraction_along(change[:, k], true_change[:, k]), seed)
+                draws[f"{kind}_response", name, k] = bootstrap.medians(fraction_along(change[:, k], true_change[:, k]))
                 if kind == "kick":
-                    draws["recovery", name, k] = medians(error[:, k], seed) / medians(straight[:, k], seed)
+                    draws["recovery", name, k] = bootstrap.medians(error[:, k]) / bootstrap.medians(straight[:, k])
             if kind == "mass":
                 miss = (change - true_change)[:, 0].norm(dim=-1) / true_change[:, 0].norm(dim=-1)
                 draws["force_gain", name, 0] = draws["mass_response", name, 0]
-                draws["force_gain_error", name, 0] = medians(miss, seed)
+                draws["force_gain_error", name, 0] = bootstrap.medians(miss)
 
     rows = [{"metric": metric, "predictor": name, "k": k, **estimate(d)} for (metric, name, k), d in draws.items()]
     if model.gnn_sites and "force" in world.concepts:

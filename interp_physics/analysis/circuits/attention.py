@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 
 from interp_physics import plotting
 from interp_physics.analysis.core.result import Result, analysis
-from interp_physics.analysis.core.statistics import estimate, means
-from interp_physics.analysis.core.window import Positions, Sites, passes, require, window_at
+from interp_physics.analysis.core.statistics import Bootstrap, estimate
+from interp_physics.analysis.core.window import Positions, Sites, passes, ready, window_at
 from interp_physics.errors import InputError
 from interp_physics.models.hooked import HookedModel
 from interp_physics.worlds.trajectories import Trajectories
@@ -39,7 +39,8 @@ def attention_stats(
     49
     """
     window = window_at(model, trajectories, positions)
-    require(trajectories, 2, "an interval")
+    trajectories = ready(trajectories, 2, "an interval", seed)
+    bootstrap = Bootstrap(trajectories, seed)
     patterns = [name for name in model.sites if name.endswith(".attn.hook_pattern")]
     names = patterns if sites is None else model.site_names(sites)
     if not names or set(names) - set(patterns):
@@ -54,5 +55,5 @@ def attention_stats(
     tables = []
     for (condition, site, metric), values in parts.items():
         described = {"condition": condition, "site": site, "head": range(values[0].shape[1]), "metric": metric}
-        tables.append(pd.DataFrame({**described, **estimate(means(torch.cat(values), seed))}))
+        tables.append(pd.DataFrame({**described, **estimate(bootstrap.means(torch.cat(values)))}))
     return AttentionStats(pd.concat(tables, ignore_index=True))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import partial
 
 import pandas as pd
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from interp_physics import plotting
 from interp_physics.analysis.core.result import Result, analysis
-from interp_physics.analysis.core.statistics import estimate, means
+from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.core.window import Pass, Positions, Sites, one_step, passes, require
 from interp_physics.analysis.intervene.pairs import Donors, effects, pair_up, shuffled
 from interp_physics.analysis.intervene.patching import patch_sites, run_patches
@@ -19,6 +20,7 @@ from interp_physics.errors import InputError
 from interp_physics.models.hooked import HookedModel
 from interp_physics.models.native.cache import TransformerCache
 from interp_physics.models.native.transformer import Transformer
+from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 
 
@@ -39,6 +41,10 @@ class AttributionPatching(Result):
         ax.axline((0, 0), slope=1, color="0.6", linewidth=0.8, zorder=0)
         ax.set(xlabel="exact effect", ylabel="first-order effect")
         return ax
+
+
+def _along(direction: Tensor, predictions: Tensor) -> Tensor:
+    return predictions[:, -1] * direction
 
 
 @analysis
@@ -65,19 +71,21 @@ def attribution_patch(
     for one, other in pairs.passes(names):
         (own, own_seen), (theirs, their_seen) = one.run(read=names), other.run(read=names)
         gaps.append((theirs - own)[:, -1])
-        for site, gradient in one.gradients(names, lambda predictions: predictions[:, -1] * gaps[-1]).items():
+        # The gradient is taken in units of the gap, since float32 may not hold the square of a length.
+        size = gaps[-1].square().sum(-1, keepdim=True).clamp_min(1e-300)
+        for site, gradient in one.gradients(names, partial(_along, gaps[-1] / size)).items():
             change, gradient = ((their_seen[site] - own_seen[site]).nan_to_num_().flatten(2), gradient.flatten(2))
-            along[site].append(torch.linalg.vecdot(gradient, change)[:, pairs.positions])
-            controls[site].append(torch.linalg.vecdot(gradient, shuffled(change))[:, pairs.positions])
+            along[site].append(torch.linalg.vecdot(gradient, change)[:, pairs.positions] * size)
+            controls[site].append(torch.linalg.vecdot(gradient, shuffled(change))[:, pairs.positions] * size)
 
     effect, control = (
-        effects(torch.cat([torch.cat(parts[site]) for site in names], 1), torch.cat(gaps), seed)
+        effects(torch.cat([torch.cat(parts[site]) for site in names], 1), torch.cat(gaps), pairs.bootstrap)
         for parts in (along, controls)
     )
     index = pd.MultiIndex.from_product([names, pairs.steps], names=["site", "position"])
     table = pd.DataFrame({**estimate(effect, "effect"), "control": control[0].tolist()}, index).reset_index()
     if exact:
-        table["exact"] = run_patches(pairs, names, False, False, ["into original"], seed).table.effect
+        table["exact"] = run_patches(pairs, names, False, False, ["into original"]).table.effect
     return AttributionPatching(table)
 
 
@@ -127,6 +135,8 @@ def attribute(
     """
     window = one_step(model, trajectories, positions, "Direct attribution")
     require(trajectories, 4, "direct attribution")
+    order = sampling.random_order(trajectories, seed)
+    bootstrap = Bootstrap(trajectories[order], seed)
     if not isinstance(model, Transformer):
         raise InputError("Direct attribution needs a transformer.")
     models, parts = {"trained": model, "untrained": model.untrained(seed)}, defaultdict(list)
@@ -137,9 +147,9 @@ def attribute(
     tables, terms = [], {}
     for condition, found in parts.items():
         terms[condition] = {label: torch.cat([part[label] for part in found]) for label in found[0]}
-        stack = torch.stack(list(terms[condition].values()), 1)
-        centred = stack - stack.mean(0)
-        covariance = means((centred * centred.sum(1, keepdim=True)).sum(-1), seed)
+        stack = torch.stack(list(terms[condition].values()), 1).cpu().double()[order]
+        centred = stack - bootstrap.means(stack)[0]
+        covariance = bootstrap.means((centred * centred.sum(1, keepdim=True)).sum(-1))
         shares = estimate(covariance / covariance.sum(1, keepdim=True), "share")
         tables.append(pd.DataFrame({"condition": condition, "term": list(found[0]), **shares}))
     return DirectAttribution(pd.concat(tables, ignore_index=True), terms["trained"])

@@ -101,7 +101,9 @@ def patch_paths(
     rows = []
     for term in terms:
         labels = [*readers[term], "total", "control"]
-        draws = effects(torch.stack([torch.cat(along[term, label]) for label in labels], 1), torch.cat(gaps), seed)
+        draws = effects(
+            torch.stack([torch.cat(along[term, label]) for label in labels], 1), torch.cat(gaps), pairs.bootstrap
+        )
         by_path = dict(zip(labels, draws.T, strict=True))
         by_path = {**dict.fromkeys(labels[:-2]), "rest": draws[:, -2] - draws[:, :-2].sum(1), **by_path}
         rows += [{"site": term, "path": label, **estimate(d, "effect")} for label, d in by_path.items()]

@@ -9,6 +9,8 @@ from torch import Tensor
 
 _ROUNDING = 1e-11
 """Directions with less than this share of the largest variance hold only float32 rounding."""
+_CONSTANT = 1e-12
+"""A float64 quantity whose spread is less than this share of its size holds only rounding."""
 _BATCHES = 4
 """Threads share a batch of products better than they share one long, thin product."""
 
@@ -79,7 +81,20 @@ def regress(x: Float[Tensor, "row feature"], y: Float[Tensor, "row target"], rid
     return LinearMap(fitted.weights[0], fitted.bias[0])
 
 
+def spread_of(values: Float[Tensor, "row value"]) -> Float[Tensor, "value"]:
+    """The standard deviation of float64 values, to divide by: infinite where they differ only by rounding."""
+    spread = values.std(0, correction=0)
+    return torch.where(spread > _CONSTANT * values.abs().mean(0), spread, torch.inf)
+
+
+def standardised(values: Float[Tensor, "row value"]) -> Float[Tensor, "row value"]:
+    """Physical values, free of their units and offsets. A constant becomes zero."""
+    values = values.double()
+    return (values - values.mean(0)) / spread_of(values)
+
+
 def directions(values: Tensor, held: Tensor, activations: Tensor) -> Float[Tensor, "value feature"]:
-    """How the activations move with each value while `held` stays as it is."""
-    both = torch.cat([values.to(activations), held.to(activations)], -1)
-    return regress(both, activations).weights[: values.shape[-1]].to(activations)
+    """How the activations move with each value while `held` stays as it is, in float64."""
+    values, held = (part.to(activations.device, torch.float64) for part in (values, held))
+    weights = regress(standardised(torch.cat([values, held], -1)), activations).weights
+    return weights[: values.shape[-1]] / spread_of(values)[:, None]

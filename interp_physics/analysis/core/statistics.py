@@ -1,6 +1,6 @@
 """Intervals. Draws are tensors whose row 0 is the sample itself and whose other rows are resamples of it.
 
-The resamples depend only on the count and the seed, so differences between draws are paired.
+The resamples depend only on the trajectories and the seed, so differences between draws are paired.
 """
 
 from collections.abc import Sequence
@@ -11,15 +11,20 @@ import pandas as pd
 import torch
 from jaxtyping import Float
 from torch import Tensor
+from torch.nn import functional as F
 
 from interp_physics import seeds
+from interp_physics.errors import InputError, unknown
+from interp_physics.worlds import sampling
+from interp_physics.worlds.trajectories import Trajectories
 
 RESAMPLES = 400
+_ROWS_AT_ONCE = 4096
 
 
 @lru_cache(maxsize=4)
-def resample_counts(count: int, seed: int) -> Tensor:
-    """How often each trajectory appears in each draw: [draw, trajectory]."""
+def _resample_counts(count: int, seed: int) -> Tensor:
+    """How often each of `count` things appears in each draw: [draw, thing]."""
     rng = seeds.generator(seed, "bootstrap")
     counts = torch.ones(1 + RESAMPLES, count, dtype=torch.uint8)
     for draw in counts[1:]:
@@ -27,20 +32,40 @@ def resample_counts(count: int, seed: int) -> Tensor:
     return counts
 
 
-def means(values: Float[Tensor, "trajectory *shape"], seed: int) -> Float[Tensor, "draw *shape"]:
-    values = values.detach().cpu().double()
-    blocks = zip(resample_counts(len(values), seed).split(4096, 1), values.split(4096), strict=True)
-    return torch.stack([torch.tensordot(counts.double(), part, 1) for counts, part in blocks]).sum(0) / len(values)
+class Bootstrap:
+    """Resamples of whole trajectories. Copies are drawn together, and a weighted sample keeps its weights."""
 
+    def __init__(self, trajectories: Trajectories | int, seed: int) -> None:
+        """A number stands for that many independent things."""
+        if isinstance(trajectories, int):
+            self.families, weights = torch.arange(trajectories), None
+        else:
+            self.families, weights = sampling.families(trajectories), trajectories.weights
+        self.weights = torch.ones(len(self.families), dtype=torch.float64) if weights is None else weights
+        self._counts = _resample_counts(int(self.families.max()) + 1, seed)
 
-def medians(values: Float[Tensor, "trajectory"], seed: int) -> Float[Tensor, "draw"]:
-    """NaNs are left out."""
-    ordered, order = values.detach().cpu().double().sort()
-    defined = int((~ordered.isnan()).sum())
-    if not defined:
-        return torch.full((1 + RESAMPLES,), torch.nan, dtype=torch.float64)
-    reached = resample_counts(len(values), seed)[:, order[:defined]].cumsum(1, dtype=torch.int32)
-    return ordered[torch.searchsorted(reached, (reached[:, -1:] + 1) // 2)[:, 0]]
+    def multiples(self, rows: slice | Tensor) -> Float[Tensor, "draw row"]:
+        """How much each of these trajectories counts in each draw."""
+        return self._counts[:, self.families[rows]] * self.weights[rows]
+
+    def means(self, values: Float[Tensor, "trajectory *shape"]) -> Float[Tensor, "draw *shape"]:
+        if len(values) != len(self.families):
+            raise ValueError(f"{len(values)} values do not go with {len(self.families)} trajectories.")
+        flat = F.pad(values.detach().cpu().double().reshape(len(values), -1), (1, 0), value=1)
+        totals = flat.new_zeros(1 + RESAMPLES, flat.shape[1])
+        for start in range(0, len(flat), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            totals += self.multiples(rows) @ flat[rows]
+        return (totals[:, 1:] / totals[:, :1]).view(-1, *values.shape[1:])
+
+    def medians(self, values: Float[Tensor, "trajectory"]) -> Float[Tensor, "draw"]:
+        """NaNs are left out."""
+        ordered, order = values.detach().cpu().double().sort()
+        defined = int((~ordered.isnan()).sum())
+        if not defined:
+            return torch.full((1 + RESAMPLES,), torch.nan, dtype=torch.float64)
+        reached = self.multiples(order[:defined]).cumsum_(1)
+        return ordered[torch.searchsorted(reached, reached[:, -1:] / 2)[:, 0]]
 
 
 def fraction_along(change: Tensor, reference: Tensor) -> Tensor:
@@ -55,8 +80,29 @@ def estimate(draws: Float[Tensor, "draw *shape"], name: str = "value") -> dict[s
     return {name: flat[0].tolist(), "low": low.tolist(), "high": high.tolist()}
 
 
+def _check_one_row_a_seed(table: pd.DataFrame, by: list[str], value: str) -> None:
+    for name in (*by, value, "seed"):
+        if name not in table:
+            raise unknown("column", name, map(str, table.columns))
+    keys = list(dict.fromkeys([*by, "seed"]))
+    repeated = table[table.duplicated(keys, keep=False)]
+    if repeated.empty:
+        return
+    others = [name for name in table if name not in (*keys, value, "low", "high", "run")]
+    groups = repeated.groupby(keys, dropna=False)
+    differing = [repr(name) for name in others if groups[name].nunique(dropna=False).max() > 1]
+    if not differing:
+        raise InputError(f"The table has several rows for one seed and one value of {by}. Drop the repeated rows.")
+    raise InputError(
+        f"Rows of one seed differ in {', '.join(differing)}, and would be counted as more seeds. "
+        "Add that to `by`, or pick one of its values first."
+    )
+
+
 def over_seeds(table: pd.DataFrame, by: Sequence[str], value: str = "value") -> pd.DataFrame:
     """The mean over seeds with Student's 95% interval, which is undefined for a single seed.
+
+    The table needs a column `seed`, and one row for each seed and each value of the columns in `by`.
 
     >>> runs = pd.DataFrame({"variant": "a", "seed": [0, 1, 2], "value": [1.0, 2.0, 3.0]})
     >>> over_seeds(runs, ["variant"]).round(2).iloc[0].tolist()[1:] == [2.0, -0.48, 4.48, 3]
@@ -64,6 +110,7 @@ def over_seeds(table: pd.DataFrame, by: Sequence[str], value: str = "value") -> 
     """
     from scipy.special import stdtrit  # a quarter of a second that most commands need not spend
 
+    _check_one_row_a_seed(table, list(by), value)
     summary = table.groupby(list(by), sort=False, dropna=False)[value].agg(["mean", "sem", "count"])
     reach = stdtrit(summary["count"] - 1, 0.975) * summary["sem"]
     columns = {value: summary["mean"], "low": summary["mean"] - reach, "high": summary["mean"] + reach}

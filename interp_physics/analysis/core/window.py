@@ -12,6 +12,7 @@ from torch import Tensor
 from interp_physics.errors import InputError
 from interp_physics.models.hooked import Embedding, HookedModel
 from interp_physics.models.hooks import Edit, Record
+from interp_physics.worlds import sampling
 from interp_physics.worlds.recorded import RecordedWorld
 from interp_physics.worlds.trajectories import Trajectories
 
@@ -43,6 +44,10 @@ def check_subjects(model: HookedModel, trajectories: Trajectories) -> None:
         raise InputError(
             "An analysis takes a model (`ip.load(...)`) and trajectories (`ip.world(...).sample(...)`), "
             f"got {type(model).__name__} and {type(trajectories).__name__}."
+        )
+    if not trajectories.evenly_spaced:
+        raise InputError(
+            "These trajectories' steps were picked unevenly, so they have no dt. Use `positions=` instead."
         )
     own, given = model.world, trajectories.world
     if (own.d_observation, own.position_columns) != (given.d_observation, given.position_columns):
@@ -84,8 +89,15 @@ def one_step(model: HookedModel, trajectories: Trajectories, positions: Position
 
 
 def require(trajectories: Trajectories, count: int, analysis: str) -> None:
-    if len(trajectories) < count:
-        raise InputError(f"Too few trajectories: {analysis} needs at least {count}, got {len(trajectories)}.")
+    if (distinct := sampling.distinct(trajectories)) < count:
+        copies = " and copies of those" * (distinct < len(trajectories))
+        raise InputError(f"Too few trajectories: {analysis} needs at least {count}, got {distinct}{copies}.")
+
+
+def ready(trajectories: Trajectories, count: int, analysis: str, seed: int) -> Trajectories:
+    """At least `count` trajectories in random order, so that no noise or pairing depends on how they came."""
+    require(trajectories, count, analysis)
+    return sampling.shuffled(trajectories, seed)
 
 
 def site_groups(model: HookedModel, sites: str | Sequence[str]) -> dict[str, list[str]]:
@@ -120,7 +132,10 @@ class Pass:
     def run(
         self, changes: Changes | None = None, read: Sequence[str] = (), last: bool = False
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """Predictions, and the activations at `read`. Both they and `changes` have positions on axis 1."""
+        """Predictions, and the activations at `read`. Both they and `changes` have positions on axis 1.
+
+        Predictions are in float64, in which their squares neither overflow nor vanish, whatever the units.
+        """
         seen: dict[str, Tensor] = {}
 
         def editor(change: Callable[[Tensor], Tensor], axis: int) -> Edit:
@@ -133,7 +148,7 @@ class Pass:
         hooks: list[Any] = [(name, editor(change, sites[name].pos_dim)) for name, change in (changes or {}).items()]
         hooks += [(name, recorder(name, sites[name].pos_dim)) for name in read]
         with self.model.hooks(hooks):
-            return self.model.predict(self.x, self.graph, self.embedding, last), seen
+            return self.model.predict(self.x, self.graph, self.embedding, last).double(), seen
 
     def read(self, sites: Sequence[str]) -> dict[str, Tensor]:
         """Activations at the window's steps: [trajectory, step, ...]."""

@@ -82,7 +82,7 @@ class Scorer:
 
     def __init__(self, rows: range, names: list[str], seed: int) -> None:
         self.first, self.names = rows.start, names
-        self.counts = statistics.resample_counts(len(rows), seed)
+        self.counts = statistics.Bootstrap(len(rows), seed).multiples(slice(None))
         self.sums: dict[Key | int, Tensor] = {}
 
     def add(self, rows: slice, y: Tensor, predictions: dict[Key, Tensor]) -> None:

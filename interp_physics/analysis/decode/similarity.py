@@ -74,7 +74,9 @@ def similarity(
         null.append(first.flatten(1) @ shuffled.flatten(2).mT)
         own_size.append(first.square().sum((1, 2))[:, None])
         their_size.append(second.square().sum((1, 2))[None])
-    shared, left, right = (statistics.means(torch.stack(part), seed) for part in (cross, own_size, their_size))
+    shared, left, right = (
+        statistics.Bootstrap(blocks, seed).means(torch.stack(part)) for part in (cross, own_size, their_size)
+    )
     scale = (left * right).sqrt()
     index_columns = pd.MultiIndex.from_product([own.sites, theirs.sites], names=["site", "other_site"])
     largest = torch.stack(null).mean(0).amax(0).cpu() / scale[0]

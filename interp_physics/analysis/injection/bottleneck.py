@@ -12,8 +12,8 @@ from torch import Tensor
 
 from interp_physics import plotting, seeds
 from interp_physics.analysis.core.result import Result, analysis
-from interp_physics.analysis.core.statistics import estimate, fraction_along, means, medians
-from interp_physics.analysis.core.window import Positions, Window, one_step, read_all, require
+from interp_physics.analysis.core.statistics import Bootstrap, estimate, fraction_along
+from interp_physics.analysis.core.window import Positions, Window, one_step, read_all, ready
 from interp_physics.analysis.intervene.concepts import usual
 from interp_physics.errors import InputError
 from interp_physics.models.hooked import HookedModel
@@ -51,7 +51,7 @@ def bottleneck_content(
     True
     """
     window = one_step(model, trajectories, positions, "The bottleneck's content")
-    require(trajectories, 20, "the bottleneck's content")
+    trajectories = ready(trajectories, 20, "the bottleneck's content", seed)
     if _SITE not in model.sites:
         raise InputError("This model has no output bottleneck.")
     world, step, trajectories = trajectories.world, window.steps[0], trajectories.to("cpu")
@@ -59,7 +59,7 @@ def bottleneck_content(
         raise InputError(f"The {world.name} world has no force to look for in the bottleneck.")
     force = trajectories[:, step].stack(world.group(world.concepts["force"]))[:, 0]
     noisy, force = trajectories[usual(force)].noisy(seed), force[usual(force)]
-    seen = world.positions(noisy.observations)
+    seen, bootstrap = world.positions(noisy.observations), Bootstrap(noisy, seed)
     pair, squared_step = [max(step - 1, window.start), step], world.dt**2
     noise_before, noise_now = (seen - noisy.positions)[:, pair].unbind(1)
     parts = {"force": force, "noise correction": (noise_before - 2 * noise_now) / squared_step}
@@ -74,12 +74,12 @@ def bottleneck_content(
         miss = straight_miss + acceleration * squared_step
         # Force and noise are independent, so each slope needs no joint regression.
         for name, part in ((name, part) for name, part in parts.items() if part.any()):
-            overlap, size = means((acceleration * part).mean(1), seed), means(part.square().mean(1), seed)
+            overlap, size = bootstrap.means((acceleration * part).mean(1)), bootstrap.means(part.square().mean(1))
             without = miss - overlap[0] / size[0] * part * squared_step
             draws[condition, name, "slope"] = overlap / size
-            draws[condition, name, "share"] = overlap**2 / size / means(acceleration.square().mean(1), seed)
-            draws[condition, name, "loss_added"] = means((without**2 - miss**2).mean(1), seed)
+            draws[condition, name, "share"] = overlap**2 / size / bootstrap.means(acceleration.square().mean(1))
+            draws[condition, name, "loss_added"] = bootstrap.means((without**2 - miss**2).mean(1))
         change = (_acceleration(which, bumped, window) - acceleration) * squared_step
-        draws[condition, "noise correction", "cancelled"] = medians(fraction_along(change, -2 * bump), seed)
+        draws[condition, "noise correction", "cancelled"] = bootstrap.medians(fraction_along(change, -2 * bump))
     rows = [{"condition": c, "part": part, "metric": m, **estimate(d)} for (c, part, m), d in draws.items()]
     return BottleneckContent(pd.DataFrame(rows))

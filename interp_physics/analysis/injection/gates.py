@@ -12,8 +12,8 @@ from torch import Tensor
 from interp_physics import plotting
 from interp_physics.analysis.behaviour.accuracy import losses
 from interp_physics.analysis.core.result import Result, analysis
-from interp_physics.analysis.core.statistics import estimate, means
-from interp_physics.analysis.core.window import Pass, Positions, Sites, passes, require, site_groups, window_at
+from interp_physics.analysis.core.statistics import Bootstrap, estimate
+from interp_physics.analysis.core.window import Pass, Positions, Sites, passes, ready, site_groups, window_at
 from interp_physics.analysis.intervene.ablation import ablate
 from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
@@ -99,7 +99,8 @@ def _usage(
     seed: int,
 ) -> pd.DataFrame:
     window = window_at(model, trajectories, positions)
-    require(trajectories, 16, "gate usage")
+    trajectories = ready(trajectories, 16, "gate usage", seed)
+    bootstrap = Bootstrap(trajectories, seed)
     cut = list(site_groups(model, sites)) if sites else None
     if not model.gnn_sites:
         raise InputError("This model has no GNN, so it has no gate or branch whose use could be measured.")
@@ -112,7 +113,7 @@ def _usage(
     values_of = {key: torch.cat(part) for key, part in parts.items()}
     if baseline is not None:
         values_of["benefit", "gnn"] = losses(baseline, noisy, window).cpu() - values_of["loss", "gnn"]
-    rows = [{"metric": metric, "site": site, **estimate(means(v, seed))} for (metric, site), v in values_of.items()]
+    rows = [{"metric": metric, "site": site, **estimate(bootstrap.means(v))} for (metric, site), v in values_of.items()]
     methods = {"resample": "reliance", "mean": "reliance_mean", "zero": "reliance_zero", "control": "reliance_control"}
     ablated = ablate(model, trajectories, sites=cut, positions=positions, methods=list(methods), seed=seed).table
     ablated = ablated.assign(metric=ablated.method.map(methods)).rename(columns={"loss_added": "value"})

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from interp_physics import plotting
 from interp_physics.analysis.behaviour.accuracy import naive_rollouts, roll_out, rollout_errors
 from interp_physics.analysis.core.result import Result, analysis
-from interp_physics.analysis.core.statistics import estimate, means
-from interp_physics.analysis.core.window import check_subjects, require
+from interp_physics.analysis.core.statistics import Bootstrap, estimate
+from interp_physics.analysis.core.window import check_subjects, ready
 from interp_physics.errors import InputError
 from interp_physics.models.hooked import HookedModel
 from interp_physics.worlds.trajectories import Trajectories
@@ -42,13 +42,14 @@ def law_transfer(
     """
     for one in (model, swapped):
         check_subjects(one, trajectories)
-    require(trajectories, 2, "an interval")
+    trajectories = ready(trajectories, 2, "an interval", seed)
+    bootstrap = Bootstrap(trajectories, seed)
     if not 1 <= steps <= (most := trajectories.steps - (given := trajectories.steps // 2)):
         raise InputError(f"These trajectories leave 1 to {most} steps to roll out, got {steps}.")
     part = trajectories[:, : given + steps]
     own = model.rollout(part.observations[:, :given], steps).to(part.observations)
     generated = {"swapped GNN": roll_out(swapped, part, given), "own GNN": own, **naive_rollouts(part, given)}
-    draws = {name: means(rollout_errors(points, part), seed) for name, points in generated.items()}
+    draws = {name: bootstrap.means(rollout_errors(points, part)) for name, points in generated.items()}
     rows = [
         {"predictor": name, "metric": metric, **estimate(values)}
         for name, errors in draws.items()

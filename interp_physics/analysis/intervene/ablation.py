@@ -11,21 +11,22 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from interp_physics import plotting, seeds
-from interp_physics.analysis.core.linear import regress
+from interp_physics.analysis.core.linear import regress, spread_of
 from interp_physics.analysis.core.result import Result, analysis
-from interp_physics.analysis.core.statistics import estimate, means
+from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.core.window import (
     Positions,
     Sites,
     Window,
     passes,
-    require,
+    ready,
     site_groups,
     sites_in,
     window_at,
 )
 from interp_physics.errors import InputError, unknown
 from interp_physics.models.hooked import HookedModel
+from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 
 METHODS = ("zero", "mean", "resample", "keep linear", "remove linear", "control")
@@ -52,19 +53,24 @@ class _Reference:
 
     def __init__(self, model: HookedModel, trajectories: Trajectories, window: Window, sites: list[str]) -> None:
         found = [(one.x, one.run(read=sites)[1]) for one in passes(model, trajectories, window, sites)]
-        self.world, where = model.world, model.world.positions(torch.cat([x for x, _ in found]))
-        self.centre, self.mean, self.slope = where.mean(0), {}, {}
+        where = model.world.positions(torch.cat([x for x, _ in found])).double()
+        self.world, self.centre, self.spread = model.world, where.mean(0), spread_of(where.flatten(0, 1))
+        self.mean, self.slope = {}, {}
         for site in sites:
             seen = torch.cat([activations[site] for _, activations in found])
             self.mean[site] = seen.mean(0)
-            rows = (where - self.centre).flatten(0, 1), (seen - self.mean[site]).flatten(2).flatten(0, 1)
+            rows = (
+                ((where - self.centre) / self.spread).flatten(0, 1),
+                (seen - self.mean[site]).flatten(2).flatten(0, 1),
+            )
             self.slope[site] = regress(*rows).weights.to(seen)
 
     def replacement(self, method: str, site: str, seen: Tensor, x: Tensor, rng: torch.Generator) -> Tensor:
         if method in ("zero", "mean"):
             return self.mean[site] * (method == "mean")
         if method.endswith("linear"):
-            linear = ((self.world.positions(x) - self.centre) @ self.slope[site]).view(seen.shape)
+            where = (self.world.positions(x) - self.centre) / self.spread
+            linear = (where.to(seen) @ self.slope[site]).view(seen.shape)
             return self.mean[site] + linear if method == "keep linear" else seen - linear
         donor = seen.roll(1, 0)
         if method == "resample":
@@ -110,7 +116,7 @@ def ablate(
 
     By default the site is "gnn", all of the GNN's output; without a GNN, each layer's outputs.
     `nodes` and `edges` narrow "gnn" to part of the graph. A dose moves that share of the way. Means and slopes
-    come from the first quarter of the trajectories (at most 256), which is not scored. "control" makes a change
+    come from a random quarter of the trajectories (at most 256), which is not scored. "control" makes a change
     as large as resampling does in an arbitrary direction. Zero leaves the distribution, so mean comes with it.
 
     >>> import interp_physics as ip
@@ -123,7 +129,7 @@ def ablate(
     steps = window_at(model, trajectories, ablated).steps
     window = window_at(model, trajectories[:, : min(trajectories.steps, steps[0] + model.window + 1)], "all")
     window = Window(window.start, tuple(step for step in window.steps if step >= steps[0]))
-    require(trajectories, 16, "ablation")
+    trajectories = ready(trajectories, 16, "ablation", seed)
     methods = [methods] if isinstance(methods, str) else list(methods)
     methods = list(dict.fromkeys(methods + ["mean"] * (methods == ["zero"])))
     for method in set(methods or [""]) - set(METHODS):
@@ -140,10 +146,12 @@ def ablate(
     if any(name.endswith("attn_scores") for name in names):
         raise InputError("hook_attn_scores holds −∞ where attention is masked. Ablate hook_pattern instead.")
 
-    noisy, kept = trajectories.noisy(seed), min(len(trajectories) // 4, MAX_REFERENCE)
-    reference, rng = _Reference(model, noisy[:kept], window, names), seeds.generator(seed, "ablation")
+    share = min(0.25, MAX_REFERENCE / sampling.distinct(trajectories))
+    kept_apart, noisy = sampling.split(trajectories.noisy(seed), (share, 1 - share), seed)
+    reference = _Reference(model, kept_apart, window, names)
+    rng, bootstrap = seeds.generator(seed, "ablation"), Bootstrap(noisy, seed)
     intact, added = [], defaultdict(list)
-    for one in passes(model, noisy[kept:], window, names):
+    for one in passes(model, noisy, window, names):
         predictions, seen = one.run(read=names)
         intact.append(one.loss_of(predictions))
         shares = {site: _share(site, seen[site], [step - window.start for step in steps], parts) for site in names}
@@ -153,7 +161,7 @@ def ablate(
                 changes = {site: _towards(replacements[site], dose * shares[site]) for site in group}
                 added[label, method, dose].append(one.loss(changes) - intact[-1])
     rows = [
-        {"site": label, "method": method, "dose": dose, **estimate(means(torch.cat(losses), seed), "loss_added")}
+        {"site": label, "method": method, "dose": dose, **estimate(bootstrap.means(torch.cat(losses)), "loss_added")}
         for (label, method, dose), losses in added.items()
     ]
-    return Ablation(pd.DataFrame(rows), float(torch.cat(intact).mean()))
+    return Ablation(pd.DataFrame(rows), float(bootstrap.means(torch.cat(intact))[0]))

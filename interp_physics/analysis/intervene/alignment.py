@@ -12,14 +12,15 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from interp_physics import plotting, seeds
-from interp_physics.analysis.core.linear import directions, regress
+from interp_physics.analysis.core.linear import directions, regress, standardised
 from interp_physics.analysis.core.result import Result, analysis
-from interp_physics.analysis.core.statistics import estimate, means
+from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.core.window import Positions, Sites, Window, one_step, passes, require
 from interp_physics.analysis.intervene.concepts import middle_site
 from interp_physics.analysis.intervene.replay import Replay
 from interp_physics.errors import InputError, unknown
 from interp_physics.models.hooked import HookedModel
+from interp_physics.worlds import sampling
 from interp_physics.worlds.base import Counterfactual
 from interp_physics.worlds.trajectories import Trajectories
 
@@ -52,9 +53,9 @@ class _Swaps:
     """Trajectories, each with the next as its donor, and what physics says of swapping each variable."""
 
     def __init__(
-        self, model: HookedModel, trajectories: Trajectories, window: Window, site: str, variables: list[str]
+        self, model: HookedModel, trajectories: Trajectories, window: Window, site: str, variables: list[str], seed: int
     ) -> None:
-        self.site, self.replays = site, []
+        self.site, self.replays, self.bootstrap = site, [], Bootstrap(trajectories, seed)
         for start in range(0, len(trajectories), _ROWS_IN_A_STEP):
             for one in passes(model, trajectories[start : start + _ROWS_IN_A_STEP], window, [site]):
                 self.replays.append((slice(start + one.rows.start, start + one.rows.stop), Replay(one, [site])))
@@ -64,7 +65,9 @@ class _Swaps:
             trajectories.world.interchange(variable, state, state.roll(-1, 0), window.steps[0])
             for variable in variables
         ]
-        self.outcomes = torch.stack([truth.outcome for truth in self.truths], 1).to(self.own)
+        # Lengths are in units of a typical step, so that the search's gradients are near 1 in any world.
+        self.unit = float(trajectories.world.moves(trajectories.observations.double()).abs().mean()) or 1.0
+        self.outcomes = (torch.stack([truth.outcome for truth in self.truths], 1) / self.unit).to(self.own)
 
     def directions(self, index: int, values: Tensor) -> Float[Tensor, "value feature"]:
         held = self.truths[index].held
@@ -75,17 +78,18 @@ class _Swaps:
         rows, replay = self.replays[batch % len(self.replays)]
         push = einops.einsum(self.change[rows] @ read, write, "search row k, search d k -> row search d")
         values = (self.own[rows, None] + push).view(*push.shape[:2], *replay.activations[self.site].shape[2:])
-        return replay.branches(self.site, [replay.last] * len(read), values) - replay.prediction[:, None]
+        moved = replay.branches(self.site, [replay.last] * len(read), values) - replay.prediction[:, None]
+        return (moved / self.unit).to(self.own)
 
-    def scores(self, read: Tensor, write: Tensor, outcomes: Tensor, seed: int) -> Float[Tensor, "draw 2 search"]:
+    def scores(self, read: Tensor, write: Tensor, outcomes: Tensor) -> Float[Tensor, "draw 2 search"]:
         """Each search's score, then its gain."""
         moved = torch.cat([self.moves(batch, read, write) for batch in range(len(self.replays))])
-        size = means(outcomes.norm(dim=-1), seed)
+        size = self.bootstrap.means(outcomes.norm(dim=-1))
         size = size.where(size[0] > 0, torch.nan)
-        score = 1 - means((moved - outcomes).norm(dim=-1), seed) / size
+        score = 1 - self.bootstrap.means((moved - outcomes).norm(dim=-1)) / size
         # Weighted by the size of the outcome, and not by its square, so that a few large ones do not set it.
         along = torch.linalg.vecdot(moved, F.normalize(outcomes, dim=-1))
-        return torch.stack([score, means(along, seed) / size], 1)
+        return torch.stack([score, self.bootstrap.means(along) / size], 1)
 
 
 def _orthonormal(raw: Tensor, used: Tensor) -> Tensor:
@@ -121,12 +125,13 @@ def _align_site(fitting: _Swaps, scoring: _Swaps, controls: bool, seed: int) -> 
     used = (torch.arange(rank) < ranks[:, None, None]).to(fitting.own)
 
     def padded(axes: list[Tensor]) -> Tensor:
-        return torch.stack([F.pad(a.T[:, :rank], (0, max(0, rank - len(a)))) for a in axes])
+        return torch.stack([F.pad(a.T[:, :rank], (0, max(0, rank - len(a)))) for a in axes]).to(fitting.own)
 
     noise = torch.randn(count, width, rank, generator=seeds.generator(seed, "subspaces")).to(fitting.own)
+    variables = [standardised(truth.variable).to(noise) for truth in fitting.truths]
     # A search has local optima, so it starts twice: along the variable's directions, and along its decoder's.
-    moves_along = padded([fitting.directions(i, truth.variable) for i, truth in enumerate(fitting.truths)])
-    decoders = [regress(fitting.change, truth.variable.to(noise), 1e-6).weights for truth in fitting.truths]
+    moves_along = padded([fitting.directions(i, values) for i, values in enumerate(variables)])
+    decoders = [regress(fitting.change, values, 1e-6).weights for values in variables]
     starts = [moves_along, padded([weights.T.to(noise) for weights in decoders]), moves_along][: 2 + controls]
     start = torch.cat([F.normalize(one, dim=1) + 1e-5 * noise for one in starts])
     # Arbitrary labels are the outcomes of another pair, two rows on so that it shares no trajectory.
@@ -135,7 +140,7 @@ def _align_site(fitting: _Swaps, scoring: _Swaps, controls: bool, seed: int) -> 
 
     def judged(swaps: _Swaps, basis: Tensor) -> dict[str, Tensor]:
         natural = padded([fitting.directions(i, fitting.change @ basis[i]) for i in range(count)])
-        searched, natural = (swaps.scores(basis, write, swaps.outcomes, seed) for write in (basis, natural))
+        searched, natural = (swaps.scores(basis, write, swaps.outcomes) for write in (basis, natural))
         aligned = torch.where(searched[:, :1] <= natural[:, :1], searched, natural)
         return {"searched": searched, "natural": natural, "aligned": aligned}
 
@@ -143,8 +148,8 @@ def _align_site(fitting: _Swaps, scoring: _Swaps, controls: bool, seed: int) -> 
     draws = judged(scoring, torch.where((first >= second).to(noise.device)[:, None, None], found[0], found[1]))
     if controls:
         random = _orthonormal(noise, used)
-        draws["arbitrary labels"] = scoring.scores(found[2], found[2], scoring.outcomes.roll(2, 0), seed)
-        draws["random subspace"] = scoring.scores(random, random, scoring.outcomes, seed)
+        draws["arbitrary labels"] = scoring.scores(found[2], found[2], scoring.outcomes.roll(2, 0))
+        draws["random subspace"] = scoring.scores(random, random, scoring.outcomes)
     return draws
 
 
@@ -179,12 +184,11 @@ def align(
     for name in set(chosen or [""]) - known.keys():
         raise unknown("hypothesis", name, known)
     variables = {variable: name for name in chosen for variable in known[name]}
-    split, tables = 2 * len(trajectories) // 3, []
+    parts, tables = sampling.split(trajectories, (2, 1), seed), []
     for site in model.site_names(middle_site(model) if sites is None else sites):
         draws: dict[str, Tensor] = {}
         for trained, which in [(True, model), (False, model.untrained(seed))]:
-            parts = (trajectories[:split], trajectories[split:])
-            fitting, scoring = (_Swaps(which, part, window, site, list(variables)) for part in parts)
+            fitting, scoring = (_Swaps(which, part, window, site, list(variables), seed) for part in parts)
             found = _align_site(fitting, scoring, trained, seed)
             draws |= found if trained else {"untrained": found["aligned"]}
         described = {"site": site, "hypothesis": list(variables.values()), "variable": list(variables)}

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from interp_physics.analysis.core.linear import spread_of
 from interp_physics.analysis.core.window import Sites, site_groups
 from interp_physics.errors import InputError, unknown
 from interp_physics.models.hooked import HookedModel
+from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 
 Concepts = str | Sequence[str] | None
@@ -15,11 +17,10 @@ Concepts = str | Sequence[str] | None
 
 def concept_quantities(trajectories: Trajectories, concepts: Concepts) -> dict[str, tuple[str, ...]]:
     """The quantities of each concept; by default, of all that the world names and that vary."""
-    world = trajectories.world
+    world, few = trajectories.world, sampling.subsample(trajectories, 1000, 0)
 
     def varying(name: str) -> bool:
-        values = trajectories[:1000].stack(world.group(world.concepts[name])).flatten(0, 1)
-        return bool((values != values[0]).any())
+        return bool(spread_of(few.stack(world.group(world.concepts[name])).flatten(0, 1)).isfinite().any())
 
     names = [concepts] if isinstance(concepts, str) else concepts
     names = list(filter(varying, world.concepts)) if names is None else names
@@ -33,9 +34,9 @@ def concept_quantities(trajectories: Trajectories, concepts: Concepts) -> dict[s
 
 
 def usual(values: Float[Tensor, "row value"]) -> Bool[Tensor, "row"]:
-    """All rows but the tenth with the largest values. Force is so heavy-tailed that those would set any fit."""
-    size = values.norm(dim=1)
-    return size <= size.quantile(0.9)
+    """All rows but the tenth farthest from the median. Force is so heavy-tailed that those would set any fit."""
+    size = ((values - values.median(0).values) / spread_of(values)).norm(dim=1)
+    return size <= size.quantile(0.9) * (1 + 1e-6)
 
 
 def middle_site(model: HookedModel) -> str:

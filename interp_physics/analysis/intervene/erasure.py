@@ -14,13 +14,14 @@ from torch import Tensor
 
 from interp_physics import plotting, seeds
 from interp_physics.analysis.behaviour.accuracy import roll_out, rollout_errors
-from interp_physics.analysis.core.linear import regress
+from interp_physics.analysis.core.linear import regress, standardised
 from interp_physics.analysis.core.result import Result, analysis
-from interp_physics.analysis.core.statistics import estimate, means
-from interp_physics.analysis.core.window import Positions, Sites, Window, passes, require, sites_in, window_at
+from interp_physics.analysis.core.statistics import Bootstrap, estimate
+from interp_physics.analysis.core.window import Positions, Sites, Window, passes, ready, sites_in, window_at
 from interp_physics.analysis.intervene.concepts import Concepts, concept_quantities, concept_sites, usual
 from interp_physics.models.hooked import HookedModel
 from interp_physics.models.hooks import Edit
+from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 
 _STEPS_FITTED, _ROLLOUTS = 8, 100
@@ -69,8 +70,9 @@ def _sample_rows(model: HookedModel, noisy: Trajectories, window: Window, sites:
 
 def _left_over(values: Tensor, known: Tensor) -> Tensor:
     """What a linear map of `known` leaves of the values, standardised, since LEACE's tolerance is absolute."""
+    values, known = standardised(values), standardised(known)
     left = values - regress(known, values)(known)
-    return left / left.std(0).clamp_min(1e-6 * values.abs().mean() + 1e-300)
+    return left / left.std(0).clamp_min(1e-6)
 
 
 def _leace(x: Tensor, z: Tensor, rng: torch.Generator) -> LeaceEraser:
@@ -85,8 +87,7 @@ def _erasers(rows: _Rows, site: str, quantities: tuple[str, ...], seed: int) -> 
     x, concept, position, recent = (
         values[kept] for values in (rows.activations[site], concept, rows.points.positions[:, 0], rows.recent)
     )
-    world, units = rows.points.world, rows.points.world.units()
-    position = position / world.positions(position.new_tensor(units.spread)) / math.sqrt(world.bodies)
+    position = standardised(position) / math.sqrt(rows.points.world.bodies)
     waves = torch.randn(position.shape[1] + 1, len(quantities), generator=rng).to(position)
     other = (1.5 * position @ waves[1:] + 2 * waves[0]).cos()
     basis = torch.linalg.qr(torch.randn(x.shape[1], len(quantities), generator=rng)).Q.to(x)
@@ -103,15 +104,17 @@ def _on_activations(eraser: LeaceEraser) -> Callable[[Tensor], Tensor]:
     return lambda seen: single(seen.flatten(2).float()).view(seen.shape).to(seen)
 
 
-def _refitted_r2(x: Tensor, rows: _Rows, quantities: tuple[str, ...], count: int, seed: int) -> Tensor:
+def _refitted_r2(x: Tensor, rows: _Rows, quantities: tuple[str, ...], scored: Trajectories, seed: int) -> Tensor:
     """Fit on half of the scored trajectories, and score on the other half."""
     concept = rows.points.stack(quantities)[:, 0]
-    kept, half = usual(concept), count // 2 * (len(x) // count)
+    kept = usual(concept)
     z = x.new_zeros(concept.shape).index_put([kept], _left_over(concept[kept], rows.recent[kept]))
-    decoder = regress(x[:half][kept[:half]], z[:half][kept[:half]], ridge=1e-4)
-    miss = (decoder(x[half:]) - z[half:]) * kept[half:, None]
-    error, spread = (means(v.square().view(count - count // 2, -1).mean(1), seed) for v in (miss, z[half:]))
-    return 1 - error / spread
+    x, z, kept = (values.unflatten(0, (len(scored), -1)) for values in (x, z, kept))
+    fit, score = sampling.split_rows(scored, (1, 1), seed)
+    decoder = regress(x[fit][kept[fit]], z[fit][kept[fit]], ridge=1e-4)
+    miss = (decoder(x[score]) - z[score]) * kept[score][..., None]
+    bootstrap = Bootstrap(scored[score], seed)
+    return 1 - bootstrap.means(miss.square().mean((1, 2))) / bootstrap.means(z[score].square().mean((1, 2)))
 
 
 @analysis
@@ -129,7 +132,7 @@ def erase(
     A concept is correlated with position, so only the part that is left after regressing on the last two
     positions is erased. The controls erase another nonlinear function of position, and a random subspace of the
     same rank. Erasers are fitted on half of the trajectories and scored on the rest (rollouts: 100).
-    The tenth of the rows with the concept's largest values is left out of the fit and of the refitted probe.
+    The tenth of the rows with the concept's most unusual values is left out of the fit and of the refitted probe.
 
     >>> import interp_physics as ip
     >>> reader = ip.planted("reader")
@@ -138,12 +141,14 @@ def erase(
     True
     """
     window = window_at(model, trajectories, positions)
-    require(trajectories, 40, "erasure")
+    trajectories = ready(trajectories, 40, "erasure", seed)
     wanted, groups = concept_quantities(trajectories, concepts), concept_sites(model, sites)
     names = sites_in(groups)
-    noisy, half = trajectories.noisy(seed), len(trajectories) // 2
-    fitting, scoring = (_sample_rows(model, part, window, names, seed) for part in (noisy[:half], noisy[half:]))
-    rolled, count = trajectories[half : half + _ROLLOUTS], len(trajectories) - half
+    fit, score = sampling.split_rows(trajectories, (1, 1), seed)
+    noisy = trajectories.noisy(seed)
+    scored, rolled = noisy[score], sampling.subsample(trajectories[score], _ROLLOUTS, seed)
+    fitting, scoring = (_sample_rows(model, part, window, names, seed) for part in (noisy[fit], scored))
+    bootstrap, over_rollouts = Bootstrap(scored, seed), Bootstrap(rolled, seed)
 
     draws: dict[tuple[str, str, str], dict[str, Tensor]] = defaultdict(dict)
     changes = {}
@@ -152,21 +157,21 @@ def erase(
         for erased in ["nothing", *erasers[group[0]]]:
             chosen = {} if erased == "nothing" else {site: erasers[site][erased] for site in group}
             left = [chosen.get(site, lambda x: x)(scoring.activations[site]) for site in group]
-            draws[concept, label, erased]["r2"] = _refitted_r2(torch.cat(left, 1), scoring, quantities, count, seed)
+            draws[concept, label, erased]["r2"] = _refitted_r2(torch.cat(left, 1), scoring, quantities, scored, seed)
             if chosen:
                 changes[concept, label, erased] = {site: _on_activations(e) for site, e in chosen.items()}
 
     intact, losses = [], defaultdict(list)
-    for one in passes(model, noisy[half:], window, names):
+    for one in passes(model, scored, window, names):
         intact.append(one.loss())
         for key, change in changes.items():
             losses[key].append(one.loss(change) - intact[-1])
     intact_rollouts = rollout_errors(roll_out(model, rolled), rolled)
     for key, change in changes.items():
-        draws[key]["loss_added"] = means(torch.cat(losses[key]), seed)
+        draws[key]["loss_added"] = bootstrap.means(torch.cat(losses[key]))
         with model.hooks([(site, Edit(edit)) for site, edit in change.items()]):
             errors = rollout_errors(roll_out(model, rolled), rolled)
-        draws[key]["rollout_error_added"] = means(errors - intact_rollouts, seed)
+        draws[key]["rollout_error_added"] = over_rollouts.means(errors - intact_rollouts)
     for concept, label in itertools.product(wanted, groups):
         own, other = draws[concept, label, "concept"], draws[concept, label, "other function"]
         draws[concept, label, "concept − other function"] = {m: own[m] - other[m] for m in own if m != "r2"}
@@ -176,4 +181,4 @@ def erase(
         for (concept, label, erased), metrics in draws.items()
         for metric, values in metrics.items()
     ]
-    return Erasure(pd.DataFrame(table), float(torch.cat(intact).mean()))
+    return Erasure(pd.DataFrame(table), float(bootstrap.means(torch.cat(intact))[0]))

@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp_physics.analysis.core.statistics import means
+from interp_physics.analysis.core.statistics import Bootstrap
 from interp_physics.analysis.core.window import (
     Pass,
     Positions,
@@ -20,12 +20,13 @@ from interp_physics.analysis.core.window import (
 )
 from interp_physics.errors import InputError
 from interp_physics.models.hooked import HookedModel
+from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 from interp_physics.worlds.twins import Twins, twins
 
 Donors = str | Twins | Trajectories | None
 """A kind of twin, twins made beforehand, or any trajectories of the same shape. None is the world's first kind of
-twin, a kick; or, in a world without twins, the next trajectory."""
+twin, a kick; or, in a world without twins, another of the trajectories."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Pairs:
     """It ends at the step whose prediction is read."""
     steps: tuple[int, ...]
     """The steps to patch."""
+    bootstrap: Bootstrap
 
     @property
     def positions(self) -> list[int]:
@@ -52,11 +54,13 @@ def pair_up(
 ) -> Pairs:
     check_subjects(model, trajectories)
     require(trajectories, 4, "patching")
+    if donors is None or isinstance(donors, str):
+        trajectories = sampling.shuffled(trajectories, seed)
     if donors is None:
         kinds = trajectories.world.twin_kinds
         donors = next(iter(kinds)) if kinds else trajectories[torch.arange(len(trajectories)).roll(-1)]
     if isinstance(donors, str):
-        donors = twins(trajectories, donors, step=trajectories.steps * 3 // 5, seed=seed)
+        donors = twins(trajectories, donors, seed=seed)
     donor = donors.twin if isinstance(donors, Twins) else donors
     if not isinstance(donor, Trajectories):
         raise InputError(f"Donors must be a kind of twin, twins or trajectories, got {type(donor).__name__}.")
@@ -72,7 +76,8 @@ def pair_up(
         steps = window_at(model, trajectories[:, : window.stop + 1], positions).steps
     if steps[0] < window.start:
         raise InputError(f"Step {steps[0]} is outside the window of steps {window.start} to {window.stop - 1}.")
-    return Pairs(model, trajectories, donor, window, steps)
+    order = sampling.random_order(trajectories, seed)
+    return Pairs(model, trajectories[order], donor[order], window, steps, Bootstrap(trajectories[order], seed))
 
 
 def shuffled(change: Tensor) -> Tensor:
@@ -81,11 +86,11 @@ def shuffled(change: Tensor) -> Tensor:
 
 
 def effects(
-    along: Float[Tensor, "trajectory patch"], gaps: Float[Tensor, "trajectory coordinate"], seed: int
+    along: Float[Tensor, "trajectory patch"], gaps: Float[Tensor, "trajectory coordinate"], bootstrap: Bootstrap
 ) -> Float[Tensor, "draw patch"]:
     """The share of the gap between the two runs' predictions that each patch closes.
 
     `along` is each patch's change in the prediction, dotted with the gap. Runs with no gap give NaN.
     """
-    size = means(gaps.square().sum(-1, keepdim=True), seed)
-    return torch.where(size > 0, means(along, seed) / size, torch.nan)
+    size = bootstrap.means(gaps.square().sum(-1, keepdim=True))
+    return torch.where(size > 0, bootstrap.means(along) / size, torch.nan)

@@ -76,9 +76,7 @@ def _patched(pairs: Pairs, run: Replay, unit: Unit, values: Tensor, together: bo
     return results
 
 
-def run_patches(
-    pairs: Pairs, names: list[str], by_head: bool, together: bool, directions: Sequence[str], seed: int
-) -> Patching:
+def run_patches(pairs: Pairs, names: list[str], by_head: bool, together: bool, directions: Sequence[str]) -> Patching:
     changes, gaps = defaultdict(list), []
     for one, other in pairs.passes(names):
         original, donor = Replay(one, names), Replay(other, names)
@@ -99,8 +97,8 @@ def run_patches(
         change = torch.cat(parts)
         columns: dict[str, Any] = {"direction": direction, "site": site}
         columns |= ({"head": head} if by_head else {}) | ({} if together else {"position": pairs.steps})
-        columns |= estimate(effects((change * gap[:, None]).sum(-1), gap, seed), "effect")
-        tables.append(pd.DataFrame({**columns, "moved": change.norm(dim=-1).mean(0).tolist()}))
+        columns |= estimate(effects((change * gap[:, None]).sum(-1), gap, pairs.bootstrap), "effect")
+        tables.append(pd.DataFrame({**columns, "moved": pairs.bootstrap.means(change.norm(dim=-1))[0].tolist()}))
     return Patching(pd.concat(tables, ignore_index=True))
 
 
@@ -133,4 +131,4 @@ def patch(
     for direction in set(directions or [""]) - set(DIRECTIONS):
         raise unknown("direction", direction, DIRECTIONS)
     pairs = pair_up(model, trajectories, donors, read_at, positions, seed)
-    return run_patches(pairs, patch_sites(model, sites, by_head), by_head, together, directions, seed)
+    return run_patches(pairs, patch_sites(model, sites, by_head), by_head, together, directions)

@@ -89,4 +89,4 @@ class Replay:
             nodes, edges = one.embedding
             embedding = (nodes[:, at], None if edges is None else edges[:, at])
         with model.hooks([(site, edit)]):
-            return model.run(one.x, one.graph, embedding, Tokens(at, mask, outputs, past))
+            return model.run(one.x, one.graph, embedding, Tokens(at, mask, outputs, past)).double()

@@ -13,10 +13,11 @@ from torch import Tensor
 from interp_physics import plotting, seeds
 from interp_physics.analysis.core.linear import directions
 from interp_physics.analysis.core.result import Result, analysis
-from interp_physics.analysis.core.statistics import estimate, fraction_along, medians
+from interp_physics.analysis.core.statistics import Bootstrap, estimate, fraction_along
 from interp_physics.analysis.core.window import Positions, Sites, one_step, passes, read_all, require, sites_in
 from interp_physics.analysis.intervene.concepts import Concepts, concept_quantities, concept_sites, usual
 from interp_physics.models.hooked import HookedModel
+from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 
 
@@ -40,7 +41,7 @@ class Steering(Result):
 
 
 def _at_last(push: Tensor) -> Callable[[Tensor], Tensor]:
-    return lambda seen: seen.select_scatter(seen[:, -1] + push.view(seen[:, -1].shape), 1, -1)
+    return lambda seen: seen.select_scatter(seen[:, -1] + push.to(seen).view(seen[:, -1].shape), 1, -1)
 
 
 def _scrambled(axes: Tensor, rng: torch.Generator) -> Tensor:
@@ -63,7 +64,7 @@ def steer(
 
     A change ΔF should move the prediction by ΔF·dt²; a change of ellipse, to where that ellipse leads. The
     directions come from a regression on half of the trajectories that holds the present position fixed. The
-    tenth with the largest values is left out of it. The controls are
+    tenth with the most unusual values is left out of it. The controls are
     random directions of the same length, and the untrained model.
 
     >>> import interp_physics as ip
@@ -74,28 +75,31 @@ def steer(
     """
     window = one_step(model, trajectories, positions, "Steering")
     require(trajectories, 40, "steering")
-    world, step, half = trajectories.world, window.steps[0], len(trajectories) // 2
+    world, step = trajectories.world, window.steps[0]
+    fitting, scoring = sampling.split(trajectories, (1, 1), seed)
+    bootstrap = Bootstrap(scoring, seed)
     wanted, groups = concept_quantities(trajectories, concepts), concept_sites(model, sites)
     names, rng = sites_in(groups), seeds.generator(seed, "steering")
-    nudges = {concept: world.nudge(concept, trajectories.state.cpu(), step, seed) for concept in wanted}
+    held = {concept: world.nudge(concept, fitting.state.cpu(), step, seed).held for concept in wanted}
+    nudges = {concept: world.nudge(concept, scoring.state.cpu(), step, seed) for concept in wanted}
 
     gains, errors = defaultdict(list), defaultdict(list)
     for condition, which in {"trained": model, "untrained": model.untrained(seed)}.items():
-        seen, axes = read_all(which, trajectories[:half], window, names), {}
+        seen, axes = read_all(which, fitting, window, names), {}
         for concept, site in itertools.product(wanted, names):
-            values = trajectories[:half, step].stack(wanted[concept])[:, 0].cpu()
+            values = fitting[:, step].stack(wanted[concept])[:, 0].cpu()
             kept = usual(values)
-            found = directions(values[kept], nudges[concept].held[:half][kept], seen[site].flatten(1)[kept])
+            found = directions(values[kept], held[concept][kept], seen[site].flatten(1)[kept])
             axes[concept, condition, site] = found
             if condition == "trained":
                 axes[concept, "random directions", site] = _scrambled(found, rng)
-        for one in passes(which, trajectories[half:], window, names):
+        for one in passes(which, scoring, window, names):
             before = one.run(last=True)[0][:, -1]
             for (concept, kind), (label, group) in itertools.product(
                 dict.fromkeys(key[:2] for key in axes), groups.items()
             ):
                 nudge = nudges[concept]
-                change, outcome = (part[half:][one.rows].to(before) for part in (nudge.variable, nudge.outcome))
+                change, outcome = (part[one.rows].to(before) for part in (nudge.variable, nudge.outcome))
                 changes = {site: _at_last(change @ axes[concept, kind, site]) for site in group}
                 moved = one.run(changes, last=True)[0][:, -1] - before
                 gains[concept, label, kind].append(fraction_along(moved, outcome))
@@ -104,7 +108,7 @@ def steer(
                 errors[concept, label, kind].append((moved - outcome).norm(dim=-1) / size.where(size > 0, torch.nan))
     rows = []
     for key, parts in gains.items():
-        gain, error = (medians(torch.cat(values), seed) for values in (parts, errors[key]))
+        gain, error = (bootstrap.medians(torch.cat(values)) for values in (parts, errors[key]))
         rows.append([*key, *estimate(gain).values(), *estimate(error).values()])
     columns = ["concept", "site", "condition", "gain", "low", "high", "error", "error_low", "error_high"]
     return Steering(pd.DataFrame(rows, columns=columns))
