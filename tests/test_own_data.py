@@ -127,9 +127,10 @@ def test_any_two_groups_can_be_contrasted(build, orbits):
         ip.delta_n(build(), orbits, groups=["newtn", "kepler"])
 
 
-def test_a_rollout_is_given_the_true_inputs_and_never_the_true_positions(build):
+def test_a_rollout_is_given_nothing_from_the_future(build):
     data = ip.from_arrays({"x": X, "push": Y}, inputs=["push"])
     model, seen = build(data.world, context=6), data.observations.clone()
+    seen[:, 3:, 1] = seen[:, 2:3, 1]
     for step in range(3, 6):
         seen[:, step, :1] = model(seen[:, :step])[:, -1].detach()
     expected = (seen - data.observations)[:, 3:, 0].abs().mean().item()

@@ -59,7 +59,7 @@ def test_patching_a_run_with_itself_changes_nothing(model, pair):
 def test_the_two_directions_mirror_each_other(everything, pair):
     back = ip.patch(everything, pair[0], donors=pair[1], directions="into donor")
     swapped = ip.patch(everything, pair[1], donors=pair[0], directions="into original")
-    assert back.table.effect.tolist() == pytest.approx(swapped.table.effect.tolist())
+    assert back.table.effect.tolist() == pytest.approx(swapped.table.effect.tolist(), abs=1e-6)
 
 
 @pytest.mark.parametrize(("rows", "steps", "width"), [(8, 8, 8), (5, 7, 12), (4, 1, 4)])

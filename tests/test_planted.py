@@ -128,19 +128,19 @@ def test_attention_of_a_planted_head(build, orbits):
 
 @pytest.mark.parametrize("holds", ["force", "noise correction"])
 def test_the_content_of_a_planted_bottleneck(build, holds):
-    model, orbits, inputs = (build(ip.world(steps=3), context=3, bottleneck=True), ip.world(steps=3).sample(1), [])
-    # Copies of one orbit, so that the hook can know the truth.
-    truth, force = orbits.positions[:, :2], orbits.stack(("force_x", "force_y"))[:, :2]
+    world, inputs = ip.world(steps=3, noise=1e-4), []
+    model, orbits = build(world, context=3, bottleneck=True), world.sample(2000)
+    truth, force = orbits.positions[:, :2], orbits.stack(("force_x", "force_y"))[:, :2].float()
 
     def acceleration(seen, hook):
-        noise = inputs[-1] - truth
-        return force.expand_as(seen) if holds == "force" else (noise.roll(1, 1) - 2 * noise) / model.world.dt**2
+        # The noise is so small that the first point tells which orbit this is.
+        orbit = torch.cdist(inputs[-1][:, 0].double(), truth[:, 0].double()).argmin(1)
+        noise = inputs[-1] - truth[orbit]
+        return force[orbit] if holds == "force" else (noise.roll(1, 1) - 2 * noise) / world.dt**2
 
     model.add_hook("hook_input", lambda x, hook: inputs.append(x))
     model.add_hook("hook_bottleneck", acceleration)
-    found = (
-        ip.bottleneck_content(model, orbits[[0] * 2000]).where(condition="trained").set_index(["metric", "part"]).value
-    )
+    found = ip.bottleneck_content(model, orbits).where(condition="trained").set_index(["metric", "part"]).value
     assert found["share", holds] == pytest.approx(1, abs=1e-3) and found["share"].drop(holds).item() < 0.01
     assert found["cancelled"].item() == pytest.approx(float(holds != "force"), abs=1e-3)
 
