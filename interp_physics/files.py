@@ -6,25 +6,29 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from interp_physics.errors import InputError
+from interp_physics.errors import InputError, RunFailed
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def _beside(path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+_INDEXES = (".json", ".html")
+"""The files by which readers know that a folder is whole."""
+
+
+def _draft(folder: Path, name: str) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / f".{name}.{uuid.uuid4().hex[:8]}.partial"
 
 
 def write(path: Path, content: str | bytes) -> None:
-    draft = _beside(path)
+    draft = _draft(path.parent, path.name)
     try:
         with draft.open("wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
@@ -65,13 +69,16 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     return saved
 
 
+def _is_content(path: Path) -> bool:
+    ours = path.name.startswith(".") and path.name.endswith((".lock", ".partial"))
+    return not ours and path.name != "lost+found"
+
+
 def contents(folder: Path) -> list[Path]:
-    """What a folder holds, leaving out locks and unfinished writes."""
+    """What a folder holds, leaving out locks, unfinished writes and what a new disk comes with."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; a folder is needed.")
-    return [
-        path for path in folder.glob("*") if not (path.name[0] == "." and path.name.endswith((".lock", ".partial")))
-    ]
+    return list(filter(_is_content, folder.glob("*")))
 
 
 def require_empty(folder: Path) -> None:
@@ -85,20 +92,57 @@ def unused(folder: Path) -> Path:
     return next(path for path in itertools.chain([folder], numbered) if not path.exists())
 
 
+def _move_in(draft: Path, folder: Path) -> None:
+    """Move all that the draft holds, or none of it."""
+    with locked(folder):
+        require_empty(folder)
+        names = [path.name for path in draft.iterdir()]
+        moved = []
+        try:
+            for name in sorted(names, key=lambda name: name.endswith(_INDEXES)):
+                (draft / name).replace(folder / name)
+                moved.append(name)
+        except BaseException:
+            for name in reversed(moved):
+                (folder / name).replace(draft / name)
+            raise
+    draft.rmdir()
+    # Whoever takes the lock from now on finds the folder full.
+    with suppress(OSError):
+        (folder / ".lock").unlink()
+
+
+def _publish(draft: Path, folder: Path) -> None:
+    kept = f"The finished files are kept in {draft}."
+    try:
+        if draft.parent == folder:
+            _move_in(draft, folder)
+        else:
+            # Another run may have got there first. Should it do so after this check, the rename fails.
+            require_empty(folder)
+            draft.replace(folder)
+    except InputError as error:
+        raise InputError(f"{error} {kept}") from None
+    except OSError as error:
+        raise RunFailed(f"Cannot write to {folder}: {error.strerror}. {kept}") from error
+
+
 @contextmanager
 def new_folder(folder: Path) -> Iterator[Path]:
-    """A folder to fill, which appears at `folder` only when it is complete."""
+    """A folder to fill, whose files appear in `folder` only when all are complete. If they cannot, they are kept.
+
+    A folder that exists is filled and never replaced: it may be a mount point, or someone's working directory.
+    """
     require_empty(folder)
     folder = folder.resolve()
-    draft = _beside(folder)
+    draft = _draft(folder if folder.exists() else folder.parent, folder.name)
     draft.mkdir()
     try:
         yield draft
-        # Another run may have got there first. Should it do so after this check, the rename fails.
-        require_empty(folder)
-        draft.replace(folder)
-    finally:
+    except BaseException:
         shutil.rmtree(draft, ignore_errors=True)
+        raise
+    _publish(draft, folder)
 
 
 @contextmanager
@@ -117,15 +161,20 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def claim(folder: Path, name: str, plan: str) -> None:
-    """Tie a folder to one piece of work, so that the same work may resume there and no other may enter."""
+def first_claim(folder: Path, name: str, plan: str) -> None:
+    """Write the plan of a piece of work into an empty folder, unless the folder has a plan already."""
     record = folder / name
     if not record.exists():
         require_empty(folder)
         with FileLock(folder / ".claim.lock"):
             if not record.exists():
                 write(record, plan)
-    if record.read_text(encoding="utf-8-sig") != plan:
+
+
+def claim(folder: Path, name: str, plan: str) -> None:
+    """Tie a folder to one piece of work, so that the same work may resume there and no other may enter."""
+    first_claim(folder, name, plan)
+    if (folder / name).read_text(encoding="utf-8-sig") != plan:
         raise InputError(
             f"{folder} holds a run with other settings (see its {name}), and nothing is overwritten. "
             "Repeat those settings to resume it, or choose a new folder."

@@ -2,18 +2,9 @@
 
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from interp_physics.errors import InputError, unknown
-
-
-def sparse(default: Any, **limits: Any) -> Any:
-    """A field that is stored only where it differs from its default.
-
-    Stored settings name a run's folder and say what may resume there, so every field that format version 1
-    does not always store must be of this kind.
-    """
-    return Field(default=default, exclude_if=lambda value: value == default, **limits)
 
 
 class Settings(BaseModel):

@@ -52,7 +52,7 @@ def edit_config(folder, **changes):
         (lambda f: torch.save(Bomb(f / "ran"), f / "model.safetensors"), "not a safetensors file"),
         (lambda f: os.truncate(f / "model.safetensors", 5000), "cut off"),
         (lambda f: os.truncate(f / "config.json", 50), "not valid JSON"),
-        (lambda f: edit_config(f, format_version=2), "format version 2, newer than this release's 1"),
+        (lambda f: edit_config(f, format_version=3), "format version 3, newer than this release's 2"),
         (lambda f: edit_config(f, model={"d_model": 64}), "do not fit its config.json"),
         (lambda f: edit_config(f, model={"d_modle": 64}), "The nearest are: d_model"),
         (lambda f: (f / "config.json").unlink(), "has no config.json"),

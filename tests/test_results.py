@@ -1,5 +1,6 @@
 """What a result shows and keeps, and what is refused before it could be lost."""
 
+import errno
 import json
 import subprocess
 import sys
@@ -9,8 +10,8 @@ import pandas as pd
 import pytest
 
 import interp_physics as ip
-from interp_physics import memory
-from interp_physics.studies.sweep_file import plan_run
+from interp_physics import files, memory
+from interp_physics.errors import RunFailed
 
 SHORT = ip.recipe("fast", steps=25, batch=4, trajectories=64)
 
@@ -96,20 +97,46 @@ def test_a_kill_during_a_write_leaves_the_previous_file_whole(tmp_path):
     assert (tmp_path / "result").read_text() == "old"
 
 
-def test_of_two_results_aimed_at_one_folder_the_second_is_refused(build, tmp_path):
-    from interp_physics import files
-
-    with pytest.raises(ip.InputError, match="nothing is overwritten"), files.new_folder(tmp_path / "out") as draft:
-        (draft / "late").write_text("")
+def test_of_two_results_aimed_at_one_folder_the_second_is_refused_and_kept(build, tmp_path):
+    refused = pytest.raises(ip.InputError, match="nothing is overwritten")
+    with refused as refusal, files.new_folder(tmp_path / "out") as draft:
+        (draft / "late").write_text("work")
         ip.save(build(), tmp_path / "out")
-    assert sorted(path.name for path in tmp_path.rglob("*")) == ["config.json", "model.safetensors", "out"]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["config.json", "model.safetensors"]
+    assert f"kept in {draft}" in str(refusal.value) and (draft / "late").read_text() == "work"
 
 
-def test_runs_of_format_1_keep_their_folders_and_resume():
-    assert plan_run({"variant": "cross-attention", "steps": 1000}).name == "cross_attention-3d104ce0a1-seed0"
-    stored = json.loads((Path(__file__).parent / "format-1" / "config.json").read_text())
-    described = ip.load(Path(__file__).parent / "format-1").describe()
-    assert json.dumps(described) == json.dumps({key: stored[key] for key in ("model", "world", "recipe", "seed")})
+def test_an_empty_mount_point_is_filled(build, tmp_path, monkeypatch):
+    mount = tmp_path / "mount"
+    (mount / "lost+found").mkdir(parents=True)
+    rename = Path.replace
+
+    def on_a_mount(source, target):
+        if target == mount or (mount in source.parents) != (mount in target.parents):
+            raise OSError(errno.EBUSY, "Device or resource busy")
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "replace", on_a_mount)
+    ip.save(build(), mount)
+    assert sorted(path.name for path in mount.iterdir()) == ["config.json", "lost+found", "model.safetensors"]
+
+
+@pytest.mark.parametrize("exists", [True, False])
+def test_finished_files_that_cannot_be_published_are_kept_whole(exists, build, tmp_path, monkeypatch):
+    out, model, rename = tmp_path / "out", build(), Path.replace
+    if exists:
+        out.mkdir()
+
+    def failing(source, target):
+        if target in (out, out / "config.json"):
+            raise OSError(errno.EIO, "Input/output error")
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "replace", failing)
+    with pytest.raises(RunFailed, match=r"Input/output error\. The finished files are kept in") as failure:
+        ip.save(model, out)
+    kept = str(failure.value).partition("kept in ")[2].removesuffix(".")
+    assert ip.load(kept).config == model.config and not files.contents(out)
 
 
 def test_results_with_unusual_plots_show_in_a_notebook(orbits):

@@ -47,7 +47,7 @@ def test_the_published_world(orbits):
     assert_close(q["radius"][:, 0], (q["semi_major_axis"] * (1 - q["eccentricity"]))[:, 0])
     assert_close(q["semi_minor_axis"], q["semi_major_axis"] * (1 - q["eccentricity"] ** 2).sqrt())
     towards_perihelion = orbits.observations[:, :1] / q["radius"][:, :1, None]
-    assert_close(orbits.stack(("lrl_x", "lrl_y")), q["eccentricity"][..., None] * towards_perihelion)
+    assert_close(orbits.stack(("lrl_x", "lrl_y")).float(), q["eccentricity"][..., None] * towards_perihelion)
 
 
 def test_force_is_the_acceleration():

@@ -5,7 +5,7 @@ import warnings
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,13 @@ import torch
 
 from interp_physics import memory
 from interp_physics.data import table
+from interp_physics.data.angles import refuse_wraps, unwrap
 from interp_physics.data.dates import are_dates, parse_dates
 from interp_physics.errors import InputError, unknown
 from interp_physics.worlds.capabilities import MAX_POINTS
 from interp_physics.worlds.recorded import RecordedWorld
 from interp_physics.worlds.trajectories import Trajectories
-from interp_physics.worlds.units import Units
+from interp_physics.worlds.units import Units, check_resolution
 
 _IDS = ("trajectory", "traj", "sequence", "episode", "run", "trial", "id")
 _TIMES = ("time", "t", "datetime", "timestamp", "date", "step", "frame")
@@ -44,17 +45,46 @@ def _names(given: Sequence[str] | None) -> list[str]:
     return [given] if isinstance(given, str) else list(given or ())
 
 
+def _split(joined: torch.Tensor, coordinates: list[str], others: Collection[str]) -> dict[str, torch.Tensor]:
+    """One array [trajectory, step, coordinate] as an array for each coordinate."""
+    width = joined.shape[-1] if joined.ndim == 3 else 0
+    if not coordinates:
+        coordinates = list("xyz"[:width]) if width <= 3 else [f"x{n}" for n in range(width)]
+    if not width or len(set(coordinates)) != width or len(coordinates) != width or set(others) & set(coordinates):
+        raise InputError(
+            f"The observations have shape {tuple(joined.shape)}. They must be [trajectory, step, coordinate], "
+            "and each coordinate needs a name that no other array has."
+        )
+    return dict(zip(coordinates, joined.unbind(-1), strict=True))
+
+
+def _on_one_grid(arrays: dict[str, torch.Tensor], first: str) -> dict[str, torch.Tensor]:
+    """Every array as [trajectory, step], like the `first`."""
+    shape = tuple(arrays[first].shape)
+    if len(shape) != 2 or not shape[0] or not 3 <= shape[1] <= 10_000 or shape[0] * shape[1] > MAX_POINTS:
+        raise InputError(f"{first!r} has shape {shape}; it needs [trajectory, step], with 3 to 10,000 steps.")
+    for name, values in arrays.items():
+        if values.shape not in (shape, shape[:1]):
+            raise InputError(f"{name!r} has shape {tuple(values.shape)}; it needs {shape} or {shape[:1]}.")
+    return {name: values.view(shape[0], -1).expand(shape) for name, values in arrays.items()}
+
+
 def from_arrays(
     columns: Mapping[str, Any] | Any,
     *,
     coordinates: Sequence[str] | None = None,
     inputs: Sequence[str] = (),
+    angles: Sequence[str] = (),
+    jumps: Sequence[str] = (),
     dt: float = 1.0,
 ) -> Trajectories:
     """Named arrays, each [trajectory, step] or [trajectory]. A model sees and predicts the `coordinates` (by default
     x, y and z), and also sees the `inputs`. Every other array is a quantity to probe for.
 
     One array [trajectory, step, coordinate], alone or named "observations", holds all the coordinates.
+
+    `angles`, in radians or degrees, are unwrapped. Any other coordinate that jumps as a wrapping angle does is
+    refused, unless `jumps` names it to say that its jumps are real.
 
     >>> import interp_physics as ip
     >>> rate = torch.rand(8)
@@ -64,34 +94,31 @@ def from_arrays(
     """
     given = columns if isinstance(columns, Mapping) else {"observations": columns}
     arrays = {name: _numbers(name, values) for name, values in given.items()}
-    coordinates, inputs = _names(coordinates), _names(inputs)
+    coordinates, inputs, angles, jumps = map(_names, (coordinates, inputs, angles, jumps))
     if (joined := arrays.pop("observations", None)) is not None:
-        width = joined.shape[-1] if joined.ndim == 3 else 0
-        coordinates = coordinates or (list("xyz"[:width]) if width <= 3 else [f"x{n}" for n in range(width)])
-        if not width or len(coordinates) != width or arrays.keys() & coordinates:
-            raise InputError(
-                f"The observations have shape {tuple(joined.shape)}. They must be [trajectory, step, coordinate], "
-                "and each coordinate needs a name that no other array has."
-            )
-        arrays = dict(zip(coordinates, joined.unbind(-1), strict=True)) | arrays
-    seen = [*(coordinates := coordinates or [name for name in "xyz" if name in arrays]), *inputs]
+        parts = _split(joined, coordinates, arrays)
+        coordinates = list(parts)
+        arrays = parts | arrays
+    coordinates = coordinates or [name for name in "xyz" if name in arrays]
+    seen = [*coordinates, *inputs]
     if not coordinates or len(set(seen)) < len(seen):
         raise InputError(f"Name the coordinates to predict, each once. There are: {', '.join(arrays) or 'none'}.")
-    for name in set(seen) - arrays.keys():
-        raise unknown("column", name, arrays)
-    shape = tuple(arrays[seen[0]].shape)
-    if len(shape) != 2 or not shape[0] or not 3 <= shape[1] <= 10_000 or shape[0] * shape[1] > MAX_POINTS:
-        raise InputError(f"{seen[0]!r} has shape {shape}; it needs [trajectory, step], with 3 to 10,000 steps.")
-    for name in (name for name, values in arrays.items() if values.shape not in (shape, shape[:1])):
-        raise InputError(f"{name!r} has shape {tuple(arrays[name].shape)}; it needs {shape} or {shape[:1]}.")
+    for name in (*seen, *angles, *jumps):
+        if name not in arrays:
+            raise unknown("column", name, arrays)
+    arrays = _on_one_grid(arrays, seen[0])
+    arrays |= {name: unwrap(arrays[name]) for name in angles}
+    for name in coordinates:
+        if name not in (*angles, *jumps):
+            refuse_wraps(name, arrays[name])
     hidden = sorted(arrays.keys() - seen)
-    state = torch.stack([arrays[name].view(shape[0], -1).expand(shape) for name in (*seen, *hidden)], -1)
-    units = Units.of(state[..., : len(seen)], state[..., : len(coordinates)])
-    for name, centre, step in zip(coordinates, units.centre, units.step, strict=False):
-        if step < 1e-5 * abs(centre):
-            raise InputError(f"{name!r} moves by {step:.2g} about {centre:.6g}, too little for float32. Centre it.")
-    names: dict[str, Any] = {"coordinates": tuple(coordinates), "inputs": tuple(inputs), "quantities": tuple(hidden)}
-    return RecordedWorld(steps=shape[1], dt=dt, **names, **vars(units)).trajectories(state)
+    state = torch.stack([arrays[name] for name in (*seen, *hidden)], -1)
+    observations = state[..., : len(seen)]
+    check_resolution(observations, seen, range(len(coordinates)))
+    units = Units.of(observations, state[..., : len(coordinates)])
+    names: dict[str, Any] = {"coordinates": coordinates, "inputs": inputs, "quantities": hidden}
+    names |= {"angles": angles, "jumps": jumps}
+    return RecordedWorld(steps=state.shape[1], dt=dt, **names, **vars(units)).trajectories(state)
 
 
 def _read_npz(file: Path) -> tuple[dict[str, Any], float | None]:
@@ -180,14 +207,20 @@ def _read_csv(file: Path) -> tuple[dict[str, Any], float]:
 
 
 def read_trajectories(
-    path: str | Path, *, coordinates: Sequence[str] | None = None, inputs: Sequence[str] = ()
+    path: str | Path,
+    *,
+    coordinates: Sequence[str] | None = None,
+    inputs: Sequence[str] = (),
+    angles: Sequence[str] = (),
+    jumps: Sequence[str] = (),
 ) -> Trajectories:
     """Read an `.npz` of the arrays that `from_arrays` takes, with `dt` among them; or a CSV with a row for each
-    trajectory and time. Names are read in lower case."""
+    trajectory and time. Names are read in lower case. The options are those of `from_arrays`."""
     file = Path(path)
-    lowered = [[name.lower() for name in _names(part)] for part in (coordinates, inputs)]
+    options = {"coordinates": coordinates, "inputs": inputs, "angles": angles, "jumps": jumps}
+    lowered = {key: [name.lower() for name in _names(names)] for key, names in options.items()}
     try:
         arrays, dt = _read_npz(file) if file.suffix.lower() == ".npz" else _read_csv(file)
-        return from_arrays(arrays, coordinates=lowered[0], inputs=lowered[1], dt=1.0 if dt is None else dt)
+        return from_arrays(arrays, dt=1.0 if dt is None else dt, **lowered)
     except InputError as error:
         raise InputError(f"{file}: {error}") from None

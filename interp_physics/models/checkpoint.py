@@ -11,17 +11,22 @@ import torch
 from safetensors import SafetensorError
 
 from interp_physics import files
-from interp_physics.errors import InputError
+from interp_physics.errors import InputError, Unsupported
 from interp_physics.models.hooked import HookedModel
+from interp_physics.models.migration import FORMAT_VERSION, migrated
 from interp_physics.models.native.build import build_model
 from interp_physics.models.native.config import ModelConfig
 from interp_physics.models.native.gnn import build_gnn
 from interp_physics.models.native.network import Network
-from interp_physics.worlds.base import KINDS
+from interp_physics.worlds import behaviour
+from interp_physics.worlds.base import World
 from interp_physics.worlds.registry import stored_world
 
-FORMAT_VERSION = 1
-CONFIG, WEIGHTS, PLAN, SNAPSHOTS = "config.json", "model.safetensors", "training.json", "snapshots"
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+TRAINED_ON = "trained_on.safetensors"
+PLAN = "training.json"
+SNAPSHOTS = "snapshots"
 
 # A wheel carries the checkpoints inside the package; a checkout has them beside it.
 _PACKAGE = Path(__file__).parents[1]
@@ -45,10 +50,19 @@ def resolve_device(device: str | torch.device, here: bool = True) -> torch.devic
     return torch.device(device)
 
 
-def describe(model: HookedModel) -> dict[str, Any]:
+def storable(model: HookedModel) -> Network:
     if not isinstance(model, Network):
-        raise InputError("Only a model built from a config can be stored. Save a wrapped module's own state_dict().")
-    return {"format_version": FORMAT_VERSION, **model.describe()}
+        raise Unsupported("Only a model built from a config can be stored. Save a wrapped module's own state_dict().")
+    return model
+
+
+def describe(model: HookedModel) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        **storable(model).describe(),
+        "built_in_world": model.world.is_built_in(),
+        "behaviour": behaviour.record(model.world),
+    }
 
 
 def write_tensors(path: Path, tensors: dict[str, torch.Tensor]) -> None:
@@ -71,6 +85,8 @@ def write_into(model: HookedModel, folder: Path) -> None:
     """The config goes last, so a folder that has one is whole."""
     config = json.dumps({**describe(model), "versions": versions()}, indent=2) + "\n"
     write_tensors(folder / WEIGHTS, model.state_dict())
+    if (landmarks := getattr(model, "trained_on", None)) is not None:
+        write_tensors(folder / TRAINED_ON, {"landmarks": landmarks})
     files.write(folder / CONFIG, config)
 
 
@@ -99,29 +115,47 @@ def locate(name: str | Path) -> Path:
     return folder
 
 
-def _read_config(path: Path) -> dict[str, Any]:
-    saved = files.read_versioned(path, FORMAT_VERSION)
-    for key, kind in [("model", dict), ("world", dict), ("seed", int), ("recipe", dict | None)]:
+def _check_keys(path: Path, saved: dict[str, Any], **kinds: Any) -> None:
+    for key, kind in kinds.items():
         if not isinstance(saved.get(key), kind):
             raise InputError(f"{path} has no valid {key!r}.")
+
+
+def read_description(path: Path) -> dict[str, Any]:
+    """What `describe` gave, in this release or an earlier one."""
+    saved = files.read_versioned(path, FORMAT_VERSION)
+    _check_keys(path, saved, model=dict, world=dict, seed=int, recipe=dict | None)
+    saved = migrated(saved)
+    _check_keys(path, saved, built_in_world=bool, behaviour=dict)
     return saved
 
 
-def load(name: str | Path, device: str | torch.device = "cpu") -> Network:
-    """Load a shipped model by name, or a checkpoint folder.
+def _unchanged_world(folder: Path, saved: dict[str, Any]) -> World:
+    world = stored_world(saved["world"], saved["built_in_world"])
+    if not behaviour.same_law(world, saved["behaviour"]):
+        raise InputError(
+            f"The {world.name} world has changed since {folder} was saved: it no longer moves as it did. Train again, "
+            "or undo the change. To study the old weights under the new law, give `ip.load` the `world=`."
+        )
+    return world
+
+
+def load(name: str | Path, device: str | torch.device = "cpu", *, world: World | None = None) -> Network:
+    """Load a shipped model by name, or a checkpoint folder. A `world` takes the place of the one that it trained in.
 
     >>> import interp_physics as ip
     >>> ip.load("baseline").window
     99
     """
-    folder, target = locate(name), resolve_device(device)
-    saved = _read_config(folder / CONFIG)
-    config, gnn = ModelConfig(**saved["model"]), None
-    if config.uses_gnn:
-        gnn = build_gnn(config.gnn)
-    model = build_model(
-        config, stored_world(saved["world"], (saved["world"]["name"], True) in KINDS), saved["seed"], gnn
-    )
+    folder = locate(name)
+    target = resolve_device(device)
+    saved = read_description(folder / CONFIG)
+    config = ModelConfig(**saved["model"])
+    gnn = build_gnn(config.gnn) if config.uses_gnn else None
+    model = build_model(config, world or _unchanged_world(folder, saved), saved["seed"], gnn)
+    model.trained_on = None
+    if (folder / TRAINED_ON).exists():
+        model.trained_on = read_tensors(folder / TRAINED_ON)["landmarks"]
     model.recipe = saved.get("recipe")
     try:
         model.load_state_dict(read_tensors(folder / WEIGHTS))

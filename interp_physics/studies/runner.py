@@ -1,7 +1,5 @@
 """Train planned runs over worker processes. Studies and sweeps differ only in what they measure afterwards."""
 
-import hashlib
-import json
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -15,12 +13,13 @@ from tqdm.auto import tqdm
 from interp_physics.models import checkpoint
 from interp_physics.models.native.build import build_model
 from interp_physics.models.native.gnn import GraphNetwork, build_gnn
+from interp_physics.studies.run_names import gnn_name
 from interp_physics.studies.sweep_file import RunPlan
 from interp_physics.studies.workers import Workers, run_jobs
+from interp_physics.training.identity import check_world
 from interp_physics.training.loop import train_together
 from interp_physics.training.pretrain import pretrain_gnn
 from interp_physics.training.run import LOG
-from interp_physics.worlds.orbits.kepler import KeplerWorld
 
 Measure = Callable[[RunPlan, Path, torch.device], None]
 """Saves what it measures in the trained run's folder."""
@@ -32,15 +31,18 @@ def run_folder(out: Path, plan: RunPlan) -> Path:
 
 
 def is_trained(out: Path, plan: RunPlan) -> bool:
-    return (run_folder(out, plan) / checkpoint.CONFIG).exists()
+    """A run's name holds its settings, but not the code of a user's world."""
+    folder = run_folder(out, plan)
+    if not plan.world.is_built_in() and (folder / checkpoint.PLAN).exists():
+        check_world(folder, plan.world)
+    return (folder / checkpoint.CONFIG).exists()
 
 
 def _gnn_file(out: Path, plan: RunPlan) -> Path | None:
     """Each seed has its own GNN, so that intervals over seeds cover pre-training too."""
-    config, world = plan.config.gnn, plan.world
-    identity = config.model_dump_json() + ("" if isinstance(world, KeplerWorld) else json.dumps(world.describe()))
-    digest = hashlib.blake2b(identity.encode(), digest_size=5).hexdigest()
-    return out / "gnns" / f"{config.knows}-{digest}-seed{plan.seed}.safetensors" if plan.config.uses_gnn else None
+    if not plan.config.uses_gnn:
+        return None
+    return out / "gnns" / f"{gnn_name(plan.config.gnn, plan.world, plan.seed)}.safetensors"
 
 
 def _pretrained(path: Path, plan: RunPlan, device: torch.device) -> GraphNetwork:
@@ -55,6 +57,8 @@ def _pretrained(path: Path, plan: RunPlan, device: torch.device) -> GraphNetwork
 
 
 def _work(out: Path, device: torch.device, measure: Measure, plans: list[RunPlan]) -> None:
+    # A worker gets a user's class as a copy, which checkpoints must find by its name.
+    plans[0].world.register_kind()
     if untrained := {run_folder(out, plan): plan for plan in plans if not is_trained(out, plan)}:
         first = plans[0]
         needed = {_gnn_file(out, plan): plan for plan in untrained.values()}

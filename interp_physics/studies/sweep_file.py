@@ -1,8 +1,6 @@
 """A sweep file: settings at the top, and `[[grid]]` tables whose lists are multiplied out into runs."""
 
-import hashlib
 import itertools
-import json
 import math
 import tomllib
 from collections.abc import Mapping
@@ -15,18 +13,13 @@ from pydantic import Field
 from interp_physics.errors import InputError, unknown
 from interp_physics.models.native.config import GraphConfig, ModelConfig, variant
 from interp_physics.settings import Settings
+from interp_physics.studies.run_names import run_name
 from interp_physics.training.recipe import Recipe, recipe, usual
 from interp_physics.worlds.base import World
-from interp_physics.worlds.registry import WORLDS, world
+from interp_physics.worlds.registry import world
 
 MAX_RUNS = 10_000
 _NAMED = {"label": "", "variant": "baseline", "world": "kepler", "recipe": "fast", "seed": 0}
-_DEPTHS = {"snapshots": 1, "measures": 1} | {
-    key: str(field.annotation).count("tuple[")
-    for example in (Recipe(), *WORLDS.values())
-    for key, field in type(example).model_fields.items()
-}
-"""How deeply one value of each key nests lists. A list beyond that is an axis of the grid."""
 
 
 class SweepOptions(Settings):
@@ -54,10 +47,7 @@ class RunPlan:
     @property
     def name(self) -> str:
         """The run's folder. Equal runs share it, whichever file asks for them."""
-        parts = [part.model_dump() for part in (self.config, self.world, self.recipe)]
-        identity = json.dumps([self.world.name, parts, self.snapshots], sort_keys=True)
-        digest = hashlib.blake2b(identity.encode(), digest_size=5).hexdigest()
-        return f"{self.config.kind}-{digest}-seed{self.seed}"
+        return run_name(self.config, self.world, self.recipe, self.snapshots, self.seed)
 
 
 def plan_run(given: Mapping[str, Any]) -> RunPlan:
@@ -104,8 +94,19 @@ def _depth(value: Any) -> int:
     return 1 + _depth(value[0] if value else None) if isinstance(value, list) else 0
 
 
+def _depths(worlds: Any) -> dict[str, int]:
+    """How deeply one value of each key nests lists. A list beyond that is an axis of the grid."""
+    names = worlds if isinstance(worlds, list) else [worlds]
+    kinds = [type(world(name)) for name in names if isinstance(name, str)]
+    depths = {"snapshots": 1, "measures": 1}
+    for kind in (Recipe, *kinds):
+        depths |= {key: str(field.annotation).count("tuple[") for key, field in kind.model_fields.items()}
+    return depths
+
+
 def _expand(grid: Mapping[str, Any]) -> list[dict[str, Any]]:
-    axes = {key: value if _depth(value) > _DEPTHS.get(key, 0) else [value] for key, value in grid.items()}
+    depths = _depths(grid.get("world", _NAMED["world"]))
+    axes = {key: value if _depth(value) > depths.get(key, 0) else [value] for key, value in grid.items()}
     for key in (key for key, axis in axes.items() if not axis):
         raise InputError(f"Key {key!r} has an empty list, which leaves no runs.")
     if (count := math.prod(map(len, axes.values()))) > MAX_RUNS:

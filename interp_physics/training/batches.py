@@ -38,8 +38,15 @@ class Batches:
     def __init__(
         self, world: World, window: int, recipe: Recipe, device: torch.device, data: Trajectories | None = None
     ) -> None:
-        self.world, self.window, self.recipe, self.device = world, window, recipe, device
-        given = None if data is None else data.state.to(device, torch.float32)
+        self.window = window
+        self.recipe = recipe
+        self.device = device
+        self.world = world
+        given = None
+        if data is not None:
+            # Only the data's own world can read their states.
+            self.world = data.world.replace(noise=world.noise, graph_noise=world.graph_noise)
+            given = data.state.to(device, torch.float32)
         self._sample = cache(lambda seed: training_set(world, recipe, seed, device) if given is None else given)
         self.last_only = recipe.short_context_loss == "last" and window < world.steps - 1
         self.size = recipe.batch if self.last_only else recipe.batch * (world.steps - 1) // window

@@ -20,11 +20,13 @@ from interp_physics.models import checkpoint
 from interp_physics.models.hooked import HookedModel
 from interp_physics.models.native.network import Network
 from interp_physics.models.native.transformer import Transformer
+from interp_physics.training import identity
 from interp_physics.training.batches import Batches
 from interp_physics.training.cuda_graphs import Recorded, Step, own_stream
 from interp_physics.training.recipe import Recipe
-from interp_physics.training.run import LOG_EVERY, Run
+from interp_physics.training.run import LOG_EVERY, Run, check_snapshots
 from interp_physics.training.stack import Stack
+from interp_physics.worlds.sampling import landmarks
 from interp_physics.worlds.trajectories import Trajectories
 
 SAVE_AFTER_SECONDS = 3.0
@@ -105,12 +107,53 @@ def _run(stacks: list[Stack], batches: Batches, snapshots: Collection[int], bar:
         stack.save()
 
 
+def _check_data(model: HookedModel, data: Trajectories) -> None:
+    if not data.evenly_spaced:
+        raise InputError("A model trains on evenly spaced steps, and these were picked unevenly.")
+    data.world.check_readable_by(model.world)
+    data.world.check_same_step(model.world)
+    if not len(data) or data.steps <= model.window:
+        raise InputError(
+            f"The model reads {model.window} steps, so it trains on trajectories of at least {model.window + 1}; "
+            f"these are {len(data)} of {data.steps}."
+        )
+
+
+def _claim(
+    models: Sequence[HookedModel], works: Sequence[identity.Work], folders: Sequence[Path], snapshots: Collection[int]
+) -> None:
+    """No model changes unless every folder takes its run."""
+    networks = [checkpoint.storable(model) for model in models]
+    claimed = []
+    for model, work, folder in zip(networks, works, folders, strict=True):
+        claimed.append(identity.claim(folder, model, work))
+        check_snapshots(folder, snapshots)
+    for model, (config, world) in zip(networks, claimed, strict=True):
+        model.config = config
+        model.world = world
+
+
+def _remember(models: Sequence[HookedModel], data: Trajectories) -> None:
+    """Add to what each model has seen, so that it is never scored on that."""
+    new = landmarks(data).cpu()
+    for model in models:
+        before = getattr(model, "trained_on", None)
+        if before is None:
+            model.trained_on = new
+        else:
+            # Longer trajectories have the same landmarks, and then more.
+            shared = min(before.shape[1], new.shape[1])
+            model.trained_on = torch.cat([before[:, :shared], new[:, :shared]]).unique(dim=0)
+
+
 def train_together(
     models: Sequence[HookedModel],
     recipe: Recipe,
     folders: Sequence[Path] | None = None,
     *,
     data: Trajectories | None = None,
+    seed: int | None = None,
+    default_gnn: bool = False,
     snapshots: Collection[int] = (),
     compile: bool = False,
     progress: bool = False,
@@ -119,30 +162,37 @@ def train_together(
     GNN; those of one config train side by side, as one model.
 
     Each ends with the weights that it would have had alone, up to rounding. A folder that holds the same run is
-    resumed. `data` takes the place of the trajectories that the recipe would sample.
+    resumed. `data` takes the place of the trajectories that the recipe would sample. The batches are those of
+    `seed`, or else of each model's own. `default_gnn` says that the GNN is the one that `train` would choose, so
+    that a folder's own copy of it will do.
     """
     first = models[0]
     if len({(model.world, model.window, model.device) for model in models}) > 1:
         raise InputError("Models that train together need the same world, context and device.")
     if snapshots and (folders is None or not all(0 <= step <= recipe.steps for step in snapshots)):
         raise InputError(f"Snapshots need an output folder, and steps from 0 to {recipe.steps}.")
-    if data is not None and (data.world != first.world or data.steps != first.world.steps):
-        raise InputError(f"The data must be whole trajectories, {first.world.steps} steps, of the model's own world.")
+    if data is not None:
+        _check_data(first, data)
+    fingerprint = None if data is None else data.fingerprint()
+    works = [identity.Work(recipe, model.seed if seed is None else seed, fingerprint, default_gnn) for model in models]
     with ExitStack() as context:
         context.enter_context(torch.enable_grad())
         context.enter_context(own_stream(first.device))
         batches = Batches(first.world, first.window, recipe, first.device, data)
         _check_memory(models, batches)
-        for seed in {model.seed for model in models}:
-            batches.states(seed)
-        for model, folder in zip(models, folders or (), strict=folders is not None):
-            checkpoint.describe(model)
-            if not (folder / checkpoint.PLAN).exists():
-                files.require_empty(folder)
-            context.enter_context(files.locked(folder))
+        for work in works:
+            batches.states(work.seed)
+        if folders is not None:
+            for model, folder in zip(models, folders, strict=True):
+                checkpoint.storable(model)
+                if not (folder / checkpoint.PLAN).exists():
+                    files.require_empty(folder)
+                context.enter_context(files.locked(folder))
+            _claim(models, works, folders, snapshots)
+        if data is not None:
+            _remember(models, data)
         places: Sequence[Path | None] = folders or [None] * len(models)
-        digest = None if data is None else data.fingerprint()
-        runs = [Run(model, recipe, place, digest) for model, place in zip(models, places, strict=True)]
+        runs = [Run(model, work, place) for model, work, place in zip(models, works, places, strict=True)]
         if stacks := _stacks(runs, recipe, compile):
             start = min(stack.step for stack in stacks)
             with tqdm(desc="train", total=recipe.steps, initial=start, disable=not progress) as bar:

@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor
 
 from interp_physics.errors import InputError, unknown
-from interp_physics.settings import Settings, sparse
+from interp_physics.settings import Settings
 from interp_physics.worlds import registry
 from interp_physics.worlds.base import World
 
@@ -32,14 +32,14 @@ class Recipe(Settings):
     short_context_loss: Literal["every", "last"] = "every"
     """Short contexts train on random windows: at every token, with as many tokens in a step as the full
     context has; or, as published, at the last token of `batch` windows."""
-    loss: Literal["mse", "distance"] = sparse("mse")
+    loss: Literal["mse", "distance"] = "mse"
     """Squared error per coordinate, or the mean Euclidean distance over the bodies."""
-    mix: tuple[str, ...] = sparse(())
+    mix: tuple[str, ...] = ()
     """Named worlds to draw the training set from, in equal parts, in place of the model's own."""
-    clean_share: float | None = sparse(None, ge=0, le=1)
+    clean_share: float | None = Field(default=None, ge=0, le=1)
     """If set, this share of the trajectories has no noise. The rest have from a hundredth of the world's noise to
     all of it, log-uniformly, and their errors count for less in proportion."""
-    shared_data: bool = sparse(False)
+    shared_data: bool = False
     """Every seed trains on seed 0's training set, with batches and noise of its own."""
 
     def rates(self) -> Tensor:
@@ -53,7 +53,7 @@ class Recipe(Settings):
         """The worlds that the training set comes from."""
         mixed = [registry.world(name, steps=world.steps, dt=world.dt) for name in self.mix]
         for name, source in zip(self.mix, mixed, strict=True):
-            if (source.name, source.d_observation) != (world.name, world.d_observation):
+            if not isinstance(world, type(source)) or source.d_observation != world.d_observation:
                 raise InputError(f"This recipe trains on {name!r}, which does not suit a model of {world.name}.")
         return mixed or [world]
 
@@ -88,8 +88,12 @@ RECIPES = {
 
 
 def usual(variant: str, world: World) -> str:
-    """The recipe that has the variant's name or the world's, or else the fast one."""
-    return next(name for name in (variant, world.name, "fast") if name in RECIPES)
+    """The recipe that has the variant's name or a built-in world's, or else the fast one."""
+    if variant in RECIPES:
+        return variant
+    if world.is_built_in() and world.name in RECIPES:
+        return world.name
+    return "fast"
 
 
 def recipe(name: str = "fast", **options: Any) -> Recipe:

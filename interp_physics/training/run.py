@@ -1,7 +1,7 @@
 """One model in training: its log, its folder, and the state that it resumes from."""
 
-import json
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from interp_physics import files
-from interp_physics.errors import RunFailed
+from interp_physics.errors import InputError, RunFailed
 from interp_physics.models import checkpoint
 from interp_physics.models.hooked import HookedModel
-from interp_physics.training.recipe import Recipe
+from interp_physics.training.identity import STATE, Work
 
-STATE, LOG, LAST_GOOD = "resume.safetensors", "log.csv", "last-good"
+LOG = "log.csv"
+LAST_GOOD = "last-good"
 LOG_EVERY = 25
 
 
@@ -22,16 +23,38 @@ class TrainingDiverged(RunFailed):
     """The loss turned NaN or infinite."""
 
 
+def _snapshot_folder(folder: Path, step: int) -> Path:
+    return folder / checkpoint.SNAPSHOTS / f"step-{step:06d}"
+
+
+def check_snapshots(folder: Path, snapshots: Collection[int]) -> None:
+    """A run cannot go back for a snapshot that it has passed."""
+    if (folder / checkpoint.CONFIG).exists():
+        passed = math.inf
+    elif (folder / STATE).exists():
+        passed = float(checkpoint.read_tensors(folder / STATE)["log"][-1, 0])
+    else:
+        return
+    missed = [step for step in snapshots if step < passed and not _snapshot_folder(folder, step).exists()]
+    if missed:
+        raise InputError(
+            f"The run in {folder} is past steps {missed}, and took no snapshots there. Choose a new folder."
+        )
+
+
 class Run:
-    def __init__(self, model: HookedModel, recipe: Recipe, folder: Path | None, data: str | None) -> None:
-        """`data` is the fingerprint of the trajectories to train on, where they are given."""
-        self.model, self.recipe, self.folder = model, recipe, folder
+    def __init__(self, model: HookedModel, work: Work, folder: Path | None) -> None:
+        """The `folder` must be this run's: see `identity.claim`."""
+        self.model = model
+        self.recipe = work.recipe
+        self.seed = work.seed
+        self.folder = folder
         self.weights = {name: weight for name, weight in model.own_parameters() if weight.requires_grad}
         self.gates = sum(name.endswith("xattn.hook_gate") for name in model.sites)
         self.step = 0
         self.rows: list[list[float]] = []
         self.optimizer_state: dict[str, Tensor] = {}
-        model.recipe = recipe.model_dump(mode="json") | ({"data": data} if data else {})
+        model.recipe = work.described(model.seed)
         if folder is not None:
             self._resume(folder)
 
@@ -58,10 +81,10 @@ class Run:
         )
 
     def _resume(self, folder: Path) -> None:
-        files.claim(folder, checkpoint.PLAN, json.dumps(checkpoint.describe(self.model), indent=2) + "\n")
         if (folder / checkpoint.CONFIG).exists():
             self.model.load_state_dict(checkpoint.read_tensors(folder / checkpoint.WEIGHTS))
-            self.rows, self.step = pd.read_csv(folder / LOG).to_numpy().tolist(), self.recipe.steps
+            self.rows = pd.read_csv(folder / LOG).to_numpy().tolist()
+            self.step = self.recipe.steps
         elif (folder / STATE).exists():
             saved = checkpoint.read_tensors(folder / STATE)
             self.rows = saved.pop("log").tolist()
@@ -83,4 +106,4 @@ class Run:
 
     def snapshot(self, step: int) -> None:
         if self.folder is not None:
-            checkpoint.write_into(self.model, self.folder / checkpoint.SNAPSHOTS / f"step-{step:06d}")
+            checkpoint.write_into(self.model, _snapshot_folder(self.folder, step))

@@ -4,23 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.func import functional_call, vmap
 
 from interp_physics.models.hooked import Embedding, HookedModel
 from interp_physics.training.batches import Batch
+from interp_physics.training.loss import Loss
 from interp_physics.training.optimizer import Optimizer, has_native_bf16
 from interp_physics.training.recipe import Recipe
 from interp_physics.training.run import LOG_EVERY, Run
-
-
-def _loss(model: HookedModel, batch: Batch, embedding: Embedding | None, kind: str) -> Tensor:
-    targets = batch["targets"]
-    prediction = model.predict(batch["x"], batch.get("graph"), embedding, last=targets.shape[1] == 1)
-    miss = prediction[:, -targets.shape[1] :] - targets
-    if "weights" in batch:
-        miss = miss * batch["weights"][..., None]
-    return (miss.square() if kind == "mse" else model.world.distance(miss)).mean()
 
 
 def _embed(model: HookedModel, batch: Batch) -> Embedding | None:
@@ -28,16 +20,11 @@ def _embed(model: HookedModel, batch: Batch) -> Embedding | None:
         return model.embed_graph(batch["x"], batch.get("graph"))
 
 
-class _Loss(nn.Module):
-    def __init__(self, model: HookedModel, kind: str) -> None:
-        super().__init__()
-        self.model, self.kind = model, kind
-
-    def forward(self, batch: Batch) -> Tensor:
-        return _loss(self.model, batch, None, self.kind)
+def _alone(loss: Loss, batch: Batch, embedding: Embedding | None) -> Tensor:
+    return loss(batch, embedding)
 
 
-def _side_by_side(loss: _Loss, weights: dict[str, Tensor], batch: Batch) -> Tensor:
+def _side_by_side(loss: Loss, weights: dict[str, Tensor], batch: Batch) -> Tensor:
     return vmap(lambda own, rows: functional_call(loss, own, (rows,)))(weights, batch)
 
 
@@ -51,8 +38,12 @@ class Stack:
     """A stack of one trains its model's own weights, with no `vmap`."""
 
     def __init__(self, runs: list[Run], recipe: Recipe, compile: bool) -> None:
-        self.runs, self.recipe, self.model, self.step = runs, recipe, runs[0].model, runs[0].step
-        self.seeds, self.alone = tuple(run.model.seed for run in runs), len(runs) == 1
+        self.runs = runs
+        self.recipe = recipe
+        self.model = runs[0].model
+        self.step = runs[0].step
+        self.seeds = tuple(run.seed for run in runs)
+        self.alone = len(runs) == 1
         self.weights: dict[str, Tensor] = dict(runs[0].weights)
         everything: dict[str, Tensor] = dict(self.model.named_parameters())
         if not self.alone:
@@ -65,12 +56,10 @@ class Stack:
         if runs[0].optimizer_state:
             self.optimizer.restore({key: self._join(key) for key in runs[0].optimizer_state})
         self._bf16 = recipe.bf16 and has_native_bf16(self.model.device)
-        # In a world of tiny units, gradients would drown in the optimisers' epsilons.
-        world = self.model.world
-        self._unit = float(world.positions(torch.tensor(world.units().spread)).mean()) ** (1 + (recipe.loss == "mse"))
-        self._module = _Loss(self.model, recipe.loss)
+        self._module = Loss(self.model, recipe.loss)
         self._pending: list[Tensor] = []
-        self._loss, self._embed = _compiled(_loss if self.alone else _side_by_side, compile), _compiled(_embed, compile)
+        self._loss = _compiled(_alone if self.alone else _side_by_side, compile)
+        self._embed = _compiled(_embed, compile)
         self._good = self._trusted = self._copy_weights()
 
     def _join(self, key: str) -> Tensor:
@@ -87,13 +76,14 @@ class Stack:
         """
         with torch.autocast(self.model.device.type, torch.bfloat16, enabled=self._bf16, cache_enabled=False):
             if self.alone:
-                batch, gnn = {name: part[0] for name, part in batch.items()}, getattr(self.model, "gnn", None)
+                batch = {name: part[0] for name, part in batch.items()}
+                gnn = getattr(self.model, "gnn", None)
                 if gnn is not None and (gnn, self.seeds) not in embeddings:
                     embeddings[gnn, self.seeds] = self._embed(self.model, batch)
-                losses = self._loss(self.model, batch, embeddings.get((gnn, self.seeds)), self.recipe.loss)
+                losses = self._loss(self._module, batch, embeddings.get((gnn, self.seeds)))
             else:
                 losses = self._loss(self._module, self._everything, batch)
-        (losses.sum() / self._unit).backward()
+        (losses.sum() / self._module.typical).backward()
         self.optimizer.step(rate)
         with torch.no_grad():
             return torch.stack([losses, *(gate.tanh() for gate in self._gates)], -1).view(len(self.runs), -1)
@@ -108,8 +98,11 @@ class Stack:
 
     def record(self) -> None:
         """Log the steps since the last record. This is the only place that waits for a GPU."""
-        outcomes, self._pending, now = torch.stack(self._pending).cpu(), [], self._copy_weights()
-        finite, first = outcomes[..., 0].isfinite(), self.step - len(outcomes)
+        outcomes = torch.stack(self._pending).cpu()
+        self._pending = []
+        now = self._copy_weights()
+        finite = outcomes[..., 0].isfinite()
+        first = self.step - len(outcomes)
         if finite[0].all():
             self._trusted = self._good
         flat = torch.cat([weight.reshape(len(self.runs), -1) for weight in now[1].values()], 1)
@@ -118,10 +111,9 @@ class Stack:
             self.runs[index].stop(first + int(finite[:, index].cumprod(0).sum()), step, self._share(weights, index))
         for part in outcomes.split(LOG_EVERY):
             first += len(part)
-            for run, loss, last in zip(
-                self.runs, part[..., 0].T.contiguous().mean(1).tolist(), part[-1].tolist(), strict=True
-            ):
-                run.log_step(first, loss, last[1:])
+            losses = part[..., 0].T.contiguous().mean(1).tolist()
+            for run, loss, last in zip(self.runs, losses, part[-1].tolist(), strict=True):
+                run.log_step(first, loss * self._module.physical, last[1:])
         self._good = now
 
     @torch.no_grad()

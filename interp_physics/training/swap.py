@@ -40,4 +40,5 @@ def swap_law(
     swapped = build_model(model.config.replace(gnn=gnn.config), world, model.seed, gnn).to(model.device)
     swapped.load_state_dict(dict(model.own_parameters()), strict=False)
     swapped.recipe = model.recipe
+    swapped.trained_on = getattr(model, "trained_on", None)
     return swapped

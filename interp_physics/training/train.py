@@ -30,8 +30,44 @@ def default_gnn(config: GraphConfig, world: World, seed: int, device: torch.devi
     return pretrain_gnn(config, world=world, seed=seed, device=device, progress=progress).gnn
 
 
-def _train(
-    model: str | ModelConfig | HookedModel,
+def _recipe(given: str | Recipe | None, variant_name: str, world: World) -> Recipe:
+    if isinstance(given, Recipe):
+        return given
+    return recipes.recipe(given or recipes.usual(variant_name, world))
+
+
+def _world(given: str | World | Trajectories | None) -> World:
+    if isinstance(given, Trajectories):
+        if not len(given) or given.steps < 3:
+            raise InputError(f"Training needs trajectories of at least 3 steps, got {len(given)} of {given.steps}.")
+        return given.world.fitted_to(given)
+    if isinstance(given, World):
+        return given
+    return registry.world(str(given or "kepler"))
+
+
+def _train_built(
+    model: HookedModel,
+    seed: int | None,
+    folders: list[Path] | None,
+    *,
+    world: str | World | Trajectories | None = None,
+    recipe: str | Recipe | None = None,
+    gnn: GraphNetwork | None = None,
+    device: str | torch.device | None = None,
+    **options: Any,
+) -> list[Trained]:
+    if world is not None and not isinstance(world, Trajectories):
+        raise InputError("A model that is built already has its world. Leave `world` out, or give trajectories.")
+    if gnn is not None and gnn is not getattr(model, "gnn", None):
+        raise InputError("A model that is built already cannot take another GNN. Give a variant or a config instead.")
+    if device is not None:
+        model = model.to(checkpoint.resolve_device(device))
+    return train_together([model], _recipe(recipe, "", model.world), folders, data=world, seed=seed, **options)
+
+
+def _train_new(
+    model: str | ModelConfig,
     seeds: list[int],
     folders: list[Path] | None,
     *,
@@ -42,36 +78,35 @@ def _train(
     **options: Any,
 ) -> list[Trained]:
     data = world if isinstance(world, Trajectories) else None
-    place = None if device is None else checkpoint.resolve_device(device)
-    if isinstance(model, HookedModel):
-        if data is None and world is not None:
-            raise InputError("A model that is built already has its world. Leave `world` out, or give trajectories.")
-        world = model.world
-    else:
-        world = data.world if data else world if isinstance(world, World) else registry.world(str(world or "kepler"))
-    if not isinstance(recipe, Recipe):
-        recipe = recipes.recipe(recipe or recipes.usual(model if isinstance(model, str) else "", world))
-    if isinstance(model, HookedModel):
-        models = [model if place is None else model.to(place)]
-    else:
-        config, place = (variant(model) if isinstance(model, str) else model), place or torch.device("cpu")
-        config = config.suited_to(world)
-        config.window_in(world)
-        recipe.sources(world)
-        if config.uses_gnn and not world.can("graph"):
-            raise Unsupported(f"The {world.name} world has no graph, so its models take no GNN.")
-        if config.uses_gnn and gnn is None:
-            gnn = default_gnn(config.gnn, world, seeds[0], place, options.get("progress", False))
-        config = config if gnn is None else config.replace(gnn=gnn.config)
-        models = [build_model(config, world, seed, gnn).to(place) for seed in seeds]
-    return train_together(models, recipe, folders, data=data, **options)
+    world = _world(world)
+    place = checkpoint.resolve_device(device or "cpu")
+    recipe = _recipe(recipe, model if isinstance(model, str) else "", world)
+    config = variant(model) if isinstance(model, str) else model
+    config = config.suited_to(world)
+    # Both refuse what cannot be trained, before a GNN is.
+    config.window_in(world)
+    recipe.sources(world)
+    if config.uses_gnn and not world.can("graph"):
+        raise Unsupported(f"The {world.name} world has no graph, so its models take no GNN.")
+    by_default = config.uses_gnn and gnn is None
+    if by_default:
+        gnn = default_gnn(config.gnn, world, seeds[0], place, options.get("progress", False))
+    if gnn is not None:
+        config = config.replace(gnn=gnn.config)
+    models = [build_model(config, world, seed, gnn).to(place) for seed in seeds]
+    return train_together(models, recipe, folders, data=data, default_gnn=by_default, **options)
 
 
 def train(
-    model: str | ModelConfig | HookedModel = "baseline", *, seed: int = 0, out: str | Path | None = None, **options: Any
+    model: str | ModelConfig | HookedModel = "baseline",
+    *,
+    seed: int | None = None,
+    out: str | Path | None = None,
+    **options: Any,
 ) -> Trained:
     """Train one model. With `out`, it is saved there, and the same call resumes after a kill.
 
+    `seed` draws the batches, and a new model's weights. It is by default a built model's own, and otherwise 0.
     `world` (by default "kepler") may be trajectories, to train on just those. `recipe` is by default the variant's
     or the world's own, or else "fast". The other `options` are `gnn`, `device`, `snapshots`, `compile`, `progress`.
 
@@ -80,7 +115,10 @@ def train(
     >>> list(trained.log.step)
     [25, 50]
     """
-    return _train(model, [seed], None if out is None else [Path(out)], **options)[0]
+    folders = None if out is None else [Path(out)]
+    if isinstance(model, HookedModel):
+        return _train_built(model, seed, folders, **options)[0]
+    return _train_new(model, [seed or 0], folders, **options)[0]
 
 
 def train_seeds(
@@ -97,4 +135,5 @@ def train_seeds(
     chosen = list(dict.fromkeys(seeds)) if isinstance(seeds, Iterable) else []
     if not chosen or isinstance(model, HookedModel):
         raise InputError("`train_seeds` takes a variant or a config, and seeds such as range(32).")
-    return _train(model, chosen, None if out is None else [Path(out) / f"seed-{seed}" for seed in chosen], **options)
+    folders = None if out is None else [Path(out) / f"seed-{seed}" for seed in chosen]
+    return _train_new(model, chosen, folders, **options)

@@ -13,7 +13,7 @@ from interp_physics import memory
 from interp_physics.errors import InputError, Unsupported
 from interp_physics.worlds.core import Core
 from interp_physics.worlds.trajectories import Trajectories
-from interp_physics.worlds.units import Units
+from interp_physics.worlds.units import Units, check_resolution
 
 MAX_POINTS = 100_000_000
 """Most trajectories × steps in one sample, which then takes about 5 GB."""
@@ -110,6 +110,8 @@ class Simulation(Core):
             raise InputError(f"Cannot sample {count:,} trajectories: choose 1 to {MAX_POINTS // self.steps:,}.")
         memory.require(32 * self.d_observation * count * self.steps, f"Sampling {count:,} trajectories", device)
         state = self.simulate(count, seed, torch.device(device))
+        if dtype != torch.float64 and not self.natural_units:
+            check_resolution(self.observe(state[:_FOR_UNITS]), self.columns, self.position_columns)
         return replace(self.trajectories(state, dtype), seed=seed)
 
     def units(self) -> Units:

@@ -67,6 +67,10 @@ class Core(Settings, ABC):
         """The world of a new model that trains on just these trajectories of this world."""
         return self.replace(steps=trajectories.steps)
 
+    def strided(self, stride: int) -> Self:
+        """The world of `trajectories[:, ::stride]`. It is not validated, since a slice may be of any length."""
+        return self.model_copy(update={"dt": self.dt * stride, "steps": -(-self.steps // stride)})
+
     def check_readable_by(self, own: "Core") -> None:
         """Refuse this world's trajectories if a model of the world `own` would misread them."""
         if (own.d_observation, own.position_columns) != (self.d_observation, self.position_columns):
@@ -98,4 +102,5 @@ class Core(Settings, ABC):
 
     def distance(self, difference: Float[Tensor, "*points coordinate"]) -> Float[Tensor, "*points"]:
         """The Euclidean length of a difference of positions, averaged over the bodies."""
-        return difference.unflatten(-1, (self.bodies, -1)).norm(dim=-1).mean(-1)
+        # In very large or very small units, the squares would not fit float32.
+        return difference.double().unflatten(-1, (self.bodies, -1)).norm(dim=-1).mean(-1).to(difference.dtype)

@@ -1,7 +1,7 @@
 """The world of trajectories that were recorded and not simulated: it knows their names and units, and no law."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
 from pydantic import Field
@@ -11,6 +11,7 @@ from interp_physics.errors import InputError
 from interp_physics.worlds.base import World
 from interp_physics.worlds.core import Core
 from interp_physics.worlds.quantities import Quantities
+from interp_physics.worlds.trajectories import Trajectories
 from interp_physics.worlds.units import Units
 
 
@@ -26,6 +27,10 @@ class RecordedWorld(World):
     """What it also sees."""
     quantities: tuple[str, ...] = ()
     """What it never sees, for probes."""
+    angles: tuple[str, ...] = ()
+    """The columns that were unwrapped."""
+    jumps: tuple[str, ...] = ()
+    """The coordinates whose jumps are real."""
     centre: tuple[float, ...]
     spread: tuple[float, ...]
     step: tuple[float, ...]
@@ -48,6 +53,17 @@ class RecordedWorld(World):
 
     def units(self) -> Units:
         return Units(self.centre, self.spread, self.step)
+
+    def fitted_to(self, trajectories: Trajectories) -> Self:
+        """Its units come from these trajectories alone, and not from the recording that they were part of."""
+        observations = self.observe(trajectories.state)
+        units = Units.of(observations, self.positions(observations))
+        return self.replace(steps=trajectories.steps, **vars(units))
+
+    def strided(self, stride: int) -> Self:
+        """Moves grow with the time between steps."""
+        longer = tuple(stride * size for size in self.step)
+        return super().strided(stride).model_copy(update={"step": longer})
 
     def check_readable_by(self, own: Core) -> None:
         super().check_readable_by(own)

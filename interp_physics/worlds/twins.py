@@ -34,6 +34,8 @@ def twins(trajectories: Trajectories, kind: str = "kick", *, step: int | None = 
     if step is None:
         step = parting_step(trajectories.steps)
     world.require("twins")
+    if not trajectories.evenly_spaced:
+        raise InputError("Twins need evenly spaced steps, and these were picked unevenly.")
     if kind not in world.twin_kinds:
         raise unknown("kind of twin", kind, world.twin_kinds)
     if not 0 <= step < trajectories.steps - 1:

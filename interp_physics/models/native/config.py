@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from interp_physics.errors import InputError, unknown
-from interp_physics.settings import Settings, sparse
+from interp_physics.settings import Settings
 from interp_physics.worlds.base import World
 
 
@@ -24,9 +24,9 @@ class GraphConfig(Settings):
     """Rounds of message passing."""
     aggregation: Literal["max", "sum"] = "max"
     """How a node gathers its messages. Only a sum can add up the forces of several bodies."""
-    smooth: bool = sparse(False)
+    smooth: bool = False
     """SiLU for ReLU, and edges as a direction and a log distance. It fits a force far more precisely."""
-    readout: bool = sparse(False)
+    readout: bool = False
     """Keep the linear read-out of force that pre-training fits. Enrichment then adds only those 2 numbers."""
 
     def suited_to(self, world: World) -> Self:
@@ -52,21 +52,23 @@ class ModelConfig(Settings):
     gate_start: float = 0.0
     bottleneck: bool = False
     """Emit an acceleration a, and predict 2·x_t − x_{t−1} + a·dt²."""
+    bottleneck_scale: float | None = Field(default=None, gt=0)
+    """If set, this takes the place of `bottleneck_unit`'s own choice."""
     gnn: GraphConfig = GraphConfig()
     """The graph network that any injection reads."""
-    architecture: Literal["transformer", "rnn", "lstm"] = sparse("transformer")
-    inputs: Literal["positions", "differences", "both"] = sparse("positions")
+    architecture: Literal["transformer", "rnn", "lstm"] = "transformer"
+    inputs: Literal["positions", "differences", "both"] = "positions"
     """What a token holds of the positions: x_t, x_t − x_{t−1}, or both."""
-    pixels: int | None = sparse(None, ge=4, le=128)
+    pixels: int | None = Field(default=None, ge=4, le=128)
     """Read each step only as a rendered frame of this many pixels a side."""
-    residual_output: bool = sparse(False)
+    residual_output: bool = False
     """Add the output to the last position."""
-    position_encoding: Literal["learned", "relative"] = sparse("learned")
+    position_encoding: Literal["learned", "relative"] = "learned"
     """An embedding for each position, or a bias on each head's attention for each lag."""
-    final_norm: bool = sparse(True)
+    final_norm: bool = True
     """Without it, `ln_final` centres and does not rescale, which leaves a linear path from input to output."""
-    activation: Literal["silu", "gelu"] = sparse("silu")
-    embed_std: float = sparse(0.02, gt=0)
+    activation: Literal["silu", "gelu"] = "silu"
+    embed_std: float = Field(default=0.02, gt=0)
     """The starting size of the weights that write the first residual."""
 
     @model_validator(mode="after")
@@ -87,8 +89,21 @@ class ModelConfig(Settings):
 
     def suited_to(self, world: World) -> Self:
         """The default context shrinks to a shorter world's length, and the GNN becomes that world's."""
-        context = min(self.context, world.steps) if self.context == ModelConfig().context else self.context
-        return self.replace(context=context, gnn=self.gnn.suited_to(world) if self.uses_gnn else self.gnn)
+        suited = self
+        if self.context == ModelConfig().context:
+            suited = suited.replace(context=min(self.context, world.steps))
+        if self.uses_gnn:
+            suited = suited.replace(gnn=self.gnn.suited_to(world))
+        return suited
+
+    def bottleneck_unit(self, world: World) -> float:
+        """How far a bottleneck's output of 1 moves a prediction: in natural units, or else in typical steps."""
+        if self.bottleneck_scale is not None:
+            return self.bottleneck_scale
+        if world.natural_units or world.is_built_in():
+            return world.dt**2
+        # The dt of a user's world may be a nanosecond or a year.
+        return 0.25
 
     def window_in(self, world: World) -> int:
         if self.context > world.steps:

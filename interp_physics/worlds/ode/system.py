@@ -168,7 +168,7 @@ class System(World):
         changed = state[:, step].clone()
         if kind == "kick":
             velocity = self._part("velocity")
-            changed[:, velocity] += _a_fifth_of(changed[:, velocity], rng)
+            changed[:, velocity] += self._a_fifth_of(changed[:, velocity], rng)
         elif kind in self.parameters:
             changed[:, self._variables.index(kind)] *= 1.25 ** seeds.signs(len(state), rng)
         else:
@@ -200,11 +200,12 @@ class System(World):
     def nudge(self, concept: str, state: Tensor, step: int, seed: int) -> Counterfactual:
         if not self._is_force(concept):
             return super().nudge(concept, state, step, seed)
-        change = _a_fifth_of(self.accelerations(state[:, step]), seeds.generator(seed, "nudge"))
+        change = self._a_fifth_of(self.accelerations(state[:, step]), seeds.generator(seed, "nudge"))
         return self.pushed(change, state, step)
 
-
-def _a_fifth_of(vectors: Tensor, rng: torch.Generator) -> Tensor:
-    """Vectors a fifth as long, in random directions."""
-    directions = F.normalize(torch.randn(vectors.shape, generator=rng, dtype=vectors.dtype), dim=-1)
-    return 0.2 * vectors.norm(dim=-1, keepdim=True) * directions
+    def _a_fifth_of(self, vectors: Tensor, rng: torch.Generator) -> Tensor:
+        """Vectors a fifth as long, in random directions, with each coordinate measured in its own typical steps."""
+        steps = vectors.new_tensor(self.units().step)
+        scale = steps / steps.max()
+        directions = F.normalize(torch.randn(vectors.shape, generator=rng, dtype=vectors.dtype), dim=-1)
+        return 0.2 * (vectors / scale).norm(dim=-1, keepdim=True) * directions * scale
