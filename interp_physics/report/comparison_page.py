@@ -10,6 +10,7 @@ from interp_physics import plotting
 from interp_physics.report.page import Section, write_page
 from interp_physics.report.study_page import probe_maps, summary_table
 from interp_physics.worlds.base import World
+from interp_physics.worlds.twins import parting_step
 
 
 def _curves(tables: Mapping[str, pd.DataFrame]) -> Figure:
@@ -51,8 +52,8 @@ def write_comparison_page(
         ),
         Section(
             "What each site holds",
-            f"Held-out R² of a linear probe at step {world.parting_step}. The bottom rows are the controls at their "
-            "best site, and grey marks a target that never varies.",
+            f"Held-out R² of a linear probe at step {parting_step(world.steps)}. The bottom rows are the controls at "
+            "their best site, and grey marks a target that never varies.",
             figure=probe_maps(tables["probes"]),
         ),
     ]

@@ -13,7 +13,7 @@ from interp_physics.errors import InputError, unknown
 from interp_physics.models import checkpoint
 from interp_physics.studies.measures import MEASURES, measure
 from interp_physics.studies.runner import is_trained, run_folder, run_plans
-from interp_physics.studies.slurm import cluster
+from interp_physics.studies.slurm import await_files, cluster
 from interp_physics.studies.sweep_file import RunPlan, read_sweep
 from interp_physics.studies.workers import Workers
 
@@ -90,6 +90,9 @@ def sweep(
                 raise InputError(f"{file}: the measure {name!r} needs the key 'snapshots'.")
     files.claim(out, "sweep.json", '{"format_version": 1}\n')
     waiting = [plan for plan in plans if not _is_finished(out, plan)]
-    table, runs = _gather(out, plans, run_plans(waiting, out.resolve(), _measure, target, pool, progress))
+    errors = run_plans(waiting, out.resolve(), _measure, target, pool, progress)
+    if pool.cluster:
+        await_files(lambda: all(_is_finished(out, plan) for plan in waiting if plan.name not in errors))
+    table, runs = _gather(out, plans, errors)
     files.write_table(out / f"{file.stem}.csv", table)
     return Sweep(table, runs, len(plans) - len(waiting), out / f"{file.stem}.csv")

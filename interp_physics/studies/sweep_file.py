@@ -97,9 +97,10 @@ def _depth(value: Any) -> int:
 def _depths(worlds: Any) -> dict[str, int]:
     """How deeply one value of each key nests lists. A list beyond that is an axis of the grid."""
     names = worlds if isinstance(worlds, list) else [worlds]
-    kinds = [type(world(name)) for name in names if isinstance(name, str)]
+    kinds: list[type[Settings]] = [type(world(name)) for name in names if isinstance(name, str)]
     depths = {"snapshots": 1, "measures": 1}
-    for kind in (Recipe, *kinds):
+    kinds.append(Recipe)
+    for kind in kinds:
         depths |= {key: str(field.annotation).count("tuple[") for key, field in kind.model_fields.items()}
     return depths
 

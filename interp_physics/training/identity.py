@@ -100,7 +100,10 @@ def _settings(plan: dict[str, Any]) -> tuple[Recipe, str | None, int]:
 
 def _same_world(world: World, stored: dict[str, Any]) -> bool:
     options = dict(stored["world"])
-    if (options.pop("name"), stored["built_in_world"]) != (world.name, world.is_built_in()):
+    # Version 1 stored a subclass under its parent's name, unless it had its own.
+    classes = type(world).__mro__ if stored["format_version"] == 1 else (type(world),)
+    names = [(kind.name, kind.is_built_in()) for kind in classes if issubclass(kind, World) and kind is not World]
+    if (options.pop("name"), stored["built_in_world"]) not in names:
         return False
     return options.keys() <= type(world).model_fields.keys() and type(world)(**options) == world
 

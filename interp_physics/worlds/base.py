@@ -32,7 +32,7 @@ class World(Simulation, Law, Graphs, Pictures, References):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
-        if not hasattr(cls, "name"):
+        if "name" not in vars(cls):
             cls.name = cls.__name__.lower()
         cls.register_kind()
 

@@ -67,7 +67,6 @@ class System(World):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
-        cls.name = vars(cls).get("name", cls.__name__.lower())
         super().__pydantic_init_subclass__(**kwargs)
         if "groups" in vars(cls):
             cls._declared_groups = cls.groups
