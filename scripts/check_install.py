@@ -12,6 +12,9 @@ import interp_physics as ip
 
 print(f"Python {sys.version.split()[0]}, torch {version('torch')}, transformer-lens {version('transformer-lens')}")
 
+# Each name is imported on first use, and a dependency may fail only then.
+assert all(getattr(ip, name) is not None for name in ip.__all__)
+
 model = ip.load("enrichment")
 orbits = model.world.sample(400, seed=0)
 prediction, cache = model.run_with_cache(orbits.observations[:4, :-1])
@@ -25,7 +28,7 @@ with tempfile.TemporaryDirectory() as folder:
     recipe = ip.recipe("fast", steps=100, batch=4, trajectories=200, warmup=10)
     for compiled in (False, True):
         out = Path(folder) / f"compiled-{compiled}"
-        run = ip.train(config, recipe=recipe, out=out, compile=compiled)
+        ip.train(config, recipe=recipe, out=out, compile=compiled)
         assert ip.evaluate(ip.load(out), orbits).noisy_mse < 0.3
     print("Training works, with and without compilation.")
 

@@ -21,6 +21,13 @@ def test_dependencies_whose_interface_moves_have_upper_bounds_that_hold():
         assert version(need.name) in need.specifier, need
 
 
+def test_torch_is_held_below_the_release_that_concept_erasure_cannot_import():
+    """It calls torch.jit.script on import, which torch 2.16 lacks."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    needs = {need.name: need.specifier for need in map(Requirement, project["dependencies"])}
+    assert "2.16.0" not in needs["torch"] or not {"concept-erasure", "torch-geometric"} & needs.keys()
+
+
 def test_a_built_wheel_works_outside_the_checkout(tmp_path):
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
     subprocess.run([*pip, "--target", tmp_path / "site", ROOT], check=True)
