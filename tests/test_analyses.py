@@ -57,7 +57,7 @@ def test_a_seed_repeats_and_a_users_hook_survives(name, small, orbits):
     assert calls
     calls.clear()
     model(orbits.observations[:, :5])
-    assert calls == [1] and [key for key, site in model.sites.items() if site.hooked] == ["hook_embed"]
+    assert calls == [1] and [key for key, site in model.hook_dict.items() if site.hooked] == ["hook_embed"]
     torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
 
 

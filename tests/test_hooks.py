@@ -111,7 +111,7 @@ def test_a_hook_that_would_never_fire_is_refused(build, x, name, message):
     ):
         with pytest.raises(ip.InputError, match=message):
             call()
-    assert not any(site.hooked for site in model.sites.values())
+    assert not model.hooked
 
 
 @pytest.mark.parametrize("analysis", ["patch", "patch_paths", "ablate", "erase", "probe", "gate_usage"])
@@ -126,7 +126,7 @@ def test_hooks_do_not_outlive_an_error(build, orbits, x, analysis):
 
     with pytest.raises(ZeroDivisionError), model.hooks([("blocks.1.hook_mlp_out", fail_later)]):
         getattr(ip, analysis)(model, orbits[:80])
-    assert torch.equal(model(x), before) and not any(site.hooked for site in model.sites.values())
+    assert torch.equal(model(x), before) and not model.hooked
 
 
 def test_memory_stays_flat_with_gradients_on(build, x):
@@ -144,7 +144,7 @@ def test_memory_stays_flat_with_gradients_on(build, x):
 def test_a_batch_of_many_passes_gives_what_one_pass_does(everything, orbits, monkeypatch):
     x, graph = orbits.observations[:7, :12], orbits.graph[:7, :12] * torch.linspace(0.5, 2, 7)[:, None, None, None]
     whole, cache = everything.run_with_cache(x, graph)
-    monkeypatch.setattr("interp_physics.models.hooked.TOKENS_IN_CACHE", 24)
+    monkeypatch.setattr("interp_physics.models.windows.TOKENS_IN_CACHE", 24)
     with torch.no_grad():
         parts, in_parts = everything.run_with_cache(x, graph=graph)
         torch.testing.assert_close([parts, everything(x, graph)], [whole, whole])

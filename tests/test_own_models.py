@@ -47,7 +47,7 @@ def test_wrapping_our_own_model_gives_our_own_results():
             self.inner = ip.load("baseline")
 
         def forward(self, x):
-            return self.inner.predict(x)
+            return self.inner(x)
 
     ours, orbits = ip.load("baseline"), ip.world().sample(64)
     wrapped = ip.wrap(Plain(), ours.world, ["inner.blocks.0.mlp"])

@@ -58,7 +58,7 @@ NOT_FOR_RECURRENT = {"patch_paths", "attribute", "gate_usage", "attention_stats"
 @pytest.mark.parametrize("name", ANALYSES)
 def test_every_analysis_runs_or_says_why_not(name, recurrent, data):
     if name in NOT_FOR_RECURRENT:
-        with pytest.raises(ip.InputError, match=r"transformer|no GNN|self-attention|no made-up|no output bottleneck"):
+        with pytest.raises(ip.Unsupported, match=r"transformer|no GNN|self-attention|no made-up|no output bottleneck"):
             getattr(ip, name)(recurrent, data)
     else:
         assert getattr(ip, name)(recurrent, data, **NEEDED.get(name, {})).table.low.notna().any()

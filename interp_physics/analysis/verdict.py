@@ -74,7 +74,7 @@ def _steering(result: Steering, concept: str) -> str:
 def _alignment(result: Alignment, variable: str | None) -> str:
     def at_site(rows: pd.DataFrame) -> str:
         own = rows.loc["aligned"]
-        return _answer(own.low > max(ALIGNED, rows.loc["untrained"].high), own.high < NOT_ALIGNED)
+        return _answer(own.low > max([ALIGNED, *rows.high[rows.index == "untrained"]]), own.high < NOT_ALIGNED)
 
     return _at_any_site(
         at_site(rows) for _, rows in result.where(variable=variable).set_index("condition").groupby("site")

@@ -12,8 +12,8 @@ from safetensors import SafetensorError
 
 from interp_physics import files
 from interp_physics.errors import InputError, Unsupported
-from interp_physics.models.hooked import HookedModel
 from interp_physics.models.migration import FORMAT_VERSION, migrated
+from interp_physics.models.model import Model
 from interp_physics.models.native.build import build_model
 from interp_physics.models.native.config import ModelConfig
 from interp_physics.models.native.gnn import build_gnn
@@ -50,13 +50,13 @@ def resolve_device(device: str | torch.device, here: bool = True) -> torch.devic
     return torch.device(device)
 
 
-def storable(model: HookedModel) -> Network:
+def storable(model: Model) -> Network:
     if not isinstance(model, Network):
         raise Unsupported("Only a model built from a config can be stored. Save a wrapped module's own state_dict().")
     return model
 
 
-def describe(model: HookedModel) -> dict[str, Any]:
+def describe(model: Model) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         **storable(model).describe(),
@@ -81,11 +81,11 @@ def versions() -> dict[str, str]:
     return {name: version(name) for name in ("interp-physics", "torch", "transformer-lens")}
 
 
-def write_into(model: HookedModel, folder: Path) -> None:
+def write_into(model: Model, folder: Path) -> None:
     """The config goes last, so a folder that has one is whole."""
     config = json.dumps({**describe(model), "versions": versions()}, indent=2) + "\n"
     write_tensors(folder / WEIGHTS, model.state_dict())
-    if (landmarks := getattr(model, "trained_on", None)) is not None:
+    if (landmarks := model.trained_on) is not None:
         write_tensors(folder / TRAINED_ON, {"landmarks": landmarks})
     files.write(folder / CONFIG, config)
 
@@ -153,7 +153,6 @@ def load(name: str | Path, device: str | torch.device = "cpu", *, world: World |
     config = ModelConfig(**saved["model"])
     gnn = build_gnn(config.gnn) if config.uses_gnn else None
     model = build_model(config, world or _unchanged_world(folder, saved), saved["seed"], gnn)
-    model.trained_on = None
     if (folder / TRAINED_ON).exists():
         model.trained_on = read_tensors(folder / TRAINED_ON)["landmarks"]
     model.recipe = saved.get("recipe")

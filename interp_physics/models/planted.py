@@ -7,12 +7,21 @@ from torch import Tensor, nn
 
 from interp_physics import seeds
 from interp_physics.errors import unknown
-from interp_physics.models.hooked import Embedding, HookedModel
-from interp_physics.models.hooks import Site
+from interp_physics.models.forecasts import Forecast
+from interp_physics.models.inputs import Inputs
+from interp_physics.models.model import Model
+from interp_physics.models.sites import SiteSpec
 from interp_physics.worlds.orbits.kepler import KeplerWorld
 
 Kind = Literal["reader", "carrier", "shut"]
 _D_MODEL, _DISTRACTORS = 16, 8
+_SITES = {
+    "hook_gnn_nodes": SiteSpec("GNN nodes", axes="batch token node feature"),
+    "hook_embed": SiteSpec("embedding"),
+    "xattn.hook_gate": SiteSpec("gate", 0),
+    "hook_xattn_out": SiteSpec("cross-attention output", 0),
+    "hook_resid_post": SiteSpec("block output", 0),
+}
 
 
 def _force(position: Tensor, sun: Tensor) -> Tensor:
@@ -20,40 +29,34 @@ def _force(position: Tensor, sun: Tensor) -> Tensor:
     return sun[..., 2:] * offset / offset.norm(dim=-1, keepdim=True) ** 3
 
 
-class Planted(HookedModel):
+class Planted(Model):
     """One randomly rotated stream holds x_t, x_{t−1}, cosines of x_t that nothing reads, and a gated force."""
 
     def __init__(self, kind: Kind, seed: int) -> None:
         # The orbits keep far enough from the sun for F·dt² to be an accurate step.
         world = KeplerWorld(noise=0.0, eccentricity=(0.0, 0.6), semi_major_axis=(1.0, 2.0))
-        super().__init__(world, window=8, seed=seed)
+        super().__init__(world, 8, _SITES, ["causal", "re-initialisable", "differentiable", "trainable"], seed)
         self.kind = kind
         rng = seeds.generator(seed, "planted")
         rotation = torch.linalg.qr(torch.randn(_D_MODEL, _D_MODEL, generator=rng)).Q
         self.write, self.read = nn.Parameter(rotation), nn.Parameter(rotation[:6].T.clone())
         self.frequencies = nn.Parameter(1.5 * torch.randn(2, _DISTRACTORS, generator=rng))
         self.gate = nn.Parameter(torch.tensor(0.0 if kind == "shut" else 1.0))
-        self.hook_gnn_nodes, self.hook_embed = Site(), Site()
-        self.xattn = nn.ModuleDict({"hook_gate": Site()})
-        self.hook_xattn_out, self.hook_resid_post = Site(), Site()
-        self.setup()
         self.eval()
 
-    def predict(
-        self, x: Tensor, graph: Tensor | None = None, embedding: Embedding | None = None, last: bool = False
-    ) -> Tensor:
-        x = self.hook_input(x)
-        planet, sun = self.world.nodes(x, graph).unbind(2)
-        force = self.hook_gnn_nodes(_force(planet[..., :2], sun)[:, :, None])[:, :, 0]
+    def forecast(self, inputs: Inputs) -> Forecast:
+        x = inputs.observations
+        planet, sun = self.world.nodes(x, inputs.graph).unbind(2)
+        force = self.tap("hook_gnn_nodes", _force(planet[..., :2], sun)[:, :, None])[:, :, 0]
         positions = torch.cat([x, torch.cat([x[:, :1], x[:, :-1]], 1)], -1)
         distractors = (x @ self.frequencies + 1).cos()
-        embedded = self.hook_embed(positions @ self.write[:4] + distractors @ self.write[6 : 6 + _DISTRACTORS])
-        gate = self.xattn["hook_gate"](self.gate.expand(*x.shape[:2], 1))
-        residual = self.hook_resid_post(embedded + self.hook_xattn_out(gate * force @ self.write[4:6]))
+        embedded = self.tap("hook_embed", positions @ self.write[:4] + distractors @ self.write[6 : 6 + _DISTRACTORS])
+        gate = self.tap("xattn.hook_gate", self.gate.expand(*x.shape[:2], 1))
+        residual = self.tap("hook_resid_post", embedded + self.tap("hook_xattn_out", gate * force @ self.write[4:6]))
         present, previous, carried = (residual @ self.read).chunk(3, -1)
-        return 2 * present - previous + (self.kind != "carrier") * carried * self.world.dt**2
+        return Forecast(inputs.wanted(2 * present - previous + (self.kind != "carrier") * carried * self.world.dt**2))
 
-    def untrained(self, seed: int = 0) -> Self:
+    def reinitialised(self, seed: int) -> Self:
         """The same stream, read in random directions."""
         model = type(self)(self.kind, self.seed)
         model.read.data.normal_(0, _D_MODEL**-0.5, generator=seeds.generator(seed, "untrained"))
@@ -67,10 +70,6 @@ class Planted(HookedModel):
     @property
     def probe_sites(self) -> list[str]:
         return ["hook_embed", "hook_resid_post"]
-
-    @property
-    def residual_sites(self) -> list[str]:
-        return ["hook_resid_post"]
 
 
 def planted(kind: Kind, seed: int = 0) -> Planted:

@@ -122,8 +122,10 @@ def write_explain_page(
             for ax, (result, options) in zip(axes, drawn, strict=True):
                 result.plot(ax, **options)
             sections.append(Section(title, text.format(*groups), _numbers(title, results), canvas))
-    if skipped:
-        sections.append(Section("Not run", notes=[f"{key.capitalize()}: {why}" for key, why in skipped.items()]))
+    left_out = list(dict.fromkeys(text for result in results.values() for text in result.notes))
+    left_out += [f"{key.capitalize()}: {why}" for key, why in skipped.items()]
+    if left_out:
+        sections.append(Section("Not run", notes=left_out))
     tables = {"verdicts": verdicts} | {key.replace(" ", "_"): result.table for key, result in results.items()}
     lead = "What can be decoded from this model, and what it uses. Intervals are 95%, over trajectories."
     files.write(folder / "provenance.json", json.dumps({key: r.provenance for key, r in results.items()}, indent=2))

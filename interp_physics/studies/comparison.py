@@ -19,7 +19,7 @@ from interp_physics.studies.sweep_file import RunPlan, plan_run
 from interp_physics.studies.variants import Study, gather, pooled, train_and_measure
 from interp_physics.studies.workers import Workers
 from interp_physics.training.run import LOG
-from interp_physics.worlds.balls.world import BallsWorld
+from interp_physics.worlds.twins import parting_step
 
 ARCHITECTURES = {"transformer": "baseline", "rnn": "rnn", "lstm": "lstm"}
 _TABLES = ("losses", "by_step", "shifts", "probes")
@@ -32,7 +32,7 @@ def _measure(plan: RunPlan, folder: Path, device: torch.device) -> None:
         "losses": pd.read_csv(folder / LOG),
         "by_step": error_by_step(model, test[:1000]).where(metric="distance"),
         "shifts": shifts(model, test),
-        "probes": probe(model, test, positions=model.world.parting_step).table,
+        "probes": probe(model, test, positions=parting_step(model.world.steps)).table,
     }
     for name in _TABLES:
         files.write_table(folder / "measures" / f"{name}.csv", tables[name])
@@ -69,6 +69,6 @@ def compare(
         tables["summary"] = summary.drop(columns=["option", "at"]).reset_index(drop=True)
         folders = {name: [run_folder(out, plan) for plan in plans] for name, plans in runs.items()}
         model = checkpoint.load(folders["transformer"][0])
-        gif = animate(model, model.world.sample(1)) if isinstance(model.world, BallsWorld) else b""
+        gif = animate(model, model.world.sample(1)) if model.world.can("scene") else b""
         write_comparison_page(out, world, model.world, tables, gif)
     return Study(tables["summary"], out / PAGE, folders)

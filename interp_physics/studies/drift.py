@@ -25,7 +25,6 @@ from interp_physics.report.drift_page import COLOURED_BY, write_drift_page
 from interp_physics.report.page import PAGE
 from interp_physics.studies.measures import POSITIONS
 from interp_physics.studies.workers import leaving_a_core, new_worker
-from interp_physics.worlds.orbits.kepler import KeplerWorld
 from interp_physics.worlds.trajectories import Trajectories
 
 LAG, _POINTS = 3, 600
@@ -51,7 +50,7 @@ def _load(names: Sequence[str | Path], device: str | torch.device) -> dict[Key, 
         found[key] = model, folder
     if len({(model.world, model.config.n_layers) for model, _ in found.values()}) > 1:
         raise InputError("Drift compares models of one world and one depth, and these differ.")
-    if not isinstance(model.world, KeplerWorld):
+    if not model.world.can("real_orbits"):
         raise InputError(f"Drift is drawn for models of the kepler world, not of {model.world.name}.")
     return dict(sorted(found.items()))
 

@@ -17,7 +17,7 @@ from tqdm.auto import tqdm
 from interp_physics import files, interrupts, memory
 from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
-from interp_physics.models.hooked import HookedModel
+from interp_physics.models.model import Model
 from interp_physics.models.native.network import Network
 from interp_physics.models.native.transformer import Transformer
 from interp_physics.training import identity
@@ -35,7 +35,7 @@ _RECORD_EVERY = {"cpu": LOG_EVERY, "cuda": 20 * LOG_EVERY}
 
 @dataclass(frozen=True)
 class Trained:
-    model: HookedModel
+    model: Model
     log: pd.DataFrame
     """Every 25 steps: the mean training loss, and the opening of each gate."""
 
@@ -64,7 +64,7 @@ def _stepper(stacks: list[Stack], names: list[str]) -> Step:
     return Recorded(step) if plain else step
 
 
-def _check_memory(models: Sequence[HookedModel], batches: Batches) -> None:
+def _check_memory(models: Sequence[Model], batches: Batches) -> None:
     """What the backward pass keeps is about 20 widths and 2 attention rows for each token and layer."""
     sizes = []
     for config in (model.config for model in models if isinstance(model, Network)):
@@ -107,7 +107,7 @@ def _run(stacks: list[Stack], batches: Batches, snapshots: Collection[int], bar:
         stack.save()
 
 
-def _check_data(model: HookedModel, data: Trajectories) -> None:
+def _check_data(model: Model, data: Trajectories) -> None:
     if not data.evenly_spaced:
         raise InputError("A model trains on evenly spaced steps, and these were picked unevenly.")
     data.world.check_readable_by(model.world)
@@ -120,7 +120,7 @@ def _check_data(model: HookedModel, data: Trajectories) -> None:
 
 
 def _claim(
-    models: Sequence[HookedModel], works: Sequence[identity.Work], folders: Sequence[Path], snapshots: Collection[int]
+    models: Sequence[Model], works: Sequence[identity.Work], folders: Sequence[Path], snapshots: Collection[int]
 ) -> None:
     """No model changes unless every folder takes its run."""
     networks = [checkpoint.storable(model) for model in models]
@@ -133,11 +133,11 @@ def _claim(
         model.world = world
 
 
-def _remember(models: Sequence[HookedModel], data: Trajectories) -> None:
+def _remember(models: Sequence[Model], data: Trajectories) -> None:
     """Add to what each model has seen, so that it is never scored on that."""
     new = landmarks(data).cpu()
     for model in models:
-        before = getattr(model, "trained_on", None)
+        before = model.trained_on
         if before is None:
             model.trained_on = new
         else:
@@ -147,7 +147,7 @@ def _remember(models: Sequence[HookedModel], data: Trajectories) -> None:
 
 
 def train_together(
-    models: Sequence[HookedModel],
+    models: Sequence[Model],
     recipe: Recipe,
     folders: Sequence[Path] | None = None,
     *,
@@ -166,6 +166,8 @@ def train_together(
     `seed`, or else of each model's own. `default_gnn` says that the GNN is the one that `train` would choose, so
     that a folder's own copy of it will do.
     """
+    for model in models:
+        model.require("trainable", "Training")
     first = models[0]
     if len({(model.world, model.window, model.device) for model in models}) > 1:
         raise InputError("Models that train together need the same world, context and device.")

@@ -2,11 +2,14 @@
 
 import math
 import statistics
+from collections.abc import Mapping
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from interp_physics.models.hooked import Embedding, HookedModel
+from interp_physics.models.inputs import Inputs
+from interp_physics.models.model import Model
 from interp_physics.training.batches import Batch
 
 
@@ -14,9 +17,10 @@ class Loss(nn.Module):
     """Each coordinate's miss is stretched as if all had the mean spread.
 
     It is also brought near 1, where its square fits float32, by a power of two, which rounds nothing.
+    A distribution's own loss is taken as it is.
     """
 
-    def __init__(self, model: HookedModel, kind: str) -> None:
+    def __init__(self, model: Model, kind: str) -> None:
         super().__init__()
         self.model = model
         self.squared = kind == "mse"
@@ -27,19 +31,25 @@ class Loss(nn.Module):
         stretch = [mean / own / unit for own in spreads]
         self.stretch = None if set(stretch) == {1.0} else torch.tensor(stretch, device=model.device)
         power = 2 if self.squared else 1
+        if "distribution" in model.capabilities:
+            power = 0
         self.physical = unit**power
         """What turns this loss into the world's units."""
         self.typical = (mean / unit) ** power
         """This loss where every miss is one spread. Gradients are divided by it."""
 
-    def forward(self, batch: Batch, embedding: Embedding | None = None) -> Tensor:
+    def forward(self, batch: Batch, by_step: Mapping[str, Tensor] | None = None) -> Tensor:
+        """`by_step` is what the model has precomputed of this batch."""
+        inputs = Inputs(batch["x"], batch.get("graph"), by_step or {})
         targets = batch["targets"]
-        prediction = self.model.predict(batch["x"], batch.get("graph"), embedding, last=targets.shape[1] == 1)
-        miss = prediction[:, -targets.shape[1] :] - targets
+        inputs = inputs.asking_last() if targets.shape[1] == 1 else inputs.asking(range(inputs.steps))
+        return self.model.predict(inputs).loss(targets, partial(self._penalty, batch.get("weights"))).mean()
+
+    def _penalty(self, weights: Tensor | None, miss: Tensor) -> Tensor:
         if self.stretch is not None:
             miss = miss * self.stretch
-        if "weights" in batch:
-            miss = miss * batch["weights"][..., None]
+        if weights is not None:
+            miss = miss * weights[..., None]
         if self.squared:
-            return miss.square().mean()
-        return miss.unflatten(-1, (self.model.world.bodies, -1)).norm(dim=-1).mean(-1).mean()
+            return miss.square().mean(-1)
+        return miss.unflatten(-1, (self.model.world.bodies, -1)).norm(dim=-1).mean(-1)

@@ -11,7 +11,7 @@ from torch import Tensor
 from interp_physics import files
 from interp_physics.errors import InputError, RunFailed
 from interp_physics.models import checkpoint
-from interp_physics.models.hooked import HookedModel
+from interp_physics.models.model import Model
 from interp_physics.training.identity import STATE, Work
 
 LOG = "log.csv"
@@ -43,14 +43,14 @@ def check_snapshots(folder: Path, snapshots: Collection[int]) -> None:
 
 
 class Run:
-    def __init__(self, model: HookedModel, work: Work, folder: Path | None) -> None:
+    def __init__(self, model: Model, work: Work, folder: Path | None) -> None:
         """The `folder` must be this run's: see `identity.claim`."""
         self.model = model
         self.recipe = work.recipe
         self.seed = work.seed
         self.folder = folder
         self.weights = {name: weight for name, weight in model.own_parameters() if weight.requires_grad}
-        self.gates = sum(name.endswith("xattn.hook_gate") for name in model.sites)
+        self.gates = len(model.sites_of("gate"))
         self.step = 0
         self.rows: list[list[float]] = []
         self.optimizer_state: dict[str, Tensor] = {}

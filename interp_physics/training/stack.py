@@ -1,23 +1,27 @@
 """Runs of one config that take their steps side by side, with their weights stacked along a first axis."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.func import functional_call, vmap
 
-from interp_physics.models.hooked import Embedding, HookedModel
+from interp_physics.models.inputs import Inputs
+from interp_physics.models.model import Model
 from interp_physics.training.batches import Batch
 from interp_physics.training.loss import Loss
 from interp_physics.training.optimizer import Optimizer, has_native_bf16
 from interp_physics.training.recipe import Recipe
 from interp_physics.training.run import LOG_EVERY, Run
 
+Embedding = Mapping[str, Tensor]
+"""What a model precomputes of each step: its GNN's output."""
 
-def _embed(model: HookedModel, batch: Batch) -> Embedding | None:
+
+def _embed(model: Model, batch: Batch) -> Embedding:
     with torch.no_grad():
-        return model.embed_graph(batch["x"], batch.get("graph"))
+        return model.precompute(Inputs(batch["x"], batch.get("graph"))).by_step
 
 
 def _alone(loss: Loss, batch: Batch, embedding: Embedding | None) -> Tensor:
@@ -69,7 +73,7 @@ class Stack:
     def _share(self, tensors: dict[str, Tensor], index: int) -> dict[str, Tensor]:
         return {key: value if self.alone or key.endswith("/step") else value[index] for key, value in tensors.items()}
 
-    def advance(self, batch: Batch, rate: Tensor, embeddings: dict[Any, Embedding | None]) -> Tensor:
+    def advance(self, batch: Batch, rate: Tensor, embeddings: dict[Any, Embedding]) -> Tensor:
         """One step, with no wait for the device. It gives each run's loss and gates: [run, 1 + gate].
 
         `embeddings` holds the GNN passes that other stacks have made of this step's batches.

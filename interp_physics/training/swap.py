@@ -1,7 +1,7 @@
 """Swap the law: the same frozen transformer, with a GNN for a field that it never trained on."""
 
 from interp_physics.errors import InputError
-from interp_physics.models.hooked import HookedModel
+from interp_physics.models.model import Model
 from interp_physics.models.native.build import build_model
 from interp_physics.models.native.network import Network
 from interp_physics.training.pretrain import pretrain_gnn
@@ -11,7 +11,7 @@ from interp_physics.worlds.orbits.kepler import KeplerWorld
 
 
 def swap_law(
-    model: HookedModel,
+    model: Model,
     world: World,
     *,
     steps: int | None = None,
@@ -40,5 +40,5 @@ def swap_law(
     swapped = build_model(model.config.replace(gnn=gnn.config), world, model.seed, gnn).to(model.device)
     swapped.load_state_dict(dict(model.own_parameters()), strict=False)
     swapped.recipe = model.recipe
-    swapped.trained_on = getattr(model, "trained_on", None)
+    swapped.trained_on = model.trained_on
     return swapped

@@ -8,7 +8,7 @@ import torch
 
 from interp_physics.errors import InputError, Unsupported
 from interp_physics.models import checkpoint
-from interp_physics.models.hooked import HookedModel
+from interp_physics.models.model import Model
 from interp_physics.models.native.build import build_model
 from interp_physics.models.native.config import VARIANTS, GraphConfig, ModelConfig, variant
 from interp_physics.models.native.gnn import GraphNetwork
@@ -47,7 +47,7 @@ def _world(given: str | World | Trajectories | None) -> World:
 
 
 def _train_built(
-    model: HookedModel,
+    model: Model,
     seed: int | None,
     folders: list[Path] | None,
     *,
@@ -98,7 +98,7 @@ def _train_new(
 
 
 def train(
-    model: str | ModelConfig | HookedModel = "baseline",
+    model: str | ModelConfig | Model = "baseline",
     *,
     seed: int | None = None,
     out: str | Path | None = None,
@@ -116,7 +116,7 @@ def train(
     [25, 50]
     """
     folders = None if out is None else [Path(out)]
-    if isinstance(model, HookedModel):
+    if isinstance(model, Model):
         return _train_built(model, seed, folders, **options)[0]
     return _train_new(model, [seed or 0], folders, **options)[0]
 
@@ -133,7 +133,7 @@ def train_seeds(
     [0, 1, 2]
     """
     chosen = list(dict.fromkeys(seeds)) if isinstance(seeds, Iterable) else []
-    if not chosen or isinstance(model, HookedModel):
+    if not chosen or isinstance(model, Model):
         raise InputError("`train_seeds` takes a variant or a config, and seeds such as range(32).")
     folders = None if out is None else [Path(out) / f"seed-{seed}" for seed in chosen]
     return _train_new(model, chosen, folders, **options)

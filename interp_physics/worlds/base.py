@@ -14,7 +14,6 @@ from interp_physics.worlds.capabilities import (
     Simulation,
     lacking,
 )
-from interp_physics.worlds.twins import parting_step
 
 __all__ = ["KINDS", "Counterfactual", "World"]
 
@@ -56,8 +55,3 @@ class World(Simulation, Law, Graphs, Pictures, References):
         for capability in capabilities:
             if not self.can(capability):
                 raise lacking(self, capability)
-
-    @property
-    def parting_step(self) -> int:
-        """Where twins of whole trajectories part."""
-        return parting_step(self.steps)

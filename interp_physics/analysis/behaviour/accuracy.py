@@ -1,5 +1,6 @@
 """How well a model predicts, beside predictors that know no physics."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -9,11 +10,12 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from interp_physics import plotting
+from interp_physics.analysis.core.passes import passes
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
-from interp_physics.analysis.core.window import Positions, Window, passes, ready, window_at
-from interp_physics.models.hooked import HookedModel
-from interp_physics.worlds.orbits.bayes import bayes_predictions
+from interp_physics.analysis.core.window import Positions, Window, ready, window_at
+from interp_physics.models.model import Edits, Model
+from interp_physics.models.windows import in_passes, predict_steps
 from interp_physics.worlds.trajectories import Trajectories
 
 NAIVE = {"copy": 0.0, "constant velocity": 1.0}
@@ -38,7 +40,7 @@ def naive_predictions(trajectories: Trajectories, momentum: float) -> Float[Tens
     return world.positions(seen) + momentum * world.moves(seen)
 
 
-def losses(model: HookedModel, trajectories: Trajectories, window: Window) -> Float[Tensor, "trajectory"]:
+def losses(model: Model, trajectories: Trajectories, window: Window) -> Float[Tensor, "trajectory"]:
     return torch.cat([one.loss() for one in passes(model, trajectories, window)])
 
 
@@ -48,17 +50,18 @@ def naive_rollouts(trajectories: Trajectories, given: int) -> dict[str, Float[Te
     return {name: last + momentum * ahead * (last - before) for name, momentum in NAIVE.items()}
 
 
-def next_steps(model: HookedModel, trajectories: Trajectories) -> Float[Tensor, "trajectory step coordinate"]:
-    """The prediction after every step, each from the window that ends there."""
-    size, guesses = model.rows_in_a_pass(trajectories.steps), []
-    for row in range(0, len(trajectories), size):
-        part = trajectories[row : row + size]
-        guesses.append(model.slide(*model.checked(part.observations, part.graph)))
+def next_steps(
+    model: Model, trajectories: Trajectories, steps: Sequence[int] | None = None
+) -> Float[Tensor, "trajectory step coordinate"]:
+    """The prediction after each of `steps`, by default all, from the window that ends there."""
+    steps = range(trajectories.steps) if steps is None else steps
+    parts = in_passes(model, model.checked(trajectories.observations, trajectories.graph))
+    guesses = [predict_steps(model, part, steps) for part in parts]
     return torch.cat(guesses).to(trajectories.observations.device, torch.float64)
 
 
 def roll_out(
-    model: HookedModel, trajectories: Trajectories, given: int | None = None
+    model: Model, trajectories: Trajectories, given: int | None = None, edits: Edits | None = None
 ) -> Float[Tensor, "trajectory step coordinate"]:
     """Give the first steps of each trajectory, by default half, and generate the rest.
 
@@ -67,7 +70,7 @@ def roll_out(
     given, generated, size = given or trajectories.steps // 2, [], model.rows_in_a_pass(16)
     for row in range(0, len(trajectories), size):
         part = trajectories[row : row + size, :given]
-        generated.append(model.rollout(part.observations, trajectories.steps - given, part.graph))
+        generated.append(model.rollout(part.observations, trajectories.steps - given, part.graph, edits=edits))
     return torch.cat(generated).to(trajectories.observations.device, torch.float64)
 
 
@@ -78,14 +81,12 @@ def rollout_errors(generated: Tensor, trajectories: Trajectories) -> Float[Tenso
 def bayes_floor(trajectories: Trajectories) -> pd.DataFrame:
     """One row: the `noisy_mse` of the Bayes predictor, with its interval."""
     noisy = trajectories.noisy()
-    errors = (bayes_predictions(noisy) - noisy.positions[:, 1:]).square().mean((1, 2))
+    errors = (noisy.world.bayes_predictions(noisy) - noisy.positions[:, 1:]).square().mean((1, 2))
     return pd.DataFrame([estimate(Bootstrap(noisy, 0).means(errors), "noisy_mse")])
 
 
 @analysis
-def evaluate(
-    model: HookedModel, trajectories: Trajectories, *, positions: Positions = "all", seed: int = 0
-) -> Accuracy:
+def evaluate(model: Model, trajectories: Trajectories, *, positions: Positions = "all", seed: int = 0) -> Accuracy:
     """The next step's squared error and distance with the world's noise added, and a clean rollout's distance.
 
     >>> import interp_physics as ip
@@ -96,7 +97,7 @@ def evaluate(
     trajectories = ready(trajectories, 2, "an interval", seed)
     bootstrap = Bootstrap(trajectories, seed)
     noisy, steps, given = trajectories.noisy(seed), list(window.steps), trajectories.steps // 2
-    guesses = [one.run()[0][:, window.positions] for one in passes(model, noisy, window)]
+    guesses = [one.predict() for one in passes(model, noisy, window)]
     predictors = {"model": (torch.cat(guesses).to(noisy.observations.device), roll_out(model, trajectories))}
     for name, generated in naive_rollouts(trajectories, given).items():
         predictors[name] = (naive_predictions(noisy, NAIVE[name])[:, steps], generated)

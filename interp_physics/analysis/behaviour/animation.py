@@ -9,35 +9,32 @@ from interp_physics import files
 from interp_physics.analysis.behaviour.accuracy import naive_predictions, next_steps
 from interp_physics.analysis.core.window import check_subjects
 from interp_physics.errors import InputError
-from interp_physics.models.hooked import HookedModel
+from interp_physics.models.model import Model
 from interp_physics.plotting.animation import discs
-from interp_physics.worlds.balls import box
-from interp_physics.worlds.balls.world import BallsWorld
 from interp_physics.worlds.trajectories import Trajectories
 
 
 @torch.no_grad()
-def animate(model: HookedModel, trajectories: Trajectories, path: str | Path | None = None) -> bytes:
+def animate(model: Model, trajectories: Trajectories, path: str | Path | None = None) -> bytes:
     """A GIF of the first sequence, with the model's next-frame predictions and constant velocity's.
 
     It is also saved to `path`, if that is given and new.
     """
     check_subjects(model, trajectories)
-    if not isinstance(world := trajectories.world, BallsWorld):
-        raise InputError(f"Only bouncing balls are animated, not the {world.name} world.")
+    trajectories.world.require("scene")
     if path is not None and Path(path).exists():
         raise InputError(f"{path} exists, and nothing is overwritten. Choose a new name.")
     one = trajectories[:1].to("cpu")
     points = {"true": one.positions[:, 1:], "model": next_steps(model, one[:, :-1])}
     points["constant velocity"] = naive_predictions(one[:, :-1], 1.0)
-    balls, corners = one.observations[0, 0].tensor_split([3 * world.balls])
+    scene = one.world.scene(one.observations[0, 0])
     rows = [
-        {"step": step, "ball": ball, "predictor": name, "x": x, "y": y, "radius": float(balls[3 * ball + 2])}
+        {"step": step, "ball": ball, "predictor": name, "x": x, "y": y, "radius": scene.radii[ball]}
         for name, path_of in points.items()
         for step, frame in enumerate(path_of[0].unflatten(-1, (-1, 2)).tolist(), 1)
         for ball, (x, y) in enumerate(frame)
     ]
-    gif = discs(pd.DataFrame(rows), corners.view(-1, 3, 2).tolist(), box.SIZE)
+    gif = discs(pd.DataFrame(rows), scene.obstacles, scene.size)
     if path is not None:
         files.write(Path(path), gif)
     return gif

@@ -17,9 +17,8 @@ from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.core.window import Positions, check_subjects, ready, require, window_at
 from interp_physics.errors import InputError
-from interp_physics.models.hooked import HookedModel
+from interp_physics.models.model import Model
 from interp_physics.worlds import sampling
-from interp_physics.worlds.orbits.bayes import bayes_predictions
 from interp_physics.worlds.trajectories import Trajectories
 
 MAX_WORLDS = 1000
@@ -56,14 +55,17 @@ class ErrorMap(Result):
         return plotting.ratio_map(rows, *free, inside="trained", label=_NAMES["ratio"], ax=ax, title=title)
 
 
-def _misses(model: HookedModel, noisy: Trajectories) -> dict[str, Float[Tensor, "trajectory step coordinate"]]:
+def _misses(
+    model: Model, noisy: Trajectories, steps: list[int]
+) -> dict[str, Float[Tensor, "trajectory step coordinate"]]:
     seen = noisy[:, :-1]
-    guesses = {"model": next_steps(model, seen)} | {name: naive_predictions(seen, m) for name, m in NAIVE.items()}
-    return {name: guess - noisy.positions[:, 1:] for name, guess in guesses.items()}
+    naive = {name: naive_predictions(seen, momentum)[:, steps] for name, momentum in NAIVE.items()}
+    guesses = {"model": next_steps(model, seen, steps), **naive}
+    return {name: guess - noisy.positions[:, 1:][:, steps] for name, guess in guesses.items()}
 
 
 @analysis
-def error_by_step(model: HookedModel, trajectories: Trajectories, *, bayes: bool = False, seed: int = 0) -> ErrorByStep:
+def error_by_step(model: Model, trajectories: Trajectories, *, bayes: bool = False, seed: int = 0) -> ErrorByStep:
     """With the world's noise, beside copying and constant velocity; and in the published world, if asked, `bayes`.
 
     >>> import interp_physics as ip
@@ -74,8 +76,8 @@ def error_by_step(model: HookedModel, trajectories: Trajectories, *, bayes: bool
     check_subjects(model, trajectories)
     noisy = ready(trajectories, 2, "an interval", seed).noisy(seed)
     bootstrap, tables = Bootstrap(noisy, seed), []
-    exact = {"Bayes": bayes_predictions(noisy) - noisy.positions[:, 1:].cpu()} if bayes else {}
-    for name, miss in (_misses(model, noisy) | exact).items():
+    exact = {"Bayes": noisy.world.bayes_predictions(noisy) - noisy.positions[:, 1:].cpu()} if bayes else {}
+    for name, miss in (_misses(model, noisy, list(range(noisy.steps - 1))) | exact).items():
         for metric, values in {"distance": noisy.world.distance(miss), "mse": miss.square().mean(-1)}.items():
             described = {"predictor": name, "metric": metric, "step": range(miss.shape[1])}
             tables.append(pd.DataFrame({**described, **estimate(bootstrap.means(values))}))
@@ -89,7 +91,7 @@ def _within(value: Any, own: Any) -> bool:
 
 @analysis
 def error_map(
-    model: HookedModel,
+    model: Model,
     trajectories: Trajectories,
     *,
     grid: Mapping[str, Sequence[float]],
@@ -111,8 +113,8 @@ def error_map(
     rows = []
     for cell, world in [(cell, trajectories.world.replace(**cell)) for cell in cells]:
         noisy = sampling.shuffled(world.sample(len(trajectories), seed), seed).noisy(seed)
-        misses, bootstrap = _misses(model, noisy), Bootstrap(noisy, seed)
-        draws = {name: bootstrap.means(world.distance(miss[:, steps]).mean(1)) for name, miss in misses.items()}
+        misses, bootstrap = _misses(model, noisy, steps), Bootstrap(noisy, seed)
+        draws = {name: bootstrap.means(world.distance(miss).mean(1)) for name, miss in misses.items()}
         trained = all(_within(value, getattr(model.world, key, math.nan)) for key, value in cell.items())
         for name, distance in draws.items():
             for metric, values in {"distance": distance, "ratio": distance / draws["constant velocity"]}.items():

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from matplotlib.axes import Axes
@@ -15,11 +14,9 @@ from interp_physics import plotting
 from interp_physics.analysis.behaviour.accuracy import naive_predictions, next_steps, roll_out, rollout_errors
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.data.ephemerides import RealOrbit, TrainingRange, read_orbit, to_model_units
-from interp_physics.errors import InputError
-from interp_physics.models.hooked import HookedModel
+from interp_physics.models.model import Model
 from interp_physics.worlds import registry
 from interp_physics.worlds.base import World
-from interp_physics.worlds.orbits.kepler import KeplerWorld
 from interp_physics.worlds.trajectories import Trajectories
 
 
@@ -41,17 +38,7 @@ class RealPrediction(Result):
 
 
 def _training_range(world: World) -> TrainingRange:
-    if not isinstance(world, KeplerWorld):
-        raise InputError(f"A real orbit needs a model of the kepler world, not of {world.name}.")
-    return TrainingRange(
-        dt=world.dt,
-        steps=world.steps,
-        eccentricity=world.eccentricity,
-        semi_major_axis=world.semi_major_axis,
-        starts_at_perihelion=not world.random_phase,
-        counter_clockwise=not world.random_direction,
-        sun_mass=world.sun_mass,
-    )
+    return TrainingRange(**world.orbit_range()._asdict())
 
 
 def load_orbit(
@@ -70,7 +57,7 @@ def path_table(name: str, points: Tensor, first_step: int = 0) -> pd.DataFrame:
 
 @analysis
 def predict(
-    model: HookedModel,
+    model: Model,
     file: str | Path | None = None,
     *,
     semi_major_axis: float | None = None,
@@ -88,8 +75,7 @@ def predict(
     """
     mix = (model.recipe or {}).get("mix", ())
     orbit = load_orbit(model.world, file, length_unit, mix, semi_major_axis=semi_major_axis, from_row=from_row)
-    state = np.column_stack([orbit.positions, orbit.velocities, np.ones(len(orbit.positions))])
-    real = model.world.trajectories(torch.from_numpy(state)[None])
+    real = model.world.orbit_trajectories(torch.tensor(orbit.positions), torch.tensor(orbit.velocities))
     paths = [path_table("true", real.positions[0])]
     rollout = next_step = straight = None
     if real.steps > 2:

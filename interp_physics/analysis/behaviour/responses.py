@@ -12,8 +12,8 @@ from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import Bootstrap, estimate, fraction_along
 from interp_physics.analysis.core.window import Positions, check_subjects, one_step, ready
 from interp_physics.analysis.intervene.steering import steer
-from interp_physics.errors import InputError
-from interp_physics.models.hooked import HookedModel
+from interp_physics.errors import InputError, Unsupported
+from interp_physics.models.model import Model
 from interp_physics.worlds.trajectories import Trajectories
 from interp_physics.worlds.twins import parting_step, twins
 
@@ -35,17 +35,18 @@ class Behaviour(Result):
         return plotting.lines(self.where(metric=metric), "k", hue="predictor", ax=ax, title=name.capitalize(), **labels)
 
 
-def _predictions(model: HookedModel, trajectories: Trajectories, step: int) -> dict[str, Tensor]:
+def _predictions(model: Model, trajectories: Trajectories, step: int) -> dict[str, Tensor]:
     """Each predictor's guesses from `step` to `HORIZON` steps later."""
     stop = step + HORIZON + 1
-    guesses = next_steps(model, trajectories[:, max(0, step + 1 - model.window) : stop])[:, -HORIZON - 1 :]
+    seen = trajectories[:, max(0, step + 1 - model.window) : stop]
+    guesses = next_steps(model, seen, range(seen.steps - HORIZON - 1, seen.steps))
     naive = {name: naive_predictions(trajectories, momentum)[:, step:stop] for name, momentum in NAIVE.items()}
     return {"model": guesses, **naive}
 
 
 @analysis
 def behaviour(
-    model: HookedModel, trajectories: Trajectories, *, positions: Positions | None = None, seed: int = 0
+    model: Model, trajectories: Trajectories, *, positions: Positions | None = None, seed: int = 0
 ) -> Behaviour:
     """Change the physics at one step (by default, where twins part), and follow 10 more. Inputs are noise-free.
 
@@ -57,13 +58,14 @@ def behaviour(
     check_subjects(model, trajectories)
     world = trajectories.world
     if "kick" not in world.disturbances:
-        raise InputError(f"The {world.name} world has no twins whose physics changes.")
+        raise Unsupported(f"The {world.name} world has no twins whose physics changes.")
     parting = parting_step(trajectories.steps) if positions is None else positions
     step = one_step(model, trajectories, parting, "Behaviour").steps[0]
     trajectories = ready(trajectories, 40, "a behavioural score", seed)
     bootstrap = Bootstrap(trajectories, seed)
     if step + HORIZON + 1 >= trajectories.steps:
-        raise InputError(f"The physics must change by step {trajectories.steps - HORIZON - 2}, got {step}.")
+        refusal = Unsupported if positions is None else InputError
+        raise refusal(f"The physics must change by step {trajectories.steps - HORIZON - 2}, got {step}.")
     ahead, draws = slice(step + 1, step + HORIZON + 2), {}
     pairs = {kind: twins(trajectories, kind, step=step, seed=seed) for kind in world.disturbances}
     before = _predictions(model, pairs["kick"].original, step)

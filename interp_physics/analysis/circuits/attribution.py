@@ -9,17 +9,18 @@ import torch
 from jaxtyping import Float
 from matplotlib.axes import Axes
 from torch import Tensor
+from torch.nn import functional as F
 
 from interp_physics import plotting
-from interp_physics.analysis.core.result import Result, analysis
+from interp_physics.analysis.core.controls import with_control
+from interp_physics.analysis.core.passes import Pass, passes, require_gradients
+from interp_physics.analysis.core.result import Result, analysis, note
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
-from interp_physics.analysis.core.window import Pass, Positions, Sites, one_step, passes, require
+from interp_physics.analysis.core.window import Positions, Sites, one_step, require
 from interp_physics.analysis.intervene.pairs import Donors, effects, pair_up, shuffled
 from interp_physics.analysis.intervene.patching import patch_sites, run_patches
-from interp_physics.errors import InputError
-from interp_physics.models.hooked import HookedModel
-from interp_physics.models.native.cache import TransformerCache
-from interp_physics.models.native.transformer import Transformer
+from interp_physics.models.model import Model
+from interp_physics.models.residual import ResidualGraph
 from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 
@@ -47,9 +48,14 @@ def _along(direction: Tensor, predictions: Tensor) -> Tensor:
     return predictions[:, -1] * direction
 
 
+def _by_span(values: Float[Tensor, "trajectory token"], spans: list[range]) -> Float[Tensor, "trajectory span"]:
+    totals = F.pad(values.double().cumsum(1), (1, 0))
+    return totals[:, [span.stop for span in spans]] - totals[:, [span.start for span in spans]]
+
+
 @analysis
 def attribution_patch(
-    model: HookedModel,
+    model: Model,
     trajectories: Trajectories,
     *,
     donors: Donors = None,
@@ -67,6 +73,11 @@ def attribution_patch(
     """
     pairs = pair_up(model, trajectories, donors, read_at, positions, seed)
     names = patch_sites(model, sites)
+    if sites is None:
+        for name in [name for name in names if not model.sites[name].differentiable]:
+            note(f"No gradient reaches {name}, so it is left out.")
+            names.remove(name)
+    require_gradients(model, names, "Attribution patching")
     along, controls, gaps = defaultdict(list), defaultdict(list), []
     for one, other in pairs.passes(names):
         (own, own_seen), (theirs, their_seen) = one.run(read=names), other.run(read=names)
@@ -75,8 +86,9 @@ def attribution_patch(
         size = gaps[-1].square().sum(-1, keepdim=True).clamp_min(1e-300)
         for site, gradient in one.gradients(names, partial(_along, gaps[-1] / size)).items():
             change, gradient = ((their_seen[site] - own_seen[site]).nan_to_num_().flatten(2), gradient.flatten(2))
-            along[site].append(torch.linalg.vecdot(gradient, change)[:, pairs.positions] * size)
-            controls[site].append(torch.linalg.vecdot(gradient, shuffled(change))[:, pairs.positions] * size)
+            spans = pairs.spans(one, site)
+            along[site].append(_by_span(torch.linalg.vecdot(gradient, change), spans) * size)
+            controls[site].append(_by_span(torch.linalg.vecdot(gradient, shuffled(change)), spans) * size)
 
     effect, control = (
         effects(torch.cat([torch.cat(parts[site]) for site in names], 1), torch.cat(gaps), pairs.bootstrap)
@@ -101,28 +113,17 @@ class DirectAttribution(Result):
         return plotting.dots(self.table, "term", "share", "condition", ax=ax, title="Direct attribution", axis=axis)
 
 
-def _contributions(model: Transformer, one: Pass) -> dict[str, Tensor]:
-    endings = ("embed", "hook_enrich", "_out", ".attn.hook_z", "ln_final.hook_scale")
-    sites = [name for name in model.sites if name.endswith(endings)]
-    seen = {name: value[:, -1:] for name, value in replace(one, model=model).run(read=sites, last=True)[1].items()}
-    stack, labels = TransformerCache(seen, model).get_full_resid_decomposition(
-        expand_neurons=False, pos_slice=-1, return_labels=True
-    )
-    normalized = (stack - stack.mean(-1, keepdim=True)) / seen["ln_final.hook_scale"][:, 0] * model.ln_final.w
-    terms = dict(zip(labels, normalized @ model.W_U, strict=True))
-    terms["bias"] = terms["bias"] + model.unembed(model.ln_final.b)
-    if model.config.bottleneck:
-        assert one.embedding is not None
-        terms["gnn"] = model.unembed_graph(one.embedding[0][:, -1, : model.world.bodies].flatten(1))
-    origin, scale = model.output_frame(one.x)
-    terms = {label: term * scale for label, term in terms.items()}
-    base = "extrapolation" if model.config.bottleneck else "last position" if model.config.residual_output else "bias"
-    return terms | {base: terms.get(base, 0) + origin[:, -1]}
+def _contributions(one: Pass) -> dict[str, Tensor]:
+    model = one.model
+    graph = ResidualGraph(model.sites)
+    terms = graph.terms(graph.final)
+    seen = one.read([*terms, *filter(None, map(graph.heads, terms))])
+    return model.read_out(one.inputs, graph.decompose(graph.final, lambda site: seen[site][:, 0], model.head_writes))
 
 
 @analysis
 def attribute(
-    model: HookedModel, trajectories: Trajectories, *, positions: Positions = "last", seed: int = 0
+    model: Model, trajectories: Trajectories, *, positions: Positions = "last", seed: int = 0
 ) -> DirectAttribution:
     """Split one step's prediction into the direct contribution of every embedding, head, MLP and injection.
 
@@ -137,12 +138,11 @@ def attribute(
     require(trajectories, 4, "direct attribution")
     order = sampling.random_order(trajectories, seed)
     bootstrap = Bootstrap(trajectories[order], seed)
-    if not isinstance(model, Transformer):
-        raise InputError("Direct attribution needs a transformer.")
-    models, parts = {"trained": model, "untrained": model.untrained(seed)}, defaultdict(list)
+    model.require("linear read-out", "Direct attribution")
+    models, parts = with_control(model, seed), defaultdict(list)
     for one in passes(model, trajectories, window):
         for condition, which in models.items():
-            parts[condition].append(_contributions(which, one))
+            parts[condition].append(_contributions(replace(one, model=which)))
 
     tables, terms = [], {}
     for condition, found in parts.items():

@@ -1,8 +1,6 @@
 """Path patching: which readers of the residual stream carry one term's effect."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pandas as pd
@@ -13,14 +11,11 @@ from torch import Tensor
 from interp_physics import plotting
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import estimate
-from interp_physics.analysis.core.window import Changes, Positions, Sites
+from interp_physics.analysis.core.window import Positions, Sites
 from interp_physics.analysis.intervene.pairs import Donors, effects, pair_up, shuffled
-from interp_physics.errors import InputError
-from interp_physics.models.hooked import HookedModel
-from interp_physics.models.native.transformer import Transformer
+from interp_physics.models.model import Edits, Model
+from interp_physics.models.residual import ResidualGraph
 from interp_physics.worlds.trajectories import Trajectories
-
-_READERS = {"Q": "hook_q_input", "K": "hook_k_input", "V": "hook_v_input", "MLP": "hook_mlp_in"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,35 +30,15 @@ class Paths(Result):
         return plotting.dots(self.table, "path", "effect", "site", ax=ax, title="Path patching", axis=axis)
 
 
-@contextmanager
-def _split_inputs(model: Transformer) -> Iterator[None]:
-    cfg = model.cfg
-    before = cfg.use_split_qkv_input, cfg.use_hook_mlp_in
-    cfg.use_split_qkv_input = cfg.use_hook_mlp_in = True
-    try:
-        yield
-    finally:
-        cfg.use_split_qkv_input, cfg.use_hook_mlp_in = before
-
-
-def _readers(model: Transformer, term: str) -> dict[str, str]:
-    """The readers downstream of a term, by label."""
-    if not term.endswith(("embed", "hook_enrich", "attn_out", "mlp_out")):
-        raise InputError(f"{term!r} is not a term of the residual stream, such as hook_enrich or hook_attn_out.")
-    first = model.first_layer_to_spread(term)
-    readers = {f"layer {first - 1} MLP": f"blocks.{first - 1}.hook_mlp_in"} if ".hook_attn_out" in term else {}
-    for layer in range(first, model.cfg.n_layers):
-        readers |= {f"layer {layer} {label}": f"blocks.{layer}.{site}" for label, site in _READERS.items()}
-    return readers | {"direct": f"blocks.{model.cfg.n_layers - 1}.hook_resid_post"}
-
-
-def _adding(change: Tensor, site: str) -> Changes:
-    return {site: lambda seen: seen + (change[:, :, None] if seen.ndim == 4 else change)}
+def _adding(model: Model, change: Tensor, site: str) -> Edits:
+    """A reader with heads has a copy of the stream for each."""
+    axis = model.sites[site].axis("head")
+    return {site: lambda seen: seen + (change if axis is None else change.unsqueeze(axis))}
 
 
 @analysis
 def patch_paths(
-    model: HookedModel,
+    model: Model,
     trajectories: Trajectories,
     *,
     donors: Donors = None,
@@ -81,20 +56,20 @@ def patch_paths(
     ['layer 0 Q', 'layer 0 K', 'layer 0 V', 'layer 0 MLP']
     """
     pairs = pair_up(model, trajectories, donors, read_at, positions, seed)
-    if not isinstance(model, Transformer):
-        raise InputError("Path patching needs a transformer.")
-    terms = model.site_names(sites or ("hook_enrich" if model.config.enrichment else "hook_embed"))
-    readers = {term: _readers(model, term) for term in terms}
+    model.require("residual graph", "Path patching")
+    terms = model.site_names(sites or model.sites_of("enrichment") or model.sites_of("embedding")[:1])
+    readers = {term: ResidualGraph(model.sites).readers(term) for term in terms}
     along, gaps = defaultdict(list), []
-    with _split_inputs(model):
+    with model.switched_on(model.sites_of("reader")):
         for one, other in pairs.passes(terms):
             (own, own_terms), (theirs, their_terms) = one.run(read=terms), other.run(read=terms)
             gaps.append((theirs - own)[:, -1])
             for term in terms:
                 change = torch.zeros_like(own_terms[term])
-                change[:, pairs.positions] = (their_terms[term] - own_terms[term])[:, pairs.positions]
-                routes = {label: _adding(change, site) for label, site in readers[term].items()}
-                routes |= {"total": _adding(change, term), "control": _adding(shuffled(change), term)}
+                tokens = one.spans(term).whole(pairs.positions)
+                change[:, tokens] = (their_terms[term] - own_terms[term])[:, tokens]
+                routes = {label: _adding(model, change, site) for label, site in readers[term].items()}
+                routes |= {"total": _adding(model, change, term), "control": _adding(model, shuffled(change), term)}
                 for label, changes in routes.items():
                     along[term, label].append(((one.run(changes)[0] - own)[:, -1] * gaps[-1]).sum(-1))
 

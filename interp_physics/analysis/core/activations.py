@@ -1,5 +1,6 @@
 """Caching: chosen sites and steps of many trajectories, in memory or on disk."""
 
+import hashlib
 import json
 import shutil
 from collections.abc import Mapping
@@ -14,22 +15,33 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from interp_physics import files, plotting
+from interp_physics.analysis.core.passes import passes, read_all
 from interp_physics.analysis.core.result import Result, analysis
-from interp_physics.analysis.core.window import Positions, Sites, Window, passes, read_all, window_at
-from interp_physics.errors import InputError, unknown
+from interp_physics.analysis.core.window import Positions, Sites, Window, window_at
+from interp_physics.errors import InputError, Unsupported, unknown
 from interp_physics.models import checkpoint
-from interp_physics.models.hooked import HookedModel
+from interp_physics.models.forecasts import Forecast
+from interp_physics.models.inputs import Inputs
+from interp_physics.models.model import Model
+from interp_physics.models.sites import SiteSpec
 from interp_physics.worlds.trajectories import Trajectories
 
 MAX_BYTES_IN_MEMORY = 4 * 2**30
-FORMAT_VERSION, _INDEX = 1, "cache.json"
+FORMAT_VERSION = 1
+_INDEX, _MODEL = "cache.json", "model"
+
+
+class _Absent(Model):
+    def forecast(self, inputs: Inputs) -> Forecast:
+        raise Unsupported("This cache holds no model. Give `open_cache` the model that made it.")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Activations(Result):
     """`activations[site]` is [trajectory, step, ...]. The table lists each site's shape and size."""
 
-    model: HookedModel
+    model: Model | None
+    """None for a cache on disk whose model could not be stored with it."""
     window: Window
     fingerprint: str
     """Of the inputs, so that the cache is never paired with other trajectories."""
@@ -47,6 +59,13 @@ class Activations(Result):
     def __getitem__(self, site: str) -> Tensor:
         return self.read(site)
 
+    def subject(self, trajectories: Trajectories) -> Model:
+        """The model, or else a stand-in for it that has these sites and cannot run."""
+        if self.model is not None:
+            return self.model
+        sites = dict.fromkeys(self.store, SiteSpec())
+        return _Absent(trajectories.world, self.window.stop - self.window.start, sites, ["causal"])
+
     def plot(self, ax: Axes | None = None) -> Axes:
         return plotting.dots(self.table, "site", "megabytes", ax=ax, title="Size of the cache")
 
@@ -58,7 +77,7 @@ def _sizes(shapes: Mapping[str, tuple[int, ...]]) -> pd.DataFrame:
 
 @analysis
 def cache(
-    model: HookedModel,
+    model: Model,
     trajectories: Trajectories,
     *,
     sites: Sites = None,
@@ -85,7 +104,7 @@ def cache(
             if size > (free := shutil.disk_usage(draft).free):
                 raise InputError(f"The cache needs {size / 1e9:.1f} GB, and the disk has {free / 1e9:.1f} free.")
             _write(model, trajectories, window, shapes, draft)
-        return open_cache(path, model.device)
+        return open_cache(path, model=model)
     if size > MAX_BYTES_IN_MEMORY:
         raise InputError(
             f"The cache needs {size / 2**30:.1f} GiB, past the limit of {MAX_BYTES_IN_MEMORY >> 30} GiB in "
@@ -98,10 +117,9 @@ def cache(
     return Activations(sizes, model, window, trajectories.fingerprint(), store)
 
 
-def _write(
-    model: HookedModel, trajectories: Trajectories, window: Window, shapes: Mapping[str, tuple], folder: Path
-) -> None:
-    checkpoint.write_into(model, folder / "model")
+def _write(model: Model, trajectories: Trajectories, window: Window, shapes: Mapping[str, tuple], folder: Path) -> None:
+    if "storable" in model.capabilities:
+        checkpoint.write_into(model, folder / _MODEL)
     with ExitStack() as stack:
         opened = {name: stack.enter_context((folder / f"{name}.npy").open("wb")) for name in shapes}
         for name, file in opened.items():
@@ -111,11 +129,22 @@ def _write(
             for name, seen in one.read(list(shapes)).items():
                 opened[name].write(seen.float().cpu().numpy().tobytes())
     index = {"format_version": FORMAT_VERSION, "sites": list(shapes), "start": window.start, "steps": window.steps}
-    files.write(folder / _INDEX, json.dumps({**index, "fingerprint": trajectories.fingerprint()}))
+    digests = {"fingerprint": trajectories.fingerprint(), "weights": _digest(model)}
+    files.write(folder / _INDEX, json.dumps(index | digests))
 
 
-def open_cache(path: str | Path, device: str | torch.device = "cpu") -> Activations:
-    """Open a cache that `cache(..., path=...)` wrote. It holds a copy of its model, for the controls."""
+def _digest(model: Model) -> str:
+    digest = hashlib.blake2b(digest_size=16)
+    for weight in model.parameters():
+        digest.update(weight.detach().float().cpu().contiguous().numpy().data)
+    return digest.hexdigest()
+
+
+def open_cache(path: str | Path, device: str | torch.device = "cpu", *, model: Model | None = None) -> Activations:
+    """Open a cache that `cache(..., path=...)` wrote.
+
+    The untrained control needs the model. A cache holds a copy of one that can be stored; give any other as `model`.
+    """
     folder = Path(path)
     index = files.read_versioned(folder / _INDEX, FORMAT_VERSION)
     try:
@@ -124,4 +153,8 @@ def open_cache(path: str | Path, device: str | torch.device = "cpu") -> Activati
         window, inputs = Window(index["start"], tuple(index["steps"])), index["fingerprint"]
     except (OSError, ValueError, EOFError, KeyError) as error:
         raise InputError(f"The cache in {folder} is incomplete or damaged: {error}.") from None
-    return Activations(_sizes(shapes), checkpoint.load(folder / "model", device), window, inputs, store)
+    if model is not None and index.get("weights") not in (None, _digest(model)):
+        raise InputError(f"The cache in {folder} was made by a model with other weights.")
+    if model is None and (folder / _MODEL).exists():
+        model = checkpoint.load(folder / _MODEL, device)
+    return Activations(_sizes(shapes), model, window, inputs, store)

@@ -1,10 +1,12 @@
 """What every analysis returns."""
 
 import base64
+import html
 import inspect
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import wraps
 from pathlib import Path
@@ -17,7 +19,7 @@ from matplotlib.axes import Axes
 from interp_physics import files, plotting
 from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
-from interp_physics.models.hooked import HookedModel
+from interp_physics.models.model import Model
 from interp_physics.plotting.style import render
 from interp_physics.worlds.trajectories import Trajectories
 
@@ -28,6 +30,8 @@ class Result(ABC):
     """Tidy. `low` and `high` bound a 95% bootstrap interval over trajectories."""
     provenance: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
     """The analysis, every argument (the model's config and the seed among them), and the libraries' versions."""
+    notes: tuple[str, ...] = field(default=(), kw_only=True)
+    """What was left out, and why."""
 
     @abstractmethod
     def plot(self, ax: Axes | None = None) -> Axes: ...
@@ -44,7 +48,7 @@ class Result(ABC):
         return rows.iloc[0]
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}\n{self.table}"
+        return "\n".join([type(self).__name__, str(self.table), *self.notes])
 
     def _picture(self, kind: str) -> bytes:
         canvas, (ax,) = plotting.figure(size=(7, 4.4))
@@ -55,7 +59,8 @@ class Result(ABC):
         """In a notebook: the figure, then the table."""
         name, picture = type(self).__name__, base64.b64encode(self._picture("png")).decode()
         table = self.table.to_html(max_rows=20, float_format="{:.4g}".format, index=False)
-        return f'<img src="data:image/png;base64,{picture}" alt="{name}">{table}'
+        notes = "".join(f"<p>{html.escape(text)}</p>" for text in self.notes)
+        return f'<img src="data:image/png;base64,{picture}" alt="{name}">{table}{notes}'
 
     def save(self, folder: str | Path) -> None:
         """Write table.csv, provenance.json and the figure as PNG, SVG and PDF to a new folder."""
@@ -68,7 +73,7 @@ class Result(ABC):
 
 def described(value: Any) -> Any:
     """An argument of an analysis, as JSON."""
-    if isinstance(value, HookedModel):
+    if isinstance(value, Model):
         return value.describe()
     if isinstance(value, Trajectories):
         return {"world": value.world.describe(), "shape": list(value.observations.shape), "seed": value.seed}
@@ -85,20 +90,37 @@ Arguments = ParamSpec("Arguments")
 Outcome = TypeVar("Outcome", bound=Result)
 
 
+_NOTES: ContextVar[tuple[list[str], ...]] = ContextVar("notes", default=())
+"""Those of each running analysis, since one may call another."""
+
+
+def note(text: str) -> None:
+    """Say in the running analysis's result that something was left out."""
+    for notes in _NOTES.get():
+        if text not in notes:
+            notes.append(text)
+
+
 def analysis(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
     """An analysis runs without gradients, whatever the caller's mode, and its result records how it was made."""
     signature = inspect.signature(function)
 
     @wraps(function)
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Outcome:
-        with torch.no_grad():
-            result = function(*args, **kwargs)
+        notes: list[str] = []
+        outer = _NOTES.set((*_NOTES.get(), notes))
+        try:
+            with torch.no_grad():
+                result = function(*args, **kwargs)
+        finally:
+            _NOTES.reset(outer)
         given = signature.bind(*args, **kwargs)
         given.apply_defaults()
         arguments = described(given.arguments)
         arguments |= arguments.pop("options", {})
-        return replace(
-            result, provenance={"analysis": function.__name__, **arguments, "versions": checkpoint.versions()}
-        )
+        provenance = {"analysis": function.__name__, **arguments, "versions": checkpoint.versions()}
+        if notes:
+            provenance["notes"] = notes
+        return replace(result, provenance=provenance, notes=tuple(notes))
 
     return run

@@ -11,15 +11,17 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from interp_physics import plotting, seeds
+from interp_physics.analysis.core.controls import with_control
+from interp_physics.analysis.core.passes import read_all
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import Bootstrap, estimate, fraction_along
-from interp_physics.analysis.core.window import Positions, Window, one_step, read_all, ready
+from interp_physics.analysis.core.window import Positions, Window, one_step, ready
 from interp_physics.analysis.intervene.concepts import usual
-from interp_physics.errors import InputError
-from interp_physics.models.hooked import HookedModel
+from interp_physics.errors import Unsupported
+from interp_physics.models.model import Model
 from interp_physics.worlds.trajectories import Trajectories
 
-_SITE, _BUMP = "hook_bottleneck", 0.01
+_BUMP = 0.01
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,13 +35,16 @@ class BottleneckContent(Result):
         return plotting.dots(rows, "part", hue="condition", ax=ax, title="The bottleneck", axis=axis, marks=(0, 1))
 
 
-def _acceleration(model: HookedModel, trajectories: Trajectories, window: Window) -> Tensor:
-    return read_all(model, trajectories, window, [_SITE])[_SITE][:, 0].cpu().double()
+def _acceleration(model: Model, trajectories: Trajectories, window: Window) -> Tensor:
+    """In the world's units."""
+    (site,) = model.sites_of("acceleration")
+    seen = read_all(model, trajectories, window, [site])[site][:, 0].cpu().double()
+    return seen * seen.new_tensor(model.sites[site].unit)
 
 
 @analysis
 def bottleneck_content(
-    model: HookedModel, trajectories: Trajectories, *, positions: Positions = "last", seed: int = 0
+    model: Model, trajectories: Trajectories, *, positions: Positions = "last", seed: int = 0
 ) -> BottleneckContent:
     """Split the acceleration at one step of noisy inputs. The control is the untrained model.
 
@@ -52,11 +57,11 @@ def bottleneck_content(
     """
     window = one_step(model, trajectories, positions, "The bottleneck's content")
     trajectories = ready(trajectories, 20, "the bottleneck's content", seed)
-    if _SITE not in model.sites:
-        raise InputError("This model has no output bottleneck.")
+    if not model.sites_of("acceleration"):
+        raise Unsupported("This model has no output bottleneck.")
     world, step, trajectories = trajectories.world, window.steps[0], trajectories.to("cpu")
     if "force" not in world.concepts:
-        raise InputError(f"The {world.name} world has no force to look for in the bottleneck.")
+        raise Unsupported(f"The {world.name} world has no force to look for in the bottleneck.")
     force = trajectories[:, step].stack(world.group(world.concepts["force"]))[:, 0]
     noisy, force = trajectories[usual(force)].noisy(seed), force[usual(force)]
     seen, bootstrap = world.positions(noisy.observations), Bootstrap(noisy, seed)
@@ -69,7 +74,7 @@ def bottleneck_content(
     bumped = replace(noisy, observations=world.with_positions(noisy.observations, moved))
 
     draws = {}
-    for condition, which in {"trained": model, "untrained": model.untrained(seed)}.items():
+    for condition, which in with_control(model, seed).items():
         acceleration = _acceleration(which, noisy, window)
         miss = straight_miss + acceleration * squared_step
         # Force and noise are independent, so each slope needs no joint regression.

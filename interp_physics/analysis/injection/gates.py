@@ -1,5 +1,6 @@
 """How much a model leans on its GNN (reliance), and how much it gains by it (benefit)."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,17 +12,18 @@ from torch import Tensor
 
 from interp_physics import plotting
 from interp_physics.analysis.behaviour.accuracy import losses
+from interp_physics.analysis.core.passes import Pass, passes
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
-from interp_physics.analysis.core.window import Pass, Positions, Sites, passes, ready, site_groups, window_at
+from interp_physics.analysis.core.window import Positions, Sites, ready, site_groups, window_at
 from interp_physics.analysis.intervene.ablation import ablate
-from interp_physics.errors import InputError
+from interp_physics.errors import InputError, Unsupported
 from interp_physics.models import checkpoint
-from interp_physics.models.hooked import HookedModel
-from interp_physics.models.native.transformer import Transformer
+from interp_physics.models.model import Model
+from interp_physics.models.residual import ResidualGraph
 from interp_physics.worlds.trajectories import Trajectories
 
-Models = HookedModel | Mapping[int, HookedModel]
+Models = Model | Mapping[int, Model]
 """One model, or snapshots by training step."""
 
 
@@ -44,55 +46,55 @@ class GateUsage(Result):
         return ax
 
 
-def _shares_batches(model: HookedModel, baseline: HookedModel) -> bool:
-    if not (isinstance(model, Transformer) and isinstance(baseline, Transformer)):
+def _shares_batches(model: Model, baseline: Model) -> bool:
+    if "storable" not in model.capabilities & baseline.capabilities:
         return model.window == baseline.window
 
-    def training(of: Transformer) -> tuple:
+    def training(of: Model) -> tuple:
         # A baseline has no gate and no graph, so their settings leave its batches as they are.
         return of.world.replace(graph_noise=None), of.window, of.seed, {**(of.recipe or {}), "gate_rate": 1}
 
     return training(model) == training(baseline)
 
 
-def _shipped_baseline(model: HookedModel) -> HookedModel | None:
+def _shipped_baseline(model: Model) -> Model | None:
+    if "storable" not in model.capabilities:
+        return None
     shipped = checkpoint.load("baseline", model.device)
-    same_size = isinstance(model, Transformer) and all(
-        getattr(model.config, key) == getattr(shipped.config, key) for key in ("n_layers", "n_heads", "d_model")
-    )
+    own, theirs = model.describe()["model"], shipped.describe()["model"]
+    same_size = all(own[key] == theirs[key] for key in ("n_layers", "n_heads", "d_model"))
     return shipped if same_size and _shares_batches(model, shipped) else None
 
 
 def _branch_measures(one: Pass) -> dict[tuple[str, str], Tensor]:
     """Each trajectory's loss, and its measures of every branch that adds the GNN to the residual stream."""
-    sites, at, found = one.model.sites, one.window.positions, {}
-    prefixes = [name.removesuffix("xattn.hook_gate") for name in sites if name.endswith("xattn.hook_gate")]
-    terms = {f"{prefix}hook_xattn_out": f"{prefix}hook_resid_post" for prefix in prefixes}
-    terms |= {"hook_enrich": "blocks.0.hook_resid_pre"} if "hook_enrich" in sites else {}
-    inner = [name for name in sites if name.endswith(("xattn.hook_gate", "xattn.hook_pattern", "xattn.hook_z"))]
-    predictions, seen = one.run(read=[*terms, *terms.values(), *inner])
-    for term, residual in terms.items():
+    model, at, found = one.model, one.window.positions, {}
+    graph = ResidualGraph(model.sites)
+    gated = model.sites_of("cross-attention output")
+    residuals = {term: graph.stream_after(term)[0] for term in [*gated, *model.sites_of("enrichment")]}
+    inner = model.sites_of("gate", "GNN pattern", "GNN heads")
+    predictions, seen = one.run(read=[*residuals, *residuals.values(), *inner])
+    for term, residual in residuals.items():
         found["share", term] = (seen[term].norm(dim=-1) / seen[residual].norm(dim=-1))[:, at].mean(1)
     gradients = one.gradients(inner, one.loss_of) if inner else {}
-    for prefix in prefixes:
-        term, gate, pattern, z = (
-            prefix + end for end in ("hook_xattn_out", "xattn.hook_gate", "xattn.hook_pattern", "xattn.hook_z")
-        )
-        found["gate", term] = seen[gate].mean((1, 2))
-        found["gate_gradient", term] = gradients[gate].sum((1, 2))
-        if pattern in seen:
-            found["branch_gradient", term] = gradients[z].flatten(1).norm(dim=1)
-            assert one.embedding is not None
-            bodies = range(one.embedding[0].shape[2])
+    for term in gated:
+        site = {model.sites[name].role: name for name in inner if model.sites[name].layer == model.sites[term].layer}
+        found["gate", term] = seen[site["gate"]].mean((1, 2))
+        found["gate_gradient", term] = gradients[site["gate"]].sum((1, 2))
+        if "GNN pattern" in site:
+            found["branch_gradient", term] = gradients[site["GNN heads"]].flatten(1).norm(dim=1)
+            weights = seen[site["GNN pattern"]][:, at].mean((1, 2)).T
+            # n bodies give n nodes and n² edges.
+            bodies = range(math.isqrt(len(weights)))
             sources = [f"node {body}" for body in bodies] + [f"edge {i}→{j}" for i in bodies for j in bodies]
-            for source, weight in zip(sources, seen[pattern][:, at].mean((1, 2)).T, strict=True):
+            for source, weight in zip(sources, weights, strict=True):
                 found[f"attention to {source}", term] = weight
     return found | {("loss", "gnn"): one.loss_of(predictions)}
 
 
 def _usage(
-    model: HookedModel,
-    baseline: HookedModel | None,
+    model: Model,
+    baseline: Model | None,
     trajectories: Trajectories,
     sites: Sites,
     positions: Positions,
@@ -103,7 +105,7 @@ def _usage(
     bootstrap = Bootstrap(trajectories, seed)
     cut = list(site_groups(model, sites)) if sites else None
     if not model.gnn_sites:
-        raise InputError("This model has no GNN, so it has no gate or branch whose use could be measured.")
+        raise Unsupported("This model has no GNN, so it has no gate or branch whose use could be measured.")
     if baseline is not None and not _shares_batches(model, baseline):
         raise InputError("Benefit needs a baseline with this model's world, context, recipe and seed.")
     noisy, parts = trajectories.noisy(seed), defaultdict(list)

@@ -11,7 +11,7 @@ from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.core.window import check_subjects, ready
 from interp_physics.errors import InputError
-from interp_physics.models.hooked import HookedModel
+from interp_physics.models.model import Model
 from interp_physics.worlds.trajectories import Trajectories
 
 
@@ -28,7 +28,7 @@ class Transfer(Result):
 
 @analysis
 def law_transfer(
-    model: HookedModel, trajectories: Trajectories, *, swapped: HookedModel, steps: int = 20, seed: int = 0
+    model: Model, trajectories: Trajectories, *, swapped: Model, steps: int = 20, seed: int = 0
 ) -> Transfer:
     """Give the first half of clean trajectories of another field, and roll out. `swapped` is from `swap_law`.
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -11,26 +11,30 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from interp_physics import plotting, seeds
-from interp_physics.analysis.core.linear import regress, spread_of
+from interp_physics.analysis.core.linear import Moments, spread_of
+from interp_physics.analysis.core.passes import Pass, passes
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.core.window import (
     Positions,
     Sites,
     Window,
-    passes,
     ready,
+    refuse_scores,
     site_groups,
     sites_in,
     window_at,
 )
 from interp_physics.errors import InputError, unknown
-from interp_physics.models.hooked import HookedModel
+from interp_physics.models.model import Model
 from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 
 METHODS = ("zero", "mean", "resample", "keep linear", "remove linear", "control")
 MAX_REFERENCE = 256
+_PARTS = {"GNN nodes": "nodes", "GNN edges": "edges"}
+Parts = Mapping[str, Sequence[int] | None]
+"""Which "nodes" and "edges" of a graph."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,28 +53,33 @@ class Ablation(Result):
 
 
 class _Reference:
-    """What a site does on trajectories kept apart: its mean at each position, and its slope in x and y."""
+    """What a site does on trajectories kept apart: its mean at each token, and its slope in x and y."""
 
-    def __init__(self, model: HookedModel, trajectories: Trajectories, window: Window, sites: list[str]) -> None:
-        found = [(one.x, one.run(read=sites)[1]) for one in passes(model, trajectories, window, sites)]
-        where = model.world.positions(torch.cat([x for x, _ in found])).double()
-        self.world, self.centre, self.spread = model.world, where.mean(0), spread_of(where.flatten(0, 1))
-        self.mean, self.slope = {}, {}
-        for site in sites:
-            seen = torch.cat([activations[site] for _, activations in found])
-            self.mean[site] = seen.mean(0)
-            rows = (
-                ((where - self.centre) / self.spread).flatten(0, 1),
-                (seen - self.mean[site]).flatten(2).flatten(0, 1),
-            )
-            self.slope[site] = regress(*rows).weights.to(seen)
+    def __init__(self, model: Model, trajectories: Trajectories, window: Window, sites: list[str]) -> None:
+        self.world = model.world
+        where = self.world.positions(trajectories.observations[:, window.start : window.stop])
+        where = where.to(model.device, torch.float64)
+        self.centre = where.mean(0)
+        self.spread = spread_of(where.flatten(0, 1))
+        totals: dict[str, Tensor] = {}
+        moments: dict[str, Moments] = defaultdict(Moments)
+        for one in passes(model, trajectories, window, sites):
+            for site, seen in one.activations(sites).items():
+                totals[site] = totals.get(site, 0) + seen.sum(0)
+                moments[site].add(self._where(one, site).flatten(0, 1), seen.flatten(2).flatten(0, 1))
+        self.mean = {site: total / len(trajectories) for site, total in totals.items()}
+        self.slope = {site: moments[site].solve([0.0]).weights[0].to(totals[site]) for site in sites}
 
-    def replacement(self, method: str, site: str, seen: Tensor, x: Tensor, rng: torch.Generator) -> Tensor:
+    def _where(self, one: Pass, site: str) -> Tensor:
+        """The standardised position that each of a site's tokens stands for."""
+        where = (self.world.positions(one.x) - self.centre) / self.spread
+        return where[:, one.spans(site).positions().round().long()]
+
+    def replacement(self, method: str, site: str, seen: Tensor, one: Pass, rng: torch.Generator) -> Tensor:
         if method in ("zero", "mean"):
             return self.mean[site] * (method == "mean")
-        if method.endswith("linear"):
-            where = (self.world.positions(x) - self.centre) / self.spread
-            linear = (where.to(seen) @ self.slope[site]).view(seen.shape)
+        if method in ("keep linear", "remove linear"):
+            linear = (self._where(one, site).to(seen) @ self.slope[site]).view(seen.shape)
             return self.mean[site] + linear if method == "keep linear" else seen - linear
         donor = seen.roll(1, 0)
         if method == "resample":
@@ -82,12 +91,13 @@ class _Reference:
         return seen + (change[..., order.to(seen.device)] * signs.to(seen)).view(seen.shape)
 
 
-def _share(site: str, seen: Tensor, positions: list[int], parts: dict[str, Sequence[int] | None]) -> Tensor:
+def _share(one: Pass, site: str, seen: Tensor, positions: list[int], parts: Parts) -> Tensor:
     """1 where the activation is to be ablated, and 0 elsewhere."""
     share = seen.new_zeros(*seen.shape[1:-1], 1)
-    share[positions] = 1
+    share[one.spans(site).whole(positions)] = 1
     if any(chosen is not None for chosen in parts.values()):
-        kind, count = site.removeprefix("hook_gnn_"), seen.shape[2]
+        kind = _PARTS[one.model.sites[site].role]
+        count = seen.shape[2]
         chosen = parts.get(kind) or ()
         if not all(0 <= index < count for index in chosen):
             raise InputError(f"This graph has {kind} 0 to {count - 1}, got {list(chosen)}.")
@@ -101,7 +111,7 @@ def _towards(replacement: Tensor, share: Tensor) -> Callable[[Tensor], Tensor]:
 
 @analysis
 def ablate(
-    model: HookedModel,
+    model: Model,
     trajectories: Trajectories,
     *,
     sites: Sites = None,
@@ -140,23 +150,24 @@ def ablate(
         sites = "gnn" if model.gnn_sites else model.term_sites
     groups, parts = site_groups(model, sites), {"nodes": nodes, "edges": edges}
     names = sites_in(groups)
+    kinds = {_PARTS.get(model.sites[name].role) for name in names}
     for kind in (kind for kind, chosen in parts.items() if chosen is not None):
-        if f"hook_gnn_{kind}" not in names or not all(name.startswith("hook_gnn") for name in names):
+        if kind not in kinds or None in kinds:
             raise InputError(f"`{kind}` needs the site 'gnn' alone, in a model that reads the GNN's {kind}.")
-    if any(name.endswith("attn_scores") for name in names):
-        raise InputError("hook_attn_scores holds −∞ where attention is masked. Ablate hook_pattern instead.")
+    refuse_scores(model, names)
 
     share = min(0.25, MAX_REFERENCE / sampling.distinct(trajectories))
     kept_apart, noisy = sampling.split(trajectories.noisy(seed), (share, 1 - share), seed)
     reference = _Reference(model, kept_apart, window, names)
     rng, bootstrap = seeds.generator(seed, "ablation"), Bootstrap(noisy, seed)
+    ablated_positions = [step - window.start for step in steps]
     intact, added = [], defaultdict(list)
     for one in passes(model, noisy, window, names):
         predictions, seen = one.run(read=names)
         intact.append(one.loss_of(predictions))
-        shares = {site: _share(site, seen[site], [step - window.start for step in steps], parts) for site in names}
+        shares = {site: _share(one, site, seen[site], ablated_positions, parts) for site in names}
         for (label, group), method in itertools.product(groups.items(), methods):
-            replacements = {site: reference.replacement(method, site, seen[site], one.x, rng) for site in group}
+            replacements = {site: reference.replacement(method, site, seen[site], one, rng) for site in group}
             for dose in dict.fromkeys(doses):
                 changes = {site: _towards(replacements[site], dose * shares[site]) for site in group}
                 added[label, method, dose].append(one.loss(changes) - intact[-1])

@@ -12,14 +12,16 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from interp_physics import plotting, seeds
+from interp_physics.analysis.core.controls import with_control
 from interp_physics.analysis.core.linear import directions, regress, standardised
+from interp_physics.analysis.core.passes import passes, require_gradients
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
-from interp_physics.analysis.core.window import Positions, Sites, Window, one_step, passes, require
+from interp_physics.analysis.core.window import Positions, Sites, Window, one_step, require
 from interp_physics.analysis.intervene.concepts import middle_site
-from interp_physics.analysis.intervene.replay import Replay
-from interp_physics.errors import InputError, unknown
-from interp_physics.models.hooked import HookedModel
+from interp_physics.errors import InputError, Unsupported, unknown
+from interp_physics.models.model import Model
+from interp_physics.models.replay import Replay
 from interp_physics.worlds import sampling
 from interp_physics.worlds.base import Counterfactual
 from interp_physics.worlds.trajectories import Trajectories
@@ -53,13 +55,17 @@ class _Swaps:
     """Trajectories, each with the next as its donor, and what physics says of swapping each variable."""
 
     def __init__(
-        self, model: HookedModel, trajectories: Trajectories, window: Window, site: str, variables: list[str], seed: int
+        self, model: Model, trajectories: Trajectories, window: Window, site: str, variables: list[str], seed: int
     ) -> None:
         self.site, self.replays, self.bootstrap = site, [], Bootstrap(trajectories, seed)
         for start in range(0, len(trajectories), _ROWS_IN_A_STEP):
             for one in passes(model, trajectories[start : start + _ROWS_IN_A_STEP], window, [site]):
-                self.replays.append((slice(start + one.rows.start, start + one.rows.stop), Replay(one, [site])))
-        self.own = torch.cat([replay.activations[site][:, -1].flatten(1) for _, replay in self.replays])
+                rows = slice(start + one.rows.start, start + one.rows.stop)
+                self.replays.append((rows, Replay.of(model, one.inputs, [site])))
+        spans = one.spans(site)
+        token = spans.count + spans.last(window.positions)[0]
+        self.span = range(token, token + 1)
+        self.own = torch.cat([replay.activations[site][:, token].flatten(1) for _, replay in self.replays])
         self.change, state = self.own.roll(-1, 0) - self.own, trajectories.state.cpu()
         self.truths: list[Counterfactual] = [
             trajectories.world.interchange(variable, state, state.roll(-1, 0), window.steps[0])
@@ -78,7 +84,7 @@ class _Swaps:
         rows, replay = self.replays[batch % len(self.replays)]
         push = einops.einsum(self.change[rows] @ read, write, "search row k, search d k -> row search d")
         values = (self.own[rows, None] + push).view(*push.shape[:2], *replay.activations[self.site].shape[2:])
-        moved = replay.branches(self.site, [replay.last] * len(read), values) - replay.prediction[:, None]
+        moved = replay.branches(self.site, [self.span] * len(read), values) - replay.prediction[:, None]
         return (moved / self.unit).to(self.own)
 
     def scores(self, read: Tensor, write: Tensor, outcomes: Tensor) -> Float[Tensor, "draw 2 search"]:
@@ -155,7 +161,7 @@ def _align_site(fitting: _Swaps, scoring: _Swaps, controls: bool, seed: int) -> 
 
 @analysis
 def align(
-    model: HookedModel,
+    model: Model,
     trajectories: Trajectories,
     *,
     hypotheses: str | Sequence[str] | None = None,
@@ -179,15 +185,18 @@ def align(
     if len(trajectories) > MAX_TRAJECTORIES:
         raise InputError(f"Alignment search keeps its runs in memory: at most {MAX_TRAJECTORIES:,} trajectories.")
     if not known:
-        raise InputError(f"The {trajectories.world.name} world has no hypotheses about its state to search for.")
+        raise Unsupported(f"The {trajectories.world.name} world has no hypotheses about its state to search for.")
     chosen = list(known) if hypotheses is None else [hypotheses] if isinstance(hypotheses, str) else hypotheses
     for name in set(chosen or [""]) - known.keys():
         raise unknown("hypothesis", name, known)
     variables = {variable: name for name in chosen for variable in known[name]}
     parts, tables = sampling.split(trajectories, (2, 1), seed), []
-    for site in model.site_names(middle_site(model) if sites is None else sites):
+    names = model.site_names(middle_site(model) if sites is None else sites)
+    require_gradients(model, names, "Alignment search")
+    for site in names:
         draws: dict[str, Tensor] = {}
-        for trained, which in [(True, model), (False, model.untrained(seed))]:
+        for label, which in with_control(model, seed).items():
+            trained = label == "trained"
             fitting, scoring = (_Swaps(which, part, window, site, list(variables), seed) for part in parts)
             found = _align_site(fitting, scoring, trained, seed)
             draws |= found if trained else {"untrained": found["aligned"]}

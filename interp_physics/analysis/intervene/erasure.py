@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import pandas as pd
@@ -15,12 +14,13 @@ from torch import Tensor
 from interp_physics import plotting, seeds
 from interp_physics.analysis.behaviour.accuracy import roll_out, rollout_errors
 from interp_physics.analysis.core.linear import regress, standardised
+from interp_physics.analysis.core.passes import passes
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
-from interp_physics.analysis.core.window import Positions, Sites, Window, passes, ready, sites_in, window_at
+from interp_physics.analysis.core.window import Positions, Sites, Window, ready, sites_in, window_at
 from interp_physics.analysis.intervene.concepts import Concepts, concept_quantities, concept_sites, usual
-from interp_physics.models.hooked import HookedModel
-from interp_physics.models.hooks import Edit
+from interp_physics.models.inputs import AtLastTokens
+from interp_physics.models.model import Model
 from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 
@@ -54,7 +54,7 @@ class _Rows:
     """The last two positions, both as observed and as they are."""
 
 
-def _sample_rows(model: HookedModel, noisy: Trajectories, window: Window, sites: list[str], seed: int) -> _Rows:
+def _sample_rows(model: Model, noisy: Trajectories, window: Window, sites: list[str], seed: int) -> _Rows:
     picks = torch.randint(len(window.steps), (len(noisy), _STEPS_FITTED), generator=seeds.generator(seed, "steps"))
     picks = picks if len(window.steps) > _STEPS_FITTED else torch.arange(len(window.steps)).expand(len(noisy), -1)
     parts = defaultdict(list)
@@ -98,10 +98,10 @@ def _erasers(rows: _Rows, site: str, quantities: tuple[str, ...], seed: int) -> 
     }
 
 
-def _on_activations(eraser: LeaceEraser) -> Callable[[Tensor], Tensor]:
+def _on_activations(eraser: LeaceEraser) -> AtLastTokens:
     assert eraser.bias is not None
     single = LeaceEraser(eraser.proj_left.float(), eraser.proj_right.float(), eraser.bias.float())
-    return lambda seen: single(seen.flatten(2).float()).view(seen.shape).to(seen)
+    return AtLastTokens(lambda seen: single(seen.flatten(2).float()).view(seen.shape).to(seen))
 
 
 def _refitted_r2(x: Tensor, rows: _Rows, quantities: tuple[str, ...], scored: Trajectories, seed: int) -> Tensor:
@@ -119,7 +119,7 @@ def _refitted_r2(x: Tensor, rows: _Rows, quantities: tuple[str, ...], scored: Tr
 
 @analysis
 def erase(
-    model: HookedModel,
+    model: Model,
     trajectories: Trajectories,
     *,
     concepts: Concepts = None,
@@ -169,8 +169,7 @@ def erase(
     intact_rollouts = rollout_errors(roll_out(model, rolled), rolled)
     for key, change in changes.items():
         draws[key]["loss_added"] = bootstrap.means(torch.cat(losses[key]))
-        with model.hooks([(site, Edit(edit)) for site, edit in change.items()]):
-            errors = rollout_errors(roll_out(model, rolled), rolled)
+        errors = rollout_errors(roll_out(model, rolled, edits=change), rolled)
         draws[key]["rollout_error_added"] = over_rollouts.means(errors - intact_rollouts)
     for concept, label in itertools.product(wanted, groups):
         own, other = draws[concept, label, "concept"], draws[concept, label, "other function"]

@@ -7,19 +7,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp_physics.analysis.core.passes import Pass, passes
 from interp_physics.analysis.core.statistics import Bootstrap
-from interp_physics.analysis.core.window import (
-    Pass,
-    Positions,
-    Window,
-    check_subjects,
-    one_step,
-    passes,
-    require,
-    window_at,
-)
+from interp_physics.analysis.core.window import Positions, Window, check_subjects, one_step, require, window_at
 from interp_physics.errors import InputError
-from interp_physics.models.hooked import HookedModel
+from interp_physics.models.model import Model
 from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 from interp_physics.worlds.twins import Twins, twins
@@ -31,7 +23,7 @@ twin, a kick; or, in a world without twins, another of the trajectories."""
 
 @dataclass(frozen=True)
 class Pairs:
-    model: HookedModel
+    model: Model
     original: Trajectories
     donor: Trajectories
     window: Window
@@ -44,13 +36,17 @@ class Pairs:
     def positions(self) -> list[int]:
         return [step - self.window.start for step in self.steps]
 
+    def spans(self, one: Pass, site: str) -> list[range]:
+        """The tokens of each step to patch."""
+        return [one.spans(site).of_step[position] for position in self.positions]
+
     def passes(self, sites: Sequence[str]) -> Iterator[tuple[Pass, Pass]]:
         runs = (passes(self.model, side, self.window, sites) for side in (self.original, self.donor))
         return zip(*runs, strict=True)
 
 
 def pair_up(
-    model: HookedModel, trajectories: Trajectories, donors: Donors, read_at: int | None, positions: Positions, seed: int
+    model: Model, trajectories: Trajectories, donors: Donors, read_at: int | None, positions: Positions, seed: int
 ) -> Pairs:
     check_subjects(model, trajectories)
     require(trajectories, 4, "patching")

@@ -11,13 +11,14 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from interp_physics import plotting
+from interp_physics.analysis.core.passes import Pass
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import estimate
 from interp_physics.analysis.core.window import Positions, Sites
 from interp_physics.analysis.intervene.pairs import Donors, Pairs, effects, pair_up, shuffled
-from interp_physics.analysis.intervene.replay import Replay
-from interp_physics.errors import InputError, unknown
-from interp_physics.models.hooked import HookedModel
+from interp_physics.errors import InputError, Unsupported, unknown
+from interp_physics.models.model import Model
+from interp_physics.models.replay import Replay
 from interp_physics.worlds.trajectories import Trajectories
 
 DIRECTIONS = ("into original", "into donor", "control")
@@ -46,50 +47,55 @@ class Patching(Result):
         )
 
 
-def patch_sites(model: HookedModel, sites: Sites, by_head: bool = False) -> list[str]:
+def patch_sites(model: Model, sites: Sites, by_head: bool = False) -> list[str]:
     """By default: the input and the GNN, which the residual stream does not stand in for, and every term."""
-    usual = ("hook_input", *model.gnn_sites, "hook_enrich", "hook_resid_pre", *model.term_sites)
-    endings = ("attn.hook_z",) if by_head else usual
-    names = model.site_names(
-        (lambda name: f".{name}".endswith(tuple(f".{end}" for end in endings))) if sites is None else sites
-    )
+    if sites is None and by_head:
+        if not model.sites_of("heads"):
+            raise Unsupported("Patching by head needs attention heads, and this model shows none.")
+        return model.sites_of("heads")
+    usual = {*model.sites_of("input", "enrichment", "block input"), *model.gnn_sites, *model.term_sites}
+    names = model.site_names(usual.__contains__ if sites is None else sites)
     for name in names:
-        if by_head and model.sites[name].head_dim is None:
-            raise InputError(f"Site {name!r} has no heads. Sites such as blocks.0.attn.hook_z do.")
+        if by_head and model.sites[name].axis("head") is None:
+            raise InputError(f"Site {name!r} has no heads. Leave `sites` out to patch those that do.")
     return names
 
 
-def _patched(pairs: Pairs, run: Replay, unit: Unit, values: Tensor, together: bool) -> Tensor:
+def _patched(pairs: Pairs, one: Pass, run: Replay, unit: Unit, values: Tensor, together: bool) -> Tensor:
     """Predictions [batch, patch, coordinate] with `values` in place of the site's activations."""
-    (site, head), positions = unit, pairs.positions
-    own, values = run.activations[site][:, positions], values[:, positions]
-    if head is not None:
-        # Activations have positions on axis 1, which moves a pattern's heads to axis 2.
-        axis = max(2, pairs.model.sites[site].head_dim or 0)
+    site, head = unit
+    own = run.activations[site]
+    if head is not None and (axis := pairs.model.sites[site].axis("head")):
         values = own.select_scatter(values.select(axis, head), axis, head)
     if together:
-        index = torch.tensor(positions, device=own.device)
-        return run.one.run({site: lambda seen: seen.index_copy(1, index, values)})[0][:, -1:]
-    results = run.prediction[:, None].repeat(1, len(positions), 1)
-    if differing := (values != own).transpose(0, 1).flatten(1).any(1).nonzero()[:, 0].tolist():
-        results[:, differing] = run.branches(site, [positions[i] for i in differing], values[:, differing])
-    return results
+        tokens = one.spans(site).whole(pairs.positions)
+        return run.whole(site, tokens, values[:, tokens])[:, None]
+    # A span runs once, however many steps share it, and only if the patch changes it.
+    spans = pairs.spans(one, site)
+    differs = (values != own).transpose(0, 1).flatten(1).any(1).tolist()
+    changed = [span for span in dict.fromkeys(spans) if any(differs[span.start : span.stop])]
+    results = [run.prediction[:, None]]
+    if changed:
+        results.append(run.branches(site, changed, values[:, [token for span in changed for token in span]]))
+    branches = {span: branch for branch, span in enumerate(changed, 1)}
+    return torch.cat(results, 1)[:, [branches.get(span, 0) for span in spans]]
 
 
 def run_patches(pairs: Pairs, names: list[str], by_head: bool, together: bool, directions: Sequence[str]) -> Patching:
     changes, gaps = defaultdict(list), []
     for one, other in pairs.passes(names):
-        original, donor = Replay(one, names), Replay(other, names)
+        original, donor = (Replay.of(pairs.model, side.inputs, names) for side in (one, other))
         gaps.append(donor.prediction - original.prediction)
         for site in names:
             own, theirs = original.activations[site], donor.activations[site]
-            heads = own.shape[max(2, pairs.model.sites[site].head_dim or 0)]
+            axis = pairs.model.sites[site].axis("head")
+            heads = range(own.shape[axis]) if by_head and axis else [None]
             for direction in directions:
                 run, values, sign = (donor, own, -1) if direction == "into donor" else (original, theirs, 1)
                 if direction == "control":
                     values = own + shuffled((theirs - own).nan_to_num())
-                for head in range(heads) if by_head else [None]:
-                    patched = _patched(pairs, run, (site, head), values, together)
+                for head in heads:
+                    patched = _patched(pairs, one, run, (site, head), values, together)
                     changes[direction, site, head].append(sign * (patched - run.prediction[:, None]))
 
     gap, tables = torch.cat(gaps), []
@@ -104,7 +110,7 @@ def run_patches(pairs: Pairs, names: list[str], by_head: bool, together: bool, d
 
 @analysis
 def patch(
-    model: HookedModel,
+    model: Model,
     trajectories: Trajectories,
     *,
     donors: Donors = None,
@@ -118,8 +124,8 @@ def patch(
 ) -> Patching:
     """Replace one site at one position (or, `together`, at all of them) by its value in the other run.
 
-    The prediction is read at step `read_at`: by default 3 steps after twins part, or the last for other donors.
-    The control adds to the original the change that belongs to another pair.
+    A position is a step, with all of its tokens. The prediction is read at step `read_at`: by default 3 steps after
+    twins part, or the last for other donors. The control adds to the original the change that belongs to another pair.
 
     >>> import interp_physics as ip
     >>> orbits = ip.world("kepler").sample(8)

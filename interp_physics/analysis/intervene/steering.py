@@ -11,13 +11,17 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from interp_physics import plotting, seeds
+from interp_physics.analysis.core.controls import with_control
 from interp_physics.analysis.core.linear import directions
-from interp_physics.analysis.core.result import Result, analysis
+from interp_physics.analysis.core.passes import Pass, passes, read_all
+from interp_physics.analysis.core.result import Result, analysis, note
 from interp_physics.analysis.core.statistics import Bootstrap, estimate, fraction_along
-from interp_physics.analysis.core.window import Positions, Sites, one_step, passes, read_all, require, sites_in
+from interp_physics.analysis.core.window import Positions, Sites, one_step, require, sites_in
 from interp_physics.analysis.intervene.concepts import Concepts, concept_quantities, concept_sites, usual
-from interp_physics.models.hooked import HookedModel
+from interp_physics.errors import Unsupported
+from interp_physics.models.model import Model
 from interp_physics.worlds import sampling
+from interp_physics.worlds.capabilities import Counterfactual
 from interp_physics.worlds.trajectories import Trajectories
 
 
@@ -40,8 +44,10 @@ class Steering(Result):
         return ax
 
 
-def _at_last(push: Tensor) -> Callable[[Tensor], Tensor]:
-    return lambda seen: seen.select_scatter(seen[:, -1] + push.to(seen).view(seen[:, -1].shape), 1, -1)
+def _at_last(one: Pass, site: str, push: Tensor) -> Callable[[Tensor], Tensor]:
+    """Add to the last token of the window's step."""
+    (token,) = one.spans(site).last(one.window.positions)
+    return lambda seen: seen.select_scatter(seen[:, token] + push.to(seen).view(seen[:, token].shape), 1, token)
 
 
 def _scrambled(axes: Tensor, rng: torch.Generator) -> Tensor:
@@ -50,9 +56,25 @@ def _scrambled(axes: Tensor, rng: torch.Generator) -> Tensor:
     return axes @ basis.to(axes)
 
 
+def _nudges(
+    trajectories: Trajectories, concepts: list[str], step: int, seed: int, all_needed: bool
+) -> dict[str, Counterfactual]:
+    """A concept whose effect the world cannot tell is left out, unless it is needed or the only one."""
+    nudges, refusals = {}, []
+    for concept in concepts:
+        try:
+            nudges[concept] = trajectories.world.nudge(concept, trajectories.state.cpu(), step, seed)
+        except Unsupported as refusal:
+            refusals.append(refusal)
+            note(str(refusal))
+    if refusals and (all_needed or not nudges):
+        raise refusals[0]
+    return nudges
+
+
 @analysis
 def steer(
-    model: HookedModel,
+    model: Model,
     trajectories: Trajectories,
     *,
     concepts: Concepts = None,
@@ -80,11 +102,12 @@ def steer(
     bootstrap = Bootstrap(scoring, seed)
     wanted, groups = concept_quantities(trajectories, concepts), concept_sites(model, sites)
     names, rng = sites_in(groups), seeds.generator(seed, "steering")
+    nudges = _nudges(scoring, list(wanted), step, seed, all_needed=concepts is not None)
+    wanted = {concept: wanted[concept] for concept in nudges}
     held = {concept: world.nudge(concept, fitting.state.cpu(), step, seed).held for concept in wanted}
-    nudges = {concept: world.nudge(concept, scoring.state.cpu(), step, seed) for concept in wanted}
 
     gains, errors = defaultdict(list), defaultdict(list)
-    for condition, which in {"trained": model, "untrained": model.untrained(seed)}.items():
+    for condition, which in with_control(model, seed).items():
         seen, axes = read_all(which, fitting, window, names), {}
         for concept, site in itertools.product(wanted, names):
             values = fitting[:, step].stack(wanted[concept])[:, 0].cpu()
@@ -100,7 +123,7 @@ def steer(
             ):
                 nudge = nudges[concept]
                 change, outcome = (part[one.rows].to(before) for part in (nudge.variable, nudge.outcome))
-                changes = {site: _at_last(change @ axes[concept, kind, site]) for site in group}
+                changes = {site: _at_last(one, site, change @ axes[concept, kind, site]) for site in group}
                 moved = one.run(changes, last=True)[0][:, -1] - before
                 gains[concept, label, kind].append(fraction_along(moved, outcome))
                 # Where physics says that nothing changes, as for elasticity without a bounce, both are undefined.

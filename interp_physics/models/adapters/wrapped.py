@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial
 from typing import Any, Self
 
 import torch
@@ -11,11 +10,16 @@ from torch import Tensor, nn
 
 from interp_physics import seeds
 from interp_physics.errors import InputError, unknown
-from interp_physics.models.hooked import Embedding, HookedModel
-from interp_physics.models.hooks import Site
+from interp_physics.models.capabilities import Capability
+from interp_physics.models.forecasts import Forecast
+from interp_physics.models.inputs import Inputs
+from interp_physics.models.model import Model
+from interp_physics.models.sites import SiteSpec
+from interp_physics.models.taps import Tap, tapped
 from interp_physics.worlds.base import World
 
 _ROWS, _STEPS = 3, 5
+_CAPABILITIES: list[Capability] = ["causal", "re-initialisable", "differentiable", "trainable"]
 
 
 def _first(output: Any) -> Any:
@@ -23,16 +27,13 @@ def _first(output: Any) -> Any:
     return output[0] if isinstance(output, tuple | list) else output
 
 
-class Wrapped(HookedModel):
+class Wrapped(Model):
     def __init__(self, module: nn.Module, world: World, sites: Sequence[str], window: int) -> None:
-        super().__init__(world, window)
-        self.module, self.names = module, list(sites)
-        self.points = nn.ModuleList(Site() for _ in self.names)
+        super().__init__(world, window, dict.fromkeys(sites, SiteSpec(axes="batch token ...")), _CAPABILITIES)
+        self.module = module
+        self.names = list(sites)
         self.time_first: set[str] = set()
         self.eval()
-        self.mod_dict = self.hook_dict = dict(zip(["hook_input", *sites], [self.hook_input, *self.points], strict=True))  # type: ignore[assignment]
-        for name, site in self.sites.items():
-            site.name = name
 
     def _call(self, x: Tensor, hooks: dict[str, Callable[[Any], Any]]) -> Tensor:
         """The hooks are on the user's module only while it runs."""
@@ -42,17 +43,11 @@ class Wrapped(HookedModel):
                 stack.enter_context(part.register_forward_hook(lambda _, __, output, hook=hook: hook(output)))
             return _first(self.module(x))
 
-    def _through(self, name: str, output: Any) -> Any:
-        axis = int(name in self.time_first)
-        # The copy keeps a later layer that works in place from changing what was cached.
-        seen = self.sites[name](_first(output).transpose(0, axis)).transpose(0, axis).clone()
-        return (seen, *output[1:]) if isinstance(output, tuple | list) else seen
-
-    def predict(
-        self, x: Tensor, graph: Tensor | None = None, embedding: Embedding | None = None, last: bool = False
-    ) -> Tensor:
-        hooks: dict[str, Any] = {name: partial(self._through, name) for name in self.names if self.sites[name].hooked}
-        return self._call(self.hook_input(x).clone(), hooks)
+    def forecast(self, inputs: Inputs) -> Forecast:
+        layouts = dict.fromkeys(self.time_first, "token batch ...")
+        taps = {name: Tap(self.module.get_submodule(name), layout=layouts.get(name)) for name in self.names}
+        with tapped(self, taps, len(inputs)):
+            return Forecast(inputs.wanted(_first(self.module(inputs.observations.clone()))))
 
     @torch.no_grad()
     def check(self) -> None:
@@ -85,7 +80,7 @@ class Wrapped(HookedModel):
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"model": {"module": repr(self.module), "sites": self.names, "window": self.window}}
 
-    def untrained(self, seed: int = 0) -> Self:
+    def reinitialised(self, seed: int) -> Self:
         """Layers reset themselves. A bare weight is drawn afresh, with the spread that it has."""
         module = copy.deepcopy(self.module).cpu()
         with seeds.isolated(seeds.derive(seed, "untrained")), torch.no_grad():
@@ -97,14 +92,6 @@ class Wrapped(HookedModel):
         model = type(self)(module.to(self.device), self.world, self.names, self.window)
         model.time_first = self.time_first
         return model
-
-    @property
-    def probe_sites(self) -> list[str]:
-        return self.names
-
-    @property
-    def residual_sites(self) -> list[str]:
-        return self.names
 
 
 def wrap(module: nn.Module, world: World, sites: Sequence[str], context: int | None = None) -> Wrapped:

@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
-import einops
 import torch
 from torch import Tensor
 from transformer_lens import ActivationCache
 from transformer_lens.utilities import Slice, get_act_name
 
 from interp_physics.errors import unknown
+from interp_physics.models.residual import ResidualGraph
+from interp_physics.models.sites import EMBEDDING_ROLES, OUTPUT_ROLES
+
+_MODES = {"all": OUTPUT_ROLES, "attn": ("attention output", "cross-attention output"), "mlp": ("MLP output",)}
 
 
 class TransformerCache(ActivationCache):
@@ -31,32 +34,41 @@ class TransformerCache(ActivationCache):
         return TransformerCache(sliced.cache_dict, self.model, sliced.has_batch_dim)
 
     def _input_feature_terms(self) -> list[tuple[str, Tensor]]:
-        enrichment = [("enrich", self["hook_enrich"])] if self.model.config.enrichment else []
-        return [("embed", self["hook_embed"]), *enrichment]
+        return [(self._graph.label(name), self[name]) for name in self.model.sites_of("embedding", "enrichment")]
+
+    @property
+    def _graph(self) -> ResidualGraph:
+        return ResidualGraph(self.model.sites)
+
+    def _stream(self, layer: int, mlp_input: bool = False) -> str:
+        """The site of the residual stream that a layer reads."""
+        if layer == self.model.cfg.n_layers:
+            return self._graph.final
+        return f"blocks.{layer}.hook_resid_{'mid' if mlp_input else 'pre'}"
 
     def _resid_component_plan(
         self, layer: int, mode: Any = "all", mlp_input: bool = False, incl_embeds: bool = True
     ) -> list[tuple[list[str], Callable[[], list[Tensor]]]]:
-        terms: dict[str, str] = {}
-        if incl_embeds:
-            terms = {"embed": "hook_embed", "pos_embed": "hook_pos_embed", "enrich": "hook_enrich"}
-        parts = {"all": ["attn", "mlp", "xattn"], "attn": ["attn", "xattn"], "mlp": ["mlp"]}[mode]
-        terms |= {f"{n}_{part}_out": f"blocks.{n}.hook_{part}_out" for n in range(layer) for part in parts}
-        if mlp_input and mode != "mlp" and layer < self.model.cfg.n_layers:
-            terms[f"{layer}_attn_out"] = f"blocks.{layer}.hook_attn_out"
-        present = {label: name for label, name in terms.items() if name in self.model.hook_dict}
-        return [(list(present), lambda: [self[name] for name in present.values()])]
+        roles = [*_MODES[mode], *(EMBEDDING_ROLES if incl_embeds else ())]
+        terms = [
+            name for name in self._graph.terms(self._stream(layer, mlp_input)) if self.model.sites[name].role in roles
+        ]
+        return [([self._graph.label(name) for name in terms], lambda: [self[name] for name in terms])]
 
-    def _head_terms(self, layers: range) -> dict[str, Tensor]:
+    def _head_writes(self, site: str, heads: Tensor) -> Tensor:
+        results = self.cache_dict.get(site.replace("hook_z", "hook_result"))
+        return self.model.head_writes(site, heads) if results is None else results
+
+    def _head_terms(self, site: str) -> dict[str, Tensor]:
         """Each head's write, without the output bias of self-attention. Cross-attention counts whole."""
         terms: dict[str, Tensor] = {}
-        for layer in layers:
-            attention = self.model.blocks[layer].attn
-            results = einops.einsum(self["z", layer], attention.W_O.detach(), "... h e, h e d -> h ... d")
-            results = self.cache_dict.get(f"blocks.{layer}.attn.hook_result", results.movedim(0, -2))
-            terms |= {f"L{layer}H{head}": result for head, result in enumerate(results.unbind(-2))}
-            if self.model.config.cross_attention:
-                terms[f"{layer}_xattn_out"] = self[f"blocks.{layer}.hook_xattn_out"]
+        for term in self._graph.terms(site):
+            spec = self.model.sites[term]
+            if (heads := self._graph.heads(term)) is not None:
+                writes = self._head_writes(heads, self[heads]).unbind(-2)
+                terms |= {f"L{spec.layer}H{head}": write for head, write in enumerate(writes)}
+            elif spec.role == "cross-attention output":
+                terms[self._graph.label(term)] = self[term]
         return terms
 
     def _stack(
@@ -78,7 +90,7 @@ class TransformerCache(ActivationCache):
     ) -> Any:
         """The heads' writes, with the enrichment and cross-attention terms as rows of their own."""
         layer = self._decomposition_layer(layer)
-        terms = dict(self._input_feature_terms()[1:]) | self._head_terms(range(layer))
+        terms = dict(self._input_feature_terms()[1:]) | self._head_terms(self._stream(layer))
         if incl_remainder or not terms:
             whole = self["resid_post", layer - 1] if layer else self["resid_pre", 0]
             terms["remainder"] = whole - sum(terms.values())
@@ -96,8 +108,7 @@ class TransformerCache(ActivationCache):
     ) -> Any:
         layer = self._decomposition_layer(layer)
         attended = min(layer + mlp_input, self.model.cfg.n_layers)
-        terms = self._head_terms(range(attended))
-        terms.pop(f"{layer}_xattn_out", None)
+        terms = self._head_terms(self._stream(layer, mlp_input))
         bias = self.model.b_O[:attended].sum(0)
         for n in range(layer):
             if expand_neurons:

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from interp_physics.models.hooks import Site
 from interp_physics.models.native.config import LensConfig, ModelConfig
+from interp_physics.models.sites import BY_HEAD, PATTERN
 
 Past = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """Joins a pass's keys and values, [batch, head, pos, d_head], to those of positions that it skips."""
@@ -25,12 +26,15 @@ class LayerNorm(nn.Module):
     def plain(self, x: Tensor) -> Tensor:
         return F.layer_norm(x, self.w.shape, self.w, self.b, self.eps)
 
+    def scale(self, centred: Tensor) -> Tensor:
+        if not self.rescale:
+            return torch.ones_like(centred[..., :1])
+        return (centred.square().mean(-1, keepdim=True) + self.eps).sqrt()
+
     def forward(self, x: Tensor) -> Tensor:
         if self.hook_scale.hooked or not self.rescale:
             centred = x - x.mean(-1, keepdim=True)
-            scale = torch.ones_like(x[..., :1])
-            if self.rescale:
-                scale = (centred.square().mean(-1, keepdim=True) + self.eps).sqrt()
+            scale = self.scale(centred)
             if (edited := self.hook_scale(scale)) is not scale or not self.rescale:
                 return self.hook_normalized(centred / edited * self.w + self.b)
         return self.hook_normalized(self.plain(x))
@@ -66,9 +70,13 @@ class Attention(Heads):
     def __init__(self, cfg: LensConfig) -> None:
         super().__init__(cfg, cfg.d_model)
         self.cfg = cfg
-        self.hook_q, self.hook_k, self.hook_v = (Site(head_dim=2) for _ in range(3))
-        self.hook_attn_scores, self.hook_pattern = Site(pos_dim=2, head_dim=1), Site(pos_dim=2, head_dim=1)
-        self.hook_z, self.hook_result = Site(head_dim=2), Site(head_dim=2)
+        self.hook_q = Site("query", axes=BY_HEAD)
+        self.hook_k = Site("key", axes=BY_HEAD)
+        self.hook_v = Site("value", axes=BY_HEAD)
+        self.hook_attn_scores = Site("scores", axes=PATTERN)
+        self.hook_pattern = Site("pattern", axes=PATTERN)
+        self.hook_z = Site("heads", axes=BY_HEAD)
+        self.hook_result = Site(axes=BY_HEAD)
 
     def project(self, linear: nn.Linear, x: Tensor) -> Tensor:
         if x.ndim == 3:
@@ -102,9 +110,12 @@ class CrossAttention(Heads):
         self.key.bias.requires_grad_(False)
         start = torch.tensor(config.gate_start)
         self.gate = None if config.gate == "none" else nn.Parameter(start, config.gate == "learned")
-        self.hook_q, self.hook_k, self.hook_v = Site(head_dim=2), Site(head_dim=3), Site(head_dim=3)
-        self.hook_pattern, self.hook_z = Site(pos_dim=2, head_dim=1), Site(head_dim=2)
-        self.hook_gate = Site()
+        self.hook_q = Site(axes=BY_HEAD)
+        self.hook_k = Site(axes="batch token source head feature")
+        self.hook_v = Site(axes="batch token source head feature")
+        self.hook_pattern = Site("GNN pattern", axes=PATTERN)
+        self.hook_z = Site("GNN heads", axes=BY_HEAD)
+        self.hook_gate = Site("gate")
 
     @property
     def opening(self) -> Tensor:
@@ -153,15 +164,23 @@ class Block(nn.Module):
     def __init__(self, cfg: LensConfig, config: ModelConfig) -> None:
         super().__init__()
         self.cfg = cfg
-        self.hook_resid_pre = Site()
-        self.hook_q_input, self.hook_k_input, self.hook_v_input = (Site(head_dim=2) for _ in range(3))
-        self.ln1, self.attn = LayerNorm(cfg), Attention(cfg)
-        self.hook_attn_out, self.hook_resid_mid, self.hook_mlp_in = Site(), Site(), Site()
-        self.ln2, self.mlp, self.hook_mlp_out = LayerNorm(cfg), MLP(cfg), Site()
-        self.xattn = CrossAttention(cfg, config) if config.cross_attention else None
+        self.hook_resid_pre = Site("block input")
+        self.hook_q_input = Site("reader", axes=BY_HEAD, label="Q")
+        self.hook_k_input = Site("reader", axes=BY_HEAD, label="K")
+        self.hook_v_input = Site("reader", axes=BY_HEAD, label="V")
+        self.ln1 = LayerNorm(cfg)
+        self.attn = Attention(cfg)
+        self.hook_attn_out = Site("attention output")
+        self.hook_resid_mid = Site("residual")
+        self.hook_mlp_in = Site("reader", label="MLP")
+        self.ln2 = LayerNorm(cfg)
+        self.mlp = MLP(cfg)
+        self.hook_mlp_out = Site("MLP output")
+        self.xattn = None
         if config.cross_attention:
-            self.hook_xattn_out = Site()
-        self.hook_resid_post = Site()
+            self.xattn = CrossAttention(cfg, config)
+            self.hook_xattn_out = Site("cross-attention output")
+        self.hook_resid_post = Site("block output")
 
     def _attention_inputs(self, residual: Tensor) -> list[Tensor]:
         normalized = self.ln1(residual)

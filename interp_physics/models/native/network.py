@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -11,8 +12,9 @@ from torch.nn import functional as F
 
 from interp_physics import seeds
 from interp_physics.errors import InputError
-from interp_physics.models.hooked import HookedModel
+from interp_physics.models.capabilities import Capability
 from interp_physics.models.hooks import Site
+from interp_physics.models.model import Model
 from interp_physics.models.native.config import ModelConfig
 from interp_physics.models.native.gnn import GraphNetwork
 from interp_physics.worlds.base import World
@@ -21,7 +23,8 @@ _STEP_SHARE = 0.2
 """A residual output is in fifths of a typical step, so that an optimiser's step disturbs it little."""
 
 
-class Network(HookedModel):
+class Network(Model):
+    CAPABILITIES: tuple[Capability, ...] = ("causal", "re-initialisable", "differentiable", "trainable", "storable")
     centre: Tensor
     spread: Tensor
     step: Tensor
@@ -29,7 +32,7 @@ class Network(HookedModel):
     def __init__(self, config: ModelConfig, world: World, seed: int = 0, gnn: GraphNetwork | None = None) -> None:
         if config.uses_gnn and (gnn is None or gnn.config != config.gnn):
             raise InputError("This variant needs a GNN that was built from its own `gnn` config.")
-        super().__init__(world, config.window_in(world), seed)
+        super().__init__(world, config.window_in(world), capabilities=self.CAPABILITIES, seed=seed)
         self.config = config
         self.gnn = gnn.requires_grad_(False) if gnn is not None and config.uses_gnn else None
         for name, sizes in vars(world.units()).items():
@@ -43,13 +46,23 @@ class Network(HookedModel):
     @abstractmethod
     def _build(self) -> None: ...
 
+    def setup(self) -> None:
+        """The sites are the submodules that are hook points, in the order in which they were built."""
+        points = {name: module for name, module in self.named_modules() if isinstance(module, Site)}
+        for name, point in points.items():
+            if name.startswith("blocks."):
+                point.spec = replace(point.spec, layer=int(name.split(".")[1]))
+        self.register_sites(points)
+
     def _build_embedding(self) -> None:
         config, world = self.config, self.world
         width = world.d_observation + len(world.position_columns) * (config.inputs == "both")
         if config.pixels:
             frame, width = world.render(torch.zeros(world.d_observation), config.pixels), 4 * config.d_model
-            self.hook_frames, self.encoder = Site(), nn.Linear(frame.numel(), width)
-        self.embed, self.hook_embed = nn.Linear(width, config.d_model), Site()
+            self.hook_frames = Site(axes="batch token channel row column")
+            self.encoder = nn.Linear(frame.numel(), width)
+        self.embed = nn.Linear(width, config.d_model)
+        self.hook_embed = Site("embedding")
 
     @torch.no_grad()
     def _initialise(self) -> None:
@@ -86,7 +99,9 @@ class Network(HookedModel):
         """A prediction is origin + scale · output, with an origin for each step of the window."""
         config, world = self.config, self.world
         if config.bottleneck:
-            return world.positions(x) + world.moves(x), world.dt**2 * (1 if world.natural_units else self.step)
+            return world.positions(x) + world.moves(x), config.bottleneck_unit(world) * (
+                1 if world.natural_units else self.step
+            )
         if config.residual_output:
             return world.positions(x), _STEP_SHARE * self.step
         return world.positions(self.centre).expand(1, x.shape[1], -1), world.positions(self.spread)
@@ -101,7 +116,7 @@ class Network(HookedModel):
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"model": self.config.model_dump(mode="json")}
 
-    def untrained(self, seed: int = 0) -> Self:
+    def reinitialised(self, seed: int) -> Self:
         return type(self)(self.config, self.world, self.seed + seed, self.gnn).to(self.centre)
 
     def own_parameters(self) -> Iterator[tuple[str, nn.Parameter]]:

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from interp_physics.models.hooked import Embedding
+from interp_physics.models.forecasts import Forecast
 from interp_physics.models.hooks import Site
+from interp_physics.models.inputs import Inputs
 from interp_physics.models.native.config import ModelConfig
 from interp_physics.models.native.network import Network
 
@@ -32,7 +33,7 @@ class RecurrentLayer(nn.Module):
         self.cell: Any = (nn.LSTM if self.gated else nn.RNN)(config.d_model, config.d_model, batch_first=True)
         if self.gated:
             self.hook_cell = Site()
-        self.hook_hidden = Site()
+        self.hook_hidden = Site("block output")
 
     def _unroll(self, x: Tensor, hidden_pin: Pin = None, cell_pin: Pin = None) -> tuple[Tensor, Tensor]:
         """Step by step, which torch's fused layers do not show."""
@@ -76,20 +77,18 @@ class Recurrent(Network):
     def _starting_std(self, name: str, weight: Tensor) -> float | None:
         return None if name.startswith("blocks.") else super()._starting_std(name, weight)
 
-    def predict(
-        self, x: Tensor, graph: Tensor | None = None, embedding: Embedding | None = None, last: bool = False
-    ) -> Tensor:
-        x, everything = self.hook_input(x), slice(None)
+    def forecast(self, inputs: Inputs) -> Forecast:
+        x, everything = inputs.observations, slice(None)
         hidden = self._read(x, everything)
         with torch.autocast(x.device.type, enabled=False):
             for block in self.blocks:
                 hidden = block(hidden)
-            return self._write(self.unembed(hidden), x, everything)
+            return Forecast(inputs.wanted(self._write(self.unembed(hidden), x, everything)))
 
     @property
     def probe_sites(self) -> list[str]:
-        return [name for name in self.sites if name.endswith(("hook_embed", "hook_cell", "hook_hidden"))]
+        return [name for name in super().probe_sites if name != "hook_frames"]
 
     @property
     def residual_sites(self) -> list[str]:
-        return [name for name in self.probe_sites if not name.endswith("hook_cell")]
+        return self.sites_of("embedding", "block output")

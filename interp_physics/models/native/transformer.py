@@ -1,22 +1,26 @@
 """The one hooked transformer. Enrichment, cross-attention and the bottleneck are its config."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Self
 
+import einops
 import pandas as pd
 import torch
-from jaxtyping import Float
 from torch import Tensor, nn
 
-from interp_physics.models.hooked import Embedding
+from interp_physics.models.forecasts import Forecast
 from interp_physics.models.hooks import Site
+from interp_physics.models.inputs import Inputs
+from interp_physics.models.model import Edits
 from interp_physics.models.native.cache import TransformerCache
 from interp_physics.models.native.config import LensConfig
-from interp_physics.models.native.layers import Block, LayerNorm, Past
+from interp_physics.models.native.layers import Block, LayerNorm
 from interp_physics.models.native.network import Network
+from interp_physics.models.native.shortcuts import CachedStepper, Tokens, TransformerReplay
+from interp_physics.models.replay import Replay
 
 _LAG_RATE = 10
 """The lag biases are stored divided by this, so that they learn this much faster than other weights."""
@@ -27,19 +31,6 @@ _SWITCHES = {
 }
 
 
-@dataclass(frozen=True)
-class Tokens:
-    """Which tokens of a window one pass computes."""
-
-    positions: slice | Tensor
-    mask: Float[Tensor, "token key"]
-    """0 where a token may attend, and −∞ elsewhere."""
-    outputs: int
-    """How many of the tokens, counted from the end, need a prediction."""
-    past: Sequence[Past] = ()
-    """For each layer, the keys and values of the other positions."""
-
-
 def _stacked(part: str, weight: str) -> Any:
     return property(lambda self: torch.stack([getattr(getattr(b, part), weight) for b in self.blocks]))
 
@@ -47,6 +38,7 @@ def _stacked(part: str, weight: str) -> Any:
 class Transformer(Network):
     """A pre-LayerNorm decoder with linear maps in and out, and an optional frozen GNN beside it."""
 
+    CAPABILITIES = (*Network.CAPABILITIES, "replayable", "residual graph", "linear read-out")
     cache_type = TransformerCache
     mask: Tensor
     W_pos: Tensor
@@ -55,9 +47,10 @@ class Transformer(Network):
         config, world, d_model = self.config, self.world, self.config.d_model
         self.cfg, d_output = LensConfig(config, self.window), len(world.position_columns)
         if config.uses_gnn:
-            self.hook_gnn_nodes, self.hook_gnn_edges = Site(), Site()
+            self.hook_gnn_nodes = Site("GNN nodes", axes="batch token node feature")
+            self.hook_gnn_edges = Site("GNN edges", axes="batch token edge feature")
         self._build_embedding()
-        self.hook_pos_embed = Site()
+        self.hook_pos_embed = Site("position embedding")
         if config.position_encoding == "learned":
             self.W_pos = nn.Parameter(torch.empty(self.window, d_model))
         else:
@@ -68,12 +61,15 @@ class Transformer(Network):
         if config.enrichment:
             d_gnn, width = world.bodies * (2 if config.gnn.readout else config.gnn.d_hidden), config.enrichment_width
             self.squeeze = nn.Linear(d_gnn, width, bias=False) if width else nn.Identity()
-            self.enrich, self.hook_enrich = nn.Linear(width or d_gnn, d_model, bias=False), Site()
+            self.enrich, self.hook_enrich = nn.Linear(width or d_gnn, d_model, bias=False), Site("enrichment")
         self.blocks: Any = nn.ModuleList(Block(self.cfg, config) for _ in range(config.n_layers))
         self.ln_final, self.unembed = LayerNorm(self.cfg, config.final_norm), nn.Linear(d_model, d_output)
         if config.bottleneck:
             self.unembed_graph = nn.Linear(world.bodies * config.gnn.d_hidden, d_output, bias=False)
-            self.hook_bottleneck = Site()
+            unit = self.output_frame(torch.zeros(1, 1, world.d_observation))[1]
+            self.hook_bottleneck = Site(
+                "acceleration", unit=tuple((torch.ones(d_output).double() * unit / world.dt**2).tolist())
+            )
         self.register_buffer("mask", torch.full((self.window,) * 2, -math.inf).triu(1), persistent=False)
 
     def _starting_std(self, name: str, weight: Tensor) -> float | None:
@@ -85,24 +81,16 @@ class Transformer(Network):
             return 1.5 * self.config.embed_std
         return super()._starting_std(name, weight)
 
-    def predict(
-        self, x: Tensor, graph: Tensor | None = None, embedding: Embedding | None = None, last: bool = False
-    ) -> Tensor:
-        steps = x.shape[1]
-        outputs = 1 if last and not self.hooked_by_user else steps
-        return self.run(x, graph, embedding, Tokens(slice(steps), self.mask[:steps, :steps], outputs))
+    def forecast(self, inputs: Inputs) -> Forecast:
+        steps = inputs.steps
+        outputs = 1 if inputs.last_only and not self.hooked_by_user else steps
+        return Forecast(inputs.wanted(self.compute(inputs, Tokens(slice(steps), self.mask[:steps, :steps], outputs))))
 
-    def run(self, x: Tensor, graph: Tensor | None, embedding: Embedding | None, tokens: Tokens) -> Tensor:
-        """The forward pass. `x` and `graph` cover the window; `embedding` covers only the tokens."""
-        at, outputs = tokens.positions, slice(-tokens.outputs, None)
-        given, x = x, self.hook_input(x)
+    def compute(self, inputs: Inputs, tokens: Tokens) -> Tensor:
+        """The forward pass, for some tokens of the window."""
+        x, at, outputs = inputs.observations, tokens.positions, slice(-tokens.outputs, None)
         if self.gnn is not None:
-            if embedding is None or x is not given or (self._needs_whole_graph and embedding[1] is None):
-                had_edges = embedding is not None and embedding[1] is not None
-                embedding = self.embed_graph(x[:, at], None if graph is None else graph[:, at], had_edges)
-            assert embedding is not None
-            nodes, edges = self.hook_gnn_nodes(embedding[0]), embedding[1]
-            edges = None if edges is None else self.hook_gnn_edges(edges)
+            nodes, edges = self._graph_at(inputs, at)
 
         residual = self._read(x, at) + self.hook_pos_embed(self.W_pos[at].clone().expand(len(x), -1, -1))
         if self.gnn is not None:
@@ -132,43 +120,58 @@ class Transformer(Network):
         biases = (_LAG_RATE * self.lag_bias).index_select(-1, lags.flatten()).unflatten(-1, lags.shape)
         return (biases + tokens.mask).unbind(0)
 
-    @property
-    def _needs_whole_graph(self) -> bool:
-        return self.config.cross_attention or self.hook_gnn_nodes.hooked or self.hook_gnn_edges.hooked
+    def _reads_whole_graph(self, sites: Sequence[str] = ()) -> bool:
+        """Otherwise only the predicted bodies' nodes are embedded, which costs less."""
+        hooked = self.hook_gnn_nodes.hooked or self.hook_gnn_edges.hooked
+        return self.config.cross_attention or hooked or "hook_gnn_nodes" in sites or "hook_gnn_edges" in sites
 
-    def embed_graph(self, x: Tensor, graph: Tensor | None, everything: bool = False) -> Embedding | None:
+    def precompute(self, inputs: Inputs, sites: Sequence[str] = ()) -> Inputs:
         if self.gnn is None:
-            return None
-        return self.gnn(self.world.nodes(x, graph), everything or self._needs_whole_graph, self.world.bodies)
+            return inputs
+        graph = self.world.nodes(inputs.observations, inputs.graph)
+        whole = "edges" in inputs.by_step or self._reads_whole_graph(sites)
+        nodes, edges = self.gnn(graph, whole, self.world.bodies)
+        return replace(inputs, by_step={"nodes": nodes} if edges is None else {"nodes": nodes, "edges": edges})
 
-    def generator(self, rows: int) -> Callable[[Tensor, Tensor | None], Tensor]:
-        """Keys and values are cached until the window slides, which moves every position embedding."""
-        if self.hooked_by_user:
-            return self.predict_next
-        shape = (self.cfg.n_layers, 2, rows, self.cfg.n_heads, self.cfg.d_head, self.window)
-        # Positions lie side by side in memory, which one query reads faster.
-        store, known = self.W_pos.new_empty(shape).mT, 0
+    def _graph_at(self, inputs: Inputs, at: slice | Tensor) -> tuple[Tensor, Tensor | None]:
+        """The GNN's nodes and edges at some positions, through their sites."""
+        inputs = inputs.cut(steps=at)
+        if ("edges" if self._reads_whole_graph() else "nodes") not in inputs.by_step:
+            inputs = self.precompute(inputs)
+        nodes = self.hook_gnn_nodes(inputs.by_step["nodes"])
+        return nodes, self.hook_gnn_edges(inputs.by_step["edges"]) if "edges" in inputs.by_step else None
 
-        def remember(keys: Tensor, values: Tensor, at: slice, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-            keys[:, :, at], values[:, :, at] = k, v
-            return keys[:, :, : at.stop], values[:, :, : at.stop]
+    def stepper(self, rows: int, edits: Edits) -> Callable[[Inputs], Tensor]:
+        return super().stepper(rows, edits) if self.hooked_by_user else CachedStepper(self, rows, edits)
 
-        def next_position(x: Tensor, graph: Tensor | None) -> Tensor:
-            nonlocal known
-            if x.shape[1] > self.window:
-                return self.predict_next(x, graph)
-            at, known = slice(known, x.shape[1]), x.shape[1]
-            size, outputs = self.rows_in_a_pass(at.stop - at.start), []
-            for part in (slice(row, row + size) for row in range(0, rows, size)):
-                past = [partial(remember, keys[part], values[part], at) for keys, values in store]
-                tokens = Tokens(at, self.mask[at, :known], 1, past)
-                outputs.append(self.run(x[part], None if graph is None else graph[part], None, tokens)[:, 0])
-            return torch.cat(outputs)
+    def replay(self, inputs: Inputs, sites: Sequence[str]) -> Replay:
+        return TransformerReplay(self, inputs, sites)
 
-        return next_position
+    def head_writes(self, site: str, heads: Tensor) -> Tensor:
+        weights = self.blocks[self.sites[site].layer].attn.W_O.detach()
+        return einops.einsum(heads, weights, "... head d_head, head d_head d -> ... head d")
 
-    def untrained(self, seed: int = 0) -> Self:
-        model = super().untrained(seed)
+    def read_out(self, inputs: Inputs, terms: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The final norm's scale is taken as it was."""
+        stack = torch.stack(list(terms.values()))
+        centred = stack - stack.mean(-1, keepdim=True)
+        normalized = centred / self.ln_final.scale(centred.sum(0)) * self.ln_final.w
+        parts = dict(zip(terms, normalized @ self.W_U, strict=True))
+        parts["bias"] = parts["bias"] + self.unembed(self.ln_final.b)
+        if self.config.bottleneck:
+            nodes, _ = self._graph_at(inputs, slice(-1, None))
+            parts["gnn"] = self.unembed_graph(nodes[:, 0, : self.world.bodies].flatten(1))
+        origin, scale = self.output_frame(inputs.observations)
+        parts = {label: part * scale for label, part in parts.items()}
+        base = "bias"
+        if self.config.bottleneck:
+            base = "extrapolation"
+        elif self.config.residual_output:
+            base = "last position"
+        return parts | {base: parts.get(base, 0) + origin[:, -1]}
+
+    def reinitialised(self, seed: int) -> Self:
+        model = super().reinitialised(seed)
         vars(model.cfg).update(vars(self.cfg))
         return model
 
@@ -188,17 +191,18 @@ class Transformer(Network):
     def gnn_sites(self) -> list[str]:
         return super().gnn_sites[: 2 if self.config.cross_attention else 1]
 
-    def first_layer_to_spread(self, site: str) -> int:
-        """The first layer whose attention can carry a change at this site to other positions."""
-        if not site.startswith("blocks."):
-            return self.cfg.n_layers if site.startswith(("ln_final", "hook_bottleneck")) else 0
-        _, layer, part = site.split(".", 2)
-        feeds_keys = part.startswith(("hook_resid_pre", "ln1", "hook_k_", "hook_v_", "attn.hook_k", "attn.hook_v"))
-        return int(layer) + (not feeds_keys)
-
     def switched_off(self, name: str) -> str | None:
         switch = _SWITCHES.get(name.rpartition(".")[2])
-        return switch if switch and not getattr(self.cfg, switch) else None
+        return f"model.set_{switch}(True)" if switch and not getattr(self.cfg, switch) else None
+
+    @contextmanager
+    def switched_on(self, names: Sequence[str]) -> Iterator[None]:
+        switches = {_SWITCHES[name.rpartition(".")[2]] for name in names if self.switched_off(name)}
+        vars(self.cfg).update(dict.fromkeys(switches, True))
+        try:
+            yield
+        finally:
+            vars(self.cfg).update(dict.fromkeys(switches, False))
 
     def set_use_split_qkv_input(self, on: bool) -> None:
         self.cfg.use_split_qkv_input = on

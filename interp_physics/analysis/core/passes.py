@@ -1,0 +1,128 @@
+"""Passes of a model over one window of many trajectories."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp_physics.analysis.core.window import Window
+from interp_physics.errors import Unsupported
+from interp_physics.models.forecasts import Points
+from interp_physics.models.inputs import Inputs, Spans
+from interp_physics.models.model import Edits, Model
+from interp_physics.worlds.trajectories import Trajectories
+
+_FEWEST_ROWS = 4
+"""Controls pair the rows of a pass with one another."""
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One window of a few trajectories, encoded once however often the model runs."""
+
+    model: Model
+    window: Window
+    rows: slice
+    inputs: Inputs
+    targets: Points
+    """The true next position after each of the window's steps."""
+
+    @property
+    def x(self) -> Float[Tensor, "trajectory position observation"]:
+        return self.inputs.observations
+
+    def spans(self, site: str) -> Spans:
+        return self.model.spans(self.inputs, site)
+
+    def run(
+        self, edits: Edits | None = None, read: Sequence[str] = (), last: bool = False
+    ) -> tuple[Points, dict[str, Tensor]]:
+        """Predictions at the window's steps, and the activations at `read`, of every token.
+
+        With `last`, only the last step is wanted, so count tokens from the end. Predictions are in float64, in
+        which their squares neither overflow nor vanish, whatever the units.
+        """
+        inputs = self.inputs.asking_last() if last else self.inputs.asking(self.window.positions)
+        forecast, seen = self.model.run(inputs, edits, read)
+        return forecast.mean.double(), seen
+
+    def activations(self, sites: Sequence[str]) -> dict[str, Tensor]:
+        """Of every token, with no forecast."""
+        return self.model.run(self.inputs.asking(()), read=sites)[1]
+
+    def read(self, sites: Sequence[str]) -> dict[str, Tensor]:
+        """Activations at the last token of each of the window's steps, which have seen no later step."""
+        positions = self.window.positions
+        if len(apart := self.causal_parts()) > 1:
+            parts = [one.read(sites) for one in apart]
+            return {name: torch.cat([part[name] for part in parts], 1) for name in sites}
+        found = self.model.run(self.inputs.asking((), last_only=len(positions) == 1), read=sites)[1]
+        for name, seen in found.items():
+            tokens = self.spans(name).last(positions)
+            if tokens != list(range(-seen.shape[1], 0)):
+                found[name] = seen[:, tokens]
+        return found
+
+    def _step_by_step(self) -> Iterator["Pass"]:
+        for index, step in enumerate(self.window.steps):
+            inputs = self.model.tokenise(self.inputs.cut(steps=slice(step + 1 - self.window.start)))
+            targets = self.targets[:, index : index + 1]
+            yield replace(self, window=Window(self.window.start, (step,)), inputs=inputs, targets=targets)
+
+    def causal_parts(self) -> list["Pass"]:
+        """Itself; or, if the model's activations would see later steps, a pass for each step."""
+        together = len(self.window.steps) == 1 or "causal" in self.model.capabilities
+        return [self] if together else list(self._step_by_step())
+
+    def forecast_parts(self) -> list["Pass"]:
+        """Itself; or, if the model does not forecast all of its steps at once, a pass for each."""
+        together = set(self.window.positions) <= set(self.model.forecast_positions(self.inputs.steps))
+        return [self] if together else list(self._step_by_step())
+
+    def predict(self, edits: Edits | None = None) -> Points:
+        return torch.cat([one.run(edits)[0] for one in self.forecast_parts()], 1)
+
+    def loss(self, edits: Edits | None = None) -> Float[Tensor, "trajectory"]:
+        """Each trajectory's squared error per coordinate, averaged over the window's steps."""
+        return self.loss_of(self.predict(edits))
+
+    def loss_of(self, predictions: Points) -> Float[Tensor, "trajectory"]:
+        return (predictions - self.targets).square().mean((1, 2))
+
+    def gradients(self, sites: Sequence[str], objective: Callable[[Points], Tensor]) -> dict[str, Tensor]:
+        """The gradient of each trajectory's objective at each site, leaving the weights' `.grad` alone."""
+        require_gradients(self.model, sites, "This method")
+        nudges: dict[str, Tensor] = {}
+
+        def nudged(name: str) -> Callable[[Tensor], Tensor]:
+            return lambda seen: seen + nudges.setdefault(name, torch.zeros_like(seen, requires_grad=True))
+
+        with torch.enable_grad():
+            total = objective(self.run({name: nudged(name) for name in sites})[0]).sum()
+            found = torch.autograd.grad(total, list(nudges.values()), materialize_grads=True)
+        return dict(zip(nudges, found, strict=True))
+
+
+def require_gradients(model: Model, sites: Sequence[str], work: str) -> None:
+    model.require("differentiable", work)
+    for site in sites:
+        if not model.sites[site].differentiable:
+            raise Unsupported(f"{work} needs gradients, and none gets from the prediction back to {site}.")
+
+
+def passes(model: Model, trajectories: Trajectories, window: Window, sites: Sequence[str] = ()) -> Iterator[Pass]:
+    """Passes of near-equal size, none of a single row unless that is all. `sites` are those to be hooked."""
+    count = len(trajectories)
+    parts = -(-count // max(_FEWEST_ROWS, model.rows_in_a_pass(window.stop - window.start)))
+    for part in range(parts):
+        rows = slice(count * part // parts, count * (part + 1) // parts)
+        inputs = model.encode(trajectories[rows, window.start : window.stop], sites)
+        following = trajectories[rows, window.start + 1 : window.stop + 1].positions
+        yield Pass(model, window, rows, inputs, following[:, window.positions].to(inputs.observations))
+
+
+def read_all(model: Model, trajectories: Trajectories, window: Window, sites: Sequence[str]) -> dict[str, Tensor]:
+    parts = [one.read(sites) for one in passes(model, trajectories, window, sites)]
+    return {name: torch.cat([part[name] for part in parts]) for name in sites}

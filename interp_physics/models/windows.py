@@ -1,0 +1,128 @@
+"""From single passes to any batch and any length: the size of a pass, sliding windows and rollouts."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import einops
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp_physics.errors import InputError
+from interp_physics.models.inputs import Inputs
+
+if TYPE_CHECKING:
+    from interp_physics.models.model import Edits, Model
+
+TOKENS_IN_CACHE = 8192
+"""Tokens in one pass on a CPU. Larger passes fall out of its cache and run slower."""
+_NUMBERS_IN_A_PASS = 2**26
+_GPU_FACTOR = 64
+
+
+@dataclass(frozen=True)
+class Size:
+    """How much work a model is."""
+
+    tokens_a_step: float
+    numbers_a_token: int
+    """Roughly how many activations a token has: one for each row of each weight matrix."""
+
+    @classmethod
+    def of(cls, model: "Model") -> "Size":
+        blank = model.checked(torch.zeros(1, model.window, model.world.d_observation))
+        tokens = max((spans.count for spans in model.tokenise(blank).spans.values()), default=model.window)
+        return cls(tokens / model.window, sum(len(weight) for weight in model.parameters() if weight.ndim > 1))
+
+    def rows(self, steps: int, device: torch.device) -> int:
+        """How many trajectories of so many steps one pass takes."""
+        tokens = min(TOKENS_IN_CACHE, _NUMBERS_IN_A_PASS // max(1, self.numbers_a_token))
+        if device.type != "cpu":
+            tokens *= _GPU_FACTOR
+        return max(1, tokens // math.ceil(steps * self.tokens_a_step))
+
+
+def in_passes(model: "Model", inputs: Inputs) -> list[Inputs]:
+    size = model.rows_in_a_pass(inputs.steps)
+    return [inputs] if len(inputs) <= size else inputs.split(size)
+
+
+def _joined(parts: list[Tensor], axis: int = 0) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, axis)
+
+
+def predict_next(model: "Model", inputs: Inputs, edits: "Edits | None" = None) -> Float[Tensor, "batch coordinate"]:
+    """The position after the last step, from the window that ends there."""
+    parts = in_passes(model, inputs.cut(steps=slice(-model.window, None)))
+    return _joined([model.run(part.asking_last(), edits)[0].mean[:, -1] for part in parts])
+
+
+def predict_steps(model: "Model", inputs: Inputs, steps: Sequence[int]) -> Float[Tensor, "batch step coordinate"]:
+    """The position after each of `steps`, which rise, from the window that ends there."""
+    early = [step for step in steps if step < model.window]
+    late = steps[len(early) :]
+    if late:
+        inputs = model.precompute(inputs)
+    parts = []
+    if early and set(early) <= set(model.forecast_positions(early[-1] + 1)):
+        parts.append(model.predict(inputs.cut(steps=slice(early[-1] + 1)).asking(early)).mean)
+    else:
+        parts += [predict_next(model, inputs.cut(steps=slice(step + 1)))[:, None] for step in early]
+    if late:
+        parts.append(_predict_whole_windows(model, inputs, late))
+    return _joined(parts, 1)
+
+
+def _predict_whole_windows(model: "Model", inputs: Inputs, ends: Sequence[int]) -> Tensor:
+    """Windows of one length share passes, whichever trajectory they are from."""
+    device = inputs.observations.device
+    rows, last = torch.cartesian_prod(torch.arange(len(inputs)), torch.tensor(ends)).to(device).T
+    steps = last[:, None] + torch.arange(1 - model.window, 1, device=device)
+    size = model.rows_in_a_pass(model.window)
+    parts = [
+        model.predict(inputs.cut(row[:, None], step).asking_last()).mean[:, -1]
+        for row, step in zip(rows.split(size), steps.split(size), strict=True)
+    ]
+    return einops.rearrange(torch.cat(parts), "(row end) d -> row end d", end=len(ends))
+
+
+def forward(model: "Model", inputs: Inputs) -> Tensor:
+    """A hook must see the batch whole, and one window only."""
+    if model.hooked:
+        if inputs.steps > model.window:
+            raise InputError(
+                f"Hooks and caching take one window of at most {model.window} steps, got {inputs.steps}. "
+                f"Pass x[:, -{model.window}:] for the last window."
+            )
+        return model.predict(inputs.asking(model.forecast_positions(inputs.steps))).mean
+    steps = [*model.forecast_positions(min(inputs.steps, model.window)), *range(model.window, inputs.steps)]
+    return _joined([predict_steps(model, part, steps) for part in in_passes(model, inputs)])
+
+
+def cached(model: "Model", run: Callable, inputs: Inputs, options: dict[str, Any]) -> tuple[Tensor, dict[str, Tensor]]:
+    """TransformerLens's `run_with_cache`, in several passes where the batch is large and nothing needs it whole."""
+    if len(inputs) <= 2 * model.rows_in_a_pass(inputs.steps) or options.keys() - {"names_filter"} or model.hooked:
+        return run(inputs.observations, inputs.graph, **options)
+    predictions, start = [], 0
+    saved: dict[str, Tensor] = {}
+    for part in in_passes(model, inputs):
+        prediction, seen = run(part.observations, part.graph, **options)
+        saved = saved or {name: value.new_empty(len(inputs), *value.shape[1:]) for name, value in seen.items()}
+        for name, value in seen.items():
+            saved[name][start : start + len(part)] = value
+        predictions.append(prediction)
+        start += len(part)
+    return torch.cat(predictions), saved
+
+
+def generate(model: "Model", given: Inputs, steps: int, later: Tensor | None, edits: "Edits") -> Tensor:
+    """The graph of `given` covers the generated steps too."""
+    world, x = model.world, given.observations
+    x = torch.cat([x, x[:, -1:].expand(-1, steps, -1) if later is None else later.to(x)], 1)
+    everything = Inputs(x, given.graph)
+    next_position = model.stepper(len(x), edits)
+    for step in range(given.steps, given.steps + steps):
+        x[:, step] = world.with_positions(x[:, step], next_position(everything.cut(steps=slice(step))))
+    return world.positions(x[:, given.steps :])
