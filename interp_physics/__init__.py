@@ -42,6 +42,7 @@ _EXPORTS = {
     "analysis.behaviour.animation": ["animate"],
     "analysis.decode.probes": ["probe"],
     "analysis.decode.delta_n": ["delta_n"],
+    "analysis.decode.weighted": ["weighted_sample"],
     "analysis.decode.nonlinear": ["probe_nonlinear"],
     "analysis.decode.similarity": ["similarity"],
     "analysis.intervene.patching": ["patch"],

@@ -18,9 +18,10 @@ from interp_physics.analysis.circuits.attribution import attribute, attribution_
 from interp_physics.analysis.circuits.paths import patch_paths
 from interp_physics.analysis.core.result import Result
 from interp_physics.analysis.core.window import check_subjects, require
-from interp_physics.analysis.decode.delta_n import Groups, contrasted, delta_n
+from interp_physics.analysis.decode.delta_n import delta_n
 from interp_physics.analysis.decode.nonlinear import probe_nonlinear
 from interp_physics.analysis.decode.probes import probe
+from interp_physics.analysis.decode.scoring import Groups, contrasted
 from interp_physics.analysis.decode.similarity import similarity
 from interp_physics.analysis.injection.bottleneck import bottleneck_content
 from interp_physics.analysis.injection.gates import gate_usage

@@ -16,8 +16,9 @@ from interp_physics.analysis.behaviour.accuracy import evaluate
 from interp_physics.analysis.behaviour.next_step import error_by_step, error_map
 from interp_physics.analysis.behaviour.responses import behaviour
 from interp_physics.analysis.circuits.paths import patch_paths
-from interp_physics.analysis.decode.delta_n import DeltaN, contrasted, delta_n
+from interp_physics.analysis.decode.delta_n import DeltaN, delta_n
 from interp_physics.analysis.decode.nonlinear import probe_nonlinear
+from interp_physics.analysis.decode.scoring import contrasted
 from interp_physics.analysis.injection.bottleneck import bottleneck_content
 from interp_physics.analysis.injection.gates import gate_usage
 from interp_physics.analysis.injection.transfer import law_transfer

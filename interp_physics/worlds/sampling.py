@@ -52,15 +52,21 @@ def _ranked(trajectories: Trajectories) -> tuple[Int[Tensor, "trajectory"], Int[
     return rows, is_new.cumsum(0) - 1
 
 
-def families(trajectories: Trajectories) -> Int[Tensor, "trajectory"]:
-    """A number for each trajectory, which only its copies share. They count from 0, in order of first appearance."""
-    rows, labels = _ranked(trajectories)
-    return _by_first_appearance(labels[rows.argsort()])
+def families(trajectories: Trajectories, rows: Int[Tensor, "row"]) -> Int[Tensor, "row"]:
+    """A number for each of these rows, which only its copies share. They count from 0, in order of first appearance."""
+    ranked, labels = _ranked(trajectories)
+    return _by_first_appearance(labels[ranked.argsort()][rows].unique(return_inverse=True)[1])
 
 
 def distinct(trajectories: Trajectories) -> int:
     """How many there are, with copies counted once."""
-    return len(families(trajectories).unique()) if len(trajectories) else 0
+    return int(_ranked(trajectories)[1][-1]) + 1 if len(trajectories) else 0
+
+
+def weights(trajectories: Trajectories) -> Float[Tensor, "trajectory"]:
+    if trajectories.weights is None:
+        return torch.ones(len(trajectories), dtype=torch.float64)
+    return trajectories.weights
 
 
 def _in_random_order(trajectories: Trajectories, seed: int) -> tuple[Tensor, Tensor]:
@@ -100,10 +106,20 @@ def split(trajectories: Trajectories, shares: Sequence[float] = (0.8, 0.2), seed
     return [trajectories[rows] for rows in split_rows(trajectories, shares, seed)]
 
 
-def subsample(trajectories: Trajectories, count: int, seed: int) -> Trajectories:
-    """At most `count` distinct trajectories, chosen at random, with their copies."""
+def without_copies(trajectories: Trajectories, seed: int) -> Int[Tensor, "row"]:
+    """One row for each distinct trajectory, in random order."""
     order, family = _in_random_order(trajectories, seed)
-    return trajectories[order[family < count]]
+    return order[family.cummax(0).values.diff(prepend=torch.tensor([-1])) > 0]
+
+
+def subsample_rows(trajectories: Trajectories, count: int, seed: int) -> Int[Tensor, "row"]:
+    """The rows of at most `count` distinct trajectories, chosen at random, with their copies."""
+    order, family = _in_random_order(trajectories, seed)
+    return order[family < count]
+
+
+def subsample(trajectories: Trajectories, count: int, seed: int) -> Trajectories:
+    return trajectories[subsample_rows(trajectories, count, seed)]
 
 
 def landmarks(trajectories: Trajectories) -> Float[Tensor, "trajectory landmark"]:

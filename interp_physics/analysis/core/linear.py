@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 _ROUNDING = 1e-11
 """Directions with less than this share of the largest variance hold only float32 rounding."""
-_CONSTANT = 1e-12
+CONSTANT = 1e-12
 """A float64 quantity whose spread is less than this share of its size holds only rounding."""
 _BATCHES = 4
 """Threads share a batch of products better than they share one long, thin product."""
@@ -17,11 +18,26 @@ _BATCHES = 4
 
 @dataclass(frozen=True)
 class LinearMap:
-    weights: Float[Tensor, "*ridge feature target"]
-    bias: Float[Tensor, "*ridge target"]
+    weights: Float[Tensor, "feature target"]
+    bias: Float[Tensor, "target"]
 
     def __call__(self, x: Tensor) -> Tensor:
         return x.double() @ self.weights + self.bias
+
+
+@dataclass(frozen=True)
+class Ridges:
+    """A linear map for each of some ridge strengths."""
+
+    weights: Float[Tensor, "ridge feature target"]
+    bias: Float[Tensor, "ridge target"]
+    freedom: Float[Tensor, "ridge"]
+    """The degrees of freedom that each fit uses."""
+
+    def pick(self, strengths: Int[Tensor, "target"]) -> LinearMap:
+        """Each target's map at its own strength, given by its index."""
+        targets = torch.arange(len(strengths), device=strengths.device)
+        return LinearMap(self.weights[strengths, :, targets].T, self.bias[strengths, targets])
 
 
 def _upper_gram(rows: Tensor, width: int, band: int = 32) -> Tensor:
@@ -33,58 +49,76 @@ def _upper_gram(rows: Tensor, width: int, band: int = 32) -> Tensor:
     return gram
 
 
+@dataclass(frozen=True)
 class Moments:
-    """Sums of products, taken about the first batch's mean so that large means cost no precision."""
+    """Weighted means and covariances of features x and targets y. Those of two sets of rows add up to their union's."""
 
-    def __init__(self) -> None:
-        self.count = 0
+    weight: float
+    x_mean: Float[Tensor, "feature"]
+    y_mean: Float[Tensor, "target"]
+    xx: Float[Tensor, "feature feature"]
+    xy: Float[Tensor, "feature target"]
+    yy: Float[Tensor, "target"]
 
-    def add(self, x: Float[Tensor, "row feature"], y: Float[Tensor, "row target"]) -> "Moments":
-        if not self.count:
-            self.x_origin, self.y_origin = x.double().mean(0), y.double().mean(0)
+    @classmethod
+    def of(cls, x: Float[Tensor, "row feature"], y: Float[Tensor, "row target"], weights: Tensor | None = None) -> Self:
         count, width = x.shape
-        rows = self.x_origin.new_empty(count + -count % _BATCHES, width + y.shape[1])
-        rows[:count, :width], rows[:count, width:], rows[count:] = x, y, 0
-        rows[:count] -= torch.cat([self.x_origin, self.y_origin])
-        totals, gram = rows.sum(0), _upper_gram(rows, width)
-        sums = [totals[:width], totals[width:], gram[:, :width], gram[:, width:], rows[:, width:].square_().sum(0)]
-        self.sums: list[Tensor] = [a + b for a, b in zip(self.sums, sums, strict=True)] if self.count else sums
-        self.count += count
-        return self
+        padded = torch.zeros(count + -count % _BATCHES, width + y.shape[1], dtype=torch.float64, device=x.device)
+        rows = padded[:count]
+        rows[:, :width] = x
+        rows[:, width:] = y
+        weights = rows.new_ones(count) if weights is None else weights.to(rows)
+        shares = weights / weights.sum()
+        # Measured from the first row, a constant is exactly zero, however large it is.
+        origin = rows[0].clone()
+        mean = shares @ rows.sub_(origin)
+        rows.sub_(mean).mul_(shares.sqrt()[:, None])
+        gram = _upper_gram(padded, width)
+        upper = gram[:, :width]
+        x_mean, y_mean = (origin + mean).tensor_split([width])
+        xx = upper.triu() + upper.triu(1).T
+        return cls(float(weights.sum()), x_mean, y_mean, xx, gram[:, width:], rows[:, width:].square().sum(0))
 
-    def centred(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-        """The means of x and y, Cov(x, x), Cov(x, y) and Var(y)."""
-        x, y, xx, xy, yy = (total / self.count for total in self.sums)
-        xx = xx.triu() + xx.triu(1).T
-        return x + self.x_origin, y + self.y_origin, xx - x.outer(x), xy - x.outer(y), yy - y**2
+    def __add__(self, other: "Moments") -> "Moments":
+        share = other.weight / (self.weight + other.weight)
+        between = share * (1 - share)
+        dx = other.x_mean - self.x_mean
+        dy = other.y_mean - self.y_mean
+        return Moments(
+            self.weight + other.weight,
+            self.x_mean + share * dx,
+            self.y_mean + share * dy,
+            self.xx.lerp(other.xx, share).addr_(dx, dx, alpha=between),
+            self.xy.lerp(other.xy, share).addr_(dx, dy, alpha=between),
+            self.yy.lerp(other.yy, share) + between * dy**2,
+        )
 
-    def solve(self, ridges: Sequence[float]) -> LinearMap:
+    def solve(self, ridges: Sequence[float]) -> Ridges:
         """Minimise mean squared error + ridge·|w|², with w on standardised features."""
-        x_mean, y_mean, xx, xy, _ = self.centred()
-        variance = xx.diagonal()
-        varies = variance > _ROUNDING * (x_mean**2 + variance.max())
+        variance = self.xx.diagonal()
+        varies = variance > _ROUNDING * (self.x_mean**2 + variance.max())
         scale = torch.where(varies, variance.rsqrt(), 0)
-        values, vectors = torch.linalg.eigh(scale[:, None] * xx * scale)
-        inverse = torch.where(values > _ROUNDING * values[-1], 1 / (values + xx.new_tensor(ridges)[:, None]), 0)
+        values, vectors = torch.linalg.eigh(scale[:, None] * self.xx * scale)
+        inverse = torch.where(values > _ROUNDING * values[-1], 1 / (values + values.new_tensor(ridges)[:, None]), 0)
         vectors = scale[:, None] * vectors
-        weights = vectors @ (inverse[..., None] * (vectors.T @ xy))
-        return LinearMap(weights, y_mean - x_mean @ weights)
+        weights = vectors @ (inverse[..., None] * (vectors.T @ self.xy))
+        return Ridges(weights, self.y_mean - self.x_mean @ weights, 1 + (inverse * values).sum(1))
 
-    def mean_squared_error(self, fitted: LinearMap) -> Float[Tensor, "*ridge target"]:
-        x_mean, y_mean, xx, xy, yy = self.centred()
+    def mean_squared_error(self, fitted: Ridges) -> Float[Tensor, "ridge target"]:
         w = fitted.weights
-        return yy + (w * (xx @ w - 2 * xy)).sum(-2) + (x_mean @ w + fitted.bias - y_mean) ** 2
+        offset = self.x_mean @ w + fitted.bias - self.y_mean
+        return self.yy + (w * (self.xx @ w - 2 * self.xy)).sum(-2) + offset**2
 
 
 def regress(x: Float[Tensor, "row feature"], y: Float[Tensor, "row target"], ridge: float = 0.0) -> LinearMap:
-    fitted = Moments().add(x, y).solve([ridge])
+    fitted = Moments.of(x, y).solve([ridge])
     return LinearMap(fitted.weights[0], fitted.bias[0])
 
 
 def spread_of(values: Float[Tensor, "row value"]) -> Float[Tensor, "value"]:
     """The standard deviation of float64 values, to divide by: infinite where they differ only by rounding."""
     spread = values.std(0, correction=0)
-    return torch.where(spread > _CONSTANT * values.abs().mean(0), spread, torch.inf)
+    return torch.where(spread > CONSTANT * values.abs().mean(0), spread, torch.inf)
 
 
 def standardised(values: Float[Tensor, "row value"]) -> Float[Tensor, "row value"]:

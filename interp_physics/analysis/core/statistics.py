@@ -35,13 +35,15 @@ def _resample_counts(count: int, seed: int) -> Tensor:
 class Bootstrap:
     """Resamples of whole trajectories. Copies are drawn together, and a weighted sample keeps its weights."""
 
-    def __init__(self, trajectories: Trajectories | int, seed: int) -> None:
-        """A number stands for that many independent things."""
+    def __init__(self, trajectories: Trajectories | int, seed: int, rows: Tensor | None = None) -> None:
+        """A number stands for that many independent things. `rows` picks some of the trajectories, in its order."""
         if isinstance(trajectories, int):
-            self.families, weights = torch.arange(trajectories), None
+            self.families = torch.arange(trajectories)
+            self.weights = torch.ones(trajectories, dtype=torch.float64)
         else:
-            self.families, weights = sampling.families(trajectories), trajectories.weights
-        self.weights = torch.ones(len(self.families), dtype=torch.float64) if weights is None else weights
+            rows = torch.arange(len(trajectories)) if rows is None else rows
+            self.families = sampling.families(trajectories, rows)
+            self.weights = sampling.weights(trajectories)[rows]
         self._counts = _resample_counts(int(self.families.max()) + 1, seed)
 
     def multiples(self, rows: slice | Tensor) -> Float[Tensor, "draw row"]:

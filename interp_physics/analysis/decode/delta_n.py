@@ -1,7 +1,7 @@
 """ΔN: the Newton probe score minus the Kepler one; or the same contrast of any two groups of quantities."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,27 +12,15 @@ from interp_physics import plotting
 from interp_physics.analysis.core.activations import Activations
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import estimate
-from interp_physics.analysis.core.window import check_subjects
+from interp_physics.analysis.core.window import check_subjects, window_at
 from interp_physics.analysis.decode.features import Source
 from interp_physics.analysis.decode.probes import probe
-from interp_physics.analysis.decode.scoring import Probes, target_names
-from interp_physics.errors import InputError
+from interp_physics.analysis.decode.scoring import Groups, Probes, contrasted
+from interp_physics.analysis.decode.weighted import weighted_sample
 from interp_physics.worlds.base import World
 from interp_physics.worlds.trajectories import Trajectories
 
-Groups = Sequence[str] | Mapping[str, Sequence[str]] | None
-"""Two of the world's groups or quantities; or two names of your own, each with its quantities."""
-
-
-def contrasted(world: World, groups: Groups = None) -> dict[str, list[str]]:
-    """The two groups, by default the world's first; then the first one's `robust_` form, if the world has it."""
-    given = list(world.groups)[:2] if groups is None else groups
-    if isinstance(given, str) or len(set(given)) != 2:
-        raise InputError(f"A contrast needs two groups of quantities, got {given!r}. Name them with `groups=`.")
-    if isinstance(given, Mapping):
-        return {name: target_names(world, members) for name, members in given.items()}
-    robust = [f"robust_{given[0]}"] if f"robust_{given[0]}" in world.groups else []
-    return {name: target_names(world, name) for name in [*given, *robust]}
+TRAJECTORIES = 4000
 
 
 @dataclass(frozen=True)
@@ -96,7 +84,7 @@ class DeltaN(Result):
 @analysis
 def delta_n(
     model: Source,
-    trajectories: Trajectories,
+    trajectories: Trajectories | int = TRAJECTORIES,
     *,
     groups: Groups = None,
     targets: Sequence[str] = (),
@@ -105,14 +93,22 @@ def delta_n(
 ) -> DeltaN:
     """Newton is the mean R² of |F|, Fx and Fy; Kepler, that of a, b and the Laplace–Runge–Lenz vector.
 
+    Given a number of `trajectories`, it draws a `weighted_sample`, which gives a far steadier score than a plain one.
     Other worlds contrast their own first two groups, and `groups` picks any two.
     `options` are those of `probe`, and `targets` are probed as well, in the same pass.
 
     >>> import interp_physics as ip
-    >>> result = ip.delta_n(ip.load("baseline"), ip.world("kepler").sample(400), seed=0)
+    >>> result = ip.delta_n(ip.load("baseline"), 400, seed=0)
     >>> result.delta_n < 0 and result.untrained.delta_n < 0
     True
     """
-    check_subjects(model.model if isinstance(model, Activations) else model, trajectories)
+    subject = model.model if isinstance(model, Activations) else model
+    if isinstance(trajectories, int) and options.get("protocol") == "paper":
+        trajectories = subject.world.sample(trajectories, seed)
+    elif isinstance(trajectories, int):
+        positions = "last" if options.get("positions") is None else options["positions"]
+        step = window_at(subject, subject.world.sample(1), positions).steps[-1]
+        trajectories = weighted_sample(subject.world, trajectories, groups=groups, step=step, seed=seed)
+    check_subjects(subject, trajectories)
     wanted = [*targets, *itertools.chain(*contrasted(trajectories.world, groups).values())]
     return DeltaN.of(probe(model, trajectories, targets=wanted, seed=seed, **options), trajectories.world, groups)

@@ -12,6 +12,7 @@ from interp_physics.analysis.core.activations import Activations
 from interp_physics.analysis.core.window import Positions, Sites, Window, passes, window_at
 from interp_physics.errors import InputError
 from interp_physics.models.hooked import HookedModel
+from interp_physics.worlds.base import World
 from interp_physics.worlds.trajectories import Trajectories
 
 Source = HookedModel | Activations
@@ -19,6 +20,7 @@ Block = dict[tuple[str, str], Float[Tensor, "trajectory step feature"]]
 """Keyed by condition and site."""
 
 INPUT_SITE = "input window"
+_WIDEST_INPUT = 1024
 
 
 class Features:
@@ -41,6 +43,7 @@ class Features:
         self.window = window_at(self.model, trajectories, positions)
         default = list(self.cached.store) if self.cached else self.model.probe_sites
         self.sites = self.model.site_names(default if sites is None else sites)
+        self.controls = controls
         self.untrained = self.model.untrained(seed) if controls else None
         if self.cached is not None:
             stored = self.cached.window
@@ -50,19 +53,17 @@ class Features:
                 raise InputError(f"The cache does not hold step {missing[0]}.")
             self.window = Window(stored.start, self.window.steps)
 
-    def blocks(self, rows: range) -> Iterator[tuple[slice, Block]]:
-        size = max(4, min(2048, 8192 // len(self.window.steps)))
-        for start in rows[::size]:
-            part = slice(start, min(start + size, rows.stop))
+    def blocks(self, rows: Tensor) -> Iterator[tuple[Tensor, Block]]:
+        for part in rows.split(max(4, min(2048, 8192 // len(self.window.steps)))):
             yield part, self.block(part)
 
-    def block(self, rows: slice) -> Block:
+    def block(self, rows: Tensor) -> Block:
         trajectories, parts = self.trajectories[rows], defaultdict(list)
         live = {} if self.cached else {"trained": self.model}
         if self.cached is not None:
             steps = [self.cached.window.steps.index(step) for step in self.window.steps]
             for site in self.sites:
-                parts["trained", site].append(self.cached.read(site, rows)[:, steps].to(self.model.device))
+                parts["trained", site].append(self.cached.read(site, rows.tolist())[:, steps].to(self.model.device))
         if self.untrained is not None:
             live["untrained"] = self.untrained
         for one in passes(self.model, trajectories, self.window, self.sites) if live else ():
@@ -71,19 +72,30 @@ class Features:
                 for site in self.sites:
                     parts[condition, site].append(seen[site])
             if self.untrained is not None:
-                parts["input", INPUT_SITE].append(_recent_inputs(one.x, self.window.positions))
+                parts["input", INPUT_SITE].append(_recent_inputs(one.x, trajectories.world, self.window.positions))
         for _, site in parts:
             if site.endswith("attn_scores"):
                 raise InputError(f"{site} holds −∞ where attention is masked. Use hook_pattern instead.")
         return {key: (torch.cat(part) if len(part) > 1 else part[0]).flatten(2) for key, part in parts.items()}
 
-    def targets(self, rows: slice | Tensor, names: Sequence[str]) -> Float[Tensor, "trajectory step target"]:
+    def targets(self, rows: Tensor, names: Sequence[str]) -> Float[Tensor, "trajectory step target"]:
         values = self.trajectories[rows, list(self.window.steps)].stack(tuple(names))
         if not values.isfinite().all():
             raise InputError(f"Quantity {names[int((~values.isfinite()).nonzero()[0, 2])]!r} has NaN or ∞.")
         return values.to(self.model.device)
 
 
-def _recent_inputs(x: Tensor, positions: list[int]) -> Tensor:
-    """At each position, every input up to it, newest first, with the first input repeated as padding."""
-    return x[:, (torch.tensor(positions)[:, None] - torch.arange(x.shape[1])).clamp_min(0).to(x.device)]
+def _lags(steps: int, most: int) -> Tensor:
+    """Every lag; or, if they are too many, half as many of the latest, and the rest evenly spread."""
+    if steps <= most:
+        return torch.arange(steps)
+    latest = -(-most // 2)
+    return torch.cat([torch.arange(latest), torch.linspace(latest, steps - 1, most - latest).long()])
+
+
+def _recent_inputs(x: Tensor, world: World, positions: list[int]) -> Tensor:
+    """At each position, the standardised inputs up to it, newest first, with the first input repeated as padding."""
+    units, x = world.units(), x.double()
+    standardised = ((x - x.new_tensor(units.centre)) / x.new_tensor(units.spread)).float()
+    lags = _lags(x.shape[1], max(2, _WIDEST_INPUT // x.shape[2]))
+    return standardised[:, (torch.tensor(positions)[:, None] - lags).clamp_min(0).to(x.device)]

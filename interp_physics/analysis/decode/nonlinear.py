@@ -1,82 +1,94 @@
 """Nonlinear probes: an MLP for every site and control, trained side by side, or any scikit-learn regressor."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float
 from torch import Tensor
 
 from interp_physics import seeds
+from interp_physics.analysis.core.linear import Moments, standardised
 from interp_physics.analysis.core.result import analysis
+from interp_physics.analysis.core.statistics import Bootstrap
 from interp_physics.analysis.core.window import Positions, Sites, require
 from interp_physics.analysis.decode.features import Features, Source
-from interp_physics.analysis.decode.scoring import Probes, Scorer, Targets, target_names, three_way_split
+from interp_physics.analysis.decode.mlps import Layout, standardised_features, train_mlps, whitened
+from interp_physics.analysis.decode.probes import RIDGES, Decoders
+from interp_physics.analysis.decode.r_squared import Scorer
+from interp_physics.analysis.decode.scoring import Folds, Key, Probes, Targets, tabulate, target_names
 from interp_physics.errors import InputError
 from interp_physics.worlds.trajectories import Trajectories
 
 MAX_ROWS = 200_000
-_HIDDEN, _BATCH, _STEPS, _CHECK_EVERY, _PATIENCE = 64, 128, 600, 25, 6
 
 
-def _standardised(values: Tensor, fit: int) -> Tensor:
-    spread = values[:fit].std(0)
-    return (values - values[:fit].mean(0)) / torch.where(spread > 1e-6 * values[:fit].abs().mean(0), spread, math.inf)
+class _Rows:
+    """Every step of every trajectory as a row: the activations, the standardised targets and the weights."""
 
+    def __init__(self, features: Features, targets: Targets, folds: Folds, seed: int) -> None:
+        parts = [folds.choosing, *folds.scored]
+        everything = torch.cat(parts)
+        self.targets = targets
+        self.seed = seed
+        self.x = {key: block.flatten(0, 1) for key, block in features.block(everything).items()}
+        self.y = standardised(targets(everything).flatten(0, 1))
+        weights = targets.weights(everything).to(self.y)
+        self.weights = weights / weights.mean()
+        sizes = [len(part) * len(features.window.steps) for part in parts]
+        self.choosing, *self.folds = torch.arange(len(self.y)).split(sizes)
 
-def _whitened(x: Tensor, fit: int) -> Tensor:
-    """Decorrelated inputs train in far fewer steps. The floor keeps the weakest directions from blowing up."""
-    x = _standardised(x.double(), fit)
-    variances, axes = torch.linalg.eigh(x[:fit].T @ x[:fit] / fit)
-    scale = (variances.clamp_min(0) + 1e-2).rsqrt()
-    return (x @ (axes * scale / (variances * scale**2).sum().clamp_min(1e-12).sqrt() * 2)).float()
+    def wanted(self, key: Key) -> Tensor:
+        return self.y[:, self.targets.columns(key)]
 
+    def layout(self, fold: int) -> Layout:
+        fitting = torch.cat(self.folds[:fold] + self.folds[fold + 1 :])
+        fitting = fitting[torch.randperm(len(fitting), generator=seeds.generator(self.seed, "rows"))]
+        order = torch.cat([fitting, self.choosing, self.folds[fold]])
+        return Layout(order, len(fitting), len(fitting) + len(self.choosing))
 
-def _train_mlps(
-    x: Float[Tensor, "probe row feature"], y: Float[Tensor, "probe row target"], fit: int, choose: int, seed: int
-) -> Float[Tensor, "probe row target"]:
-    """Predictions for the rows after `fit`. Each target keeps those of its best step on the choosing rows."""
-    rng, (probes, _, width) = seeds.generator(seed, "mlp probes"), x.shape
-    first = (torch.randn(width, _HIDDEN, generator=rng) / 4).repeat(probes, 1, 1)
-    shapes = [(1, _HIDDEN), (_HIDDEN, y.shape[2]), (1, y.shape[2])]
-    w1, b1, w2, b2 = weights = [w.to(x.device) for w in (first, *(torch.zeros(probes, *s) for s in shapes))]
-    optimizer = torch.optim.Adam(weights, fused=True)
+    def by_mlps(self, layout: Layout) -> dict[Key, Tensor]:
+        """Sites of one width train side by side. Permuted targets get MLPs of their own, so they neither help nor
+        hinder the true ones."""
+        by_width = defaultdict(list)
+        for key, x in self.x.items():
+            inputs = whitened(x[layout.order], layout.fit)
+            for wanted in self.wanted(key)[layout.order].float().split(len(self.targets.names), 1):
+                by_width[x.shape[1]].append((key, inputs, wanted))
+        guesses = defaultdict(list)
+        weights = self.weights[layout.order, None].float()
+        for group in by_width.values():
+            keys, xs, ys = zip(*group, strict=True)
+            found = train_mlps(torch.stack(xs), torch.stack(ys), weights, layout, self.seed)
+            for key, guess in zip(keys, found, strict=True):
+                guesses[key].append(guess)
+        return {key: torch.cat(guesses[key], 1).double() for key in self.x}
 
-    def forward(rows: Tensor) -> tuple[Tensor, Tensor]:
-        hidden = torch.baddbmm(b1, rows, w1).relu_()
-        return hidden, torch.baddbmm(b2, hidden, w2)
+    def by_regressor(self, layout: Layout, regressor: Any) -> dict[Key, Tensor]:
+        from sklearn.base import clone  # a second that the MLPs need not wait for
 
-    best, least, waited = torch.zeros_like(y[:, fit:]), y[:, fit:choose].square().mean(1, keepdim=True), 0
-    for step in range(_STEPS):
-        start = step * _BATCH % max(1, fit - _BATCH)
-        rows = slice(start, min(start + _BATCH, fit))
-        hidden, guess = forward(x[:, rows])
-        # The gradients are written out, since autograd's bookkeeping would cost more than these products.
-        miss = guess.sub_(y[:, rows])
-        back = (miss @ w2.mT).mul_(hidden.sign())
-        w1.grad, b1.grad = x[:, rows].mT @ back, back.sum(1, keepdim=True)
-        w2.grad, b2.grad = hidden.mT @ miss, miss.sum(1, keepdim=True)
-        optimizer.param_groups[0]["lr"] = 2e-2 * min((step + 1) / 20, 1 - step / _STEPS)
-        optimizer.step()
-        if (step + 1) % _CHECK_EVERY == 0:
-            guess = forward(x[:, fit:])[1]
-            error = (guess[:, : choose - fit] - y[:, fit:choose]).square().mean(1, keepdim=True)
-            waited = 0 if (error < least).any() else waited + 1
-            best, least = torch.where(error < least, guess, best), torch.minimum(error, least)
-            if waited == _PATIENCE:
-                break
-    return best
+        guesses = {}
+        for key, x in self.x.items():
+            fitting, others = np.split(standardised_features(x[layout.order], layout.fit).cpu().numpy(), [layout.fit])
+            columns = self.wanted(key)[layout.order[: layout.fit]].cpu().numpy().T
+            found = [clone(regressor).fit(fitting, column).predict(others) for column in columns]
+            guesses[key] = torch.from_numpy(np.stack(found, -1)).to(self.y)
+        return guesses
 
-
-def _fit_regressors(regressor: Any, x: Tensor, y: Tensor, fit: int) -> Tensor:
-    from sklearn.base import clone  # a second that the MLPs need not wait for
-
-    inputs = x.cpu().numpy()
-    guesses = [clone(regressor).fit(inputs[:fit], column[:fit]).predict(inputs[fit:]) for column in y.cpu().numpy().T]
-    return torch.from_numpy(np.stack(guesses, -1)).to(y)
+    def blended(self, key: Key, guesses: list[Tensor]) -> list[Tensor]:
+        """The mix of each fold's guesses with the linear probe's that does best on the choosing rows."""
+        x, y, count = self.x[key], self.wanted(key), len(self.choosing)
+        choosing, *folds = (Moments.of(x[rows], y[rows], self.weights[rows]) for rows in (self.choosing, *self.folds))
+        decoders = Decoders.fit(choosing, folds, RIDGES["held-out"])
+        for_choosing = decoders.candidates.pick(decoders.strengths)(x[:count])
+        lead = torch.stack([guess[:count] for guess in guesses]) - for_choosing
+        weighted = self.weights[:count, None] * lead
+        share = (weighted * (y[:count] - for_choosing)).sum((0, 1)) / (weighted * lead).sum((0, 1))
+        return [
+            torch.cat([for_choosing, decode(x[rows])]).lerp(guess, share.nan_to_num().clamp(0, 1))
+            for guess, decode, rows in zip(guesses, decoders.held_out, self.folds, strict=True)
+        ]
 
 
 @analysis
@@ -93,7 +105,8 @@ def probe_nonlinear(
 ) -> Probes:
     """Probe as `probe` does under its held-out protocol, with one hidden layer of 64 units.
 
-    `targets` are by default the two groups of ΔN. The second split stops training early and chooses the site.
+    `targets` are by default the two groups of ΔN. The choosing quarter stops training early, picks the site, and
+    sets how far the MLP is mixed with the linear probe, so that it can hardly do worse.
     `selectivity` is R² minus that for permuted targets. A scikit-learn `regressor` is cloned for each site and
     target, and gets standardised values.
 
@@ -105,41 +118,29 @@ def probe_nonlinear(
     """
     features = Features(model, trajectories, sites, positions, controls, seed)
     require(trajectories, 40, "nonlinear probing")
-    steps, everything = len(features.window.steps), slice(0, len(trajectories))
+    steps = len(features.window.steps)
     if len(trajectories) * steps > MAX_ROWS:
         raise InputError(f"Nonlinear probes hold their rows in memory: at most {MAX_ROWS:,} trajectories × steps.")
     if regressor is not None and not (hasattr(regressor, "fit") and hasattr(regressor, "get_params")):
         raise InputError(f"`regressor` must be a scikit-learn regressor, got {type(regressor).__name__}.")
     targets = list(trajectories.world.groups)[:2] if targets is None else targets
-    names, splits = target_names(trajectories.world, targets), three_way_split(len(trajectories))
-    values = Targets(features, names, splits, seed)
-    fit, choose = splits[0].stop * steps, splits[1].stop * steps
-    # The fitting rows are shuffled once, so that consecutive rows make a random batch.
-    order = torch.arange(len(trajectories) * steps)
-    order[:fit] = torch.randperm(fit, generator=seeds.generator(seed, "rows"))
-    y = _standardised(values(everything).flatten(0, 1)[order], fit)
+    names = target_names(trajectories.world, targets)
+    folds = Folds.of(trajectories, seed)
+    rows = _Rows(features, Targets(features, names, [folds.choosing, *folds.scored], seed), folds, seed)
+    layouts = [rows.layout(fold) for fold in range(len(folds.scored))]
+    if regressor is None:
+        turns = [rows.by_mlps(layout) for layout in layouts]
+        guesses = {key: rows.blended(key, [turn[key] for turn in turns]) for key in rows.x}
+    else:
+        turns = [rows.by_regressor(layout, regressor) for layout in layouts]
+        guesses = {key: [turn[key] for turn in turns] for key in rows.x}
 
-    # The permuted targets get probes of their own, so they neither help nor hinder the true ones.
-    guesses, by_width = defaultdict(list), defaultdict(list)
-    for key, block in features.block(everything).items():
-        x = block.flatten(0, 1)[order]
-        x = _whitened(x, fit) if regressor is None else _standardised(x.double(), fit)
-        for wanted in y[:, values.columns(key)].split(len(names), 1):
-            if regressor is None:
-                by_width[x.shape[1]].append((key, x, wanted.float()))
-            else:
-                guesses[key].append(_fit_regressors(regressor, x, wanted, fit))
-        guesses.setdefault(key, [])
-    for group in by_width.values():
-        keys, inputs, outputs = zip(*group, strict=True)
-        for key, guess in zip(
-            keys, _train_mlps(torch.stack(inputs), torch.stack(outputs), fit, choose, seed), strict=True
-        ):
-            guesses[key].append(guess)
-
-    joined = {key: torch.cat(parts, 1) for key, parts in guesses.items()}
-    errors = {key: (g[: choose - fit] - y[fit:choose, : g.shape[1]]).square().mean(0) for key, g in joined.items()}
-    scorer = Scorer(splits[2], names, seed)
-    scored = {key: guess[choose - fit :].unflatten(0, (-1, steps)) for key, guess in joined.items()}
-    scorer.add(slice(splits[2].start, splits[2].stop), y[choose:].unflatten(0, (-1, steps)), scored)
-    return scorer.result(errors)
+    count = len(rows.choosing)
+    errors, scored = {}, {}
+    for key, by_fold in guesses.items():
+        misses = torch.stack([guess[:count] - rows.wanted(key)[:count] for guess in by_fold])
+        errors[key] = rows.weights[:count] @ misses.square().mean(0)
+        scored[key] = torch.cat([guess[count:] for guess in by_fold]).unflatten(0, (-1, steps))
+    scorer = Scorer(Bootstrap(trajectories, seed, torch.cat(folds.scored)))
+    scorer.add(rows.y[count:].unflatten(0, (-1, steps)), scored)
+    return tabulate(names, scorer.r2(unseen_tail=True), errors)

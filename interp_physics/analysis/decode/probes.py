@@ -1,33 +1,119 @@
 """Linear probes: what can be decoded, which is not yet what is used."""
 
-import math
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Literal, Self
 
 import torch
-from torch.nn import functional as F
+from jaxtyping import Float, Int
+from torch import Tensor
 
-from interp_physics.analysis.core.linear import Moments
+from interp_physics import memory
+from interp_physics.analysis.core.linear import LinearMap, Moments, Ridges
 from interp_physics.analysis.core.result import analysis
+from interp_physics.analysis.core.statistics import Bootstrap
 from interp_physics.analysis.core.window import Positions, Sites, require
 from interp_physics.analysis.decode.features import Block, Features, Source
-from interp_physics.analysis.decode.scoring import Key, Probes, Scorer, Targets, target_names, three_way_split
+from interp_physics.analysis.decode.r_squared import Scorer, bracketed
+from interp_physics.analysis.decode.scoring import Folds, Key, Probes, Targets, tabulate, target_names
 from interp_physics.errors import InputError, unknown
+from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 
 Protocol = Literal["held-out", "paper"]
 RIDGES = {"held-out": (0.0, 1e-8, 1e-6, 1e-4, 1e-2, 1.0), "paper": (0.0,)}
-PAPER_TRAJECTORIES, _MOST_BYTES_KEPT = 1000, 2**29
+PAPER_TRAJECTORIES = 1000
+_MOST_BYTES_KEPT = 2**28
 
 
-def _gather(blocks: Iterable[tuple[slice, Block]], targets: Targets) -> dict[Key, Moments]:
-    moments: dict[Key, Moments] = defaultdict(Moments)
-    for part, block in blocks:
-        y = targets(part).flatten(0, 1)
-        for key, x in block.items():
-            moments[key].add(x.flatten(0, 1), y[:, targets.columns(key)])
-    return moments
+@dataclass(frozen=True)
+class Decoders:
+    """The probes of one site, each target's at the ridge strength that did best on the choosing rows."""
+
+    held_out: list[LinearMap]
+    """For each scored fold, the probe that was fitted on all other trajectories."""
+    candidates: Ridges
+    """The probes at every strength that were fitted on the scored folds, among which the choosing rows chose."""
+    strengths: Int[Tensor, "target"]
+    choosing_error: Float[Tensor, "target"]
+
+    @classmethod
+    def fit(cls, choosing: Moments, folds: Sequence[Moments], ridges: Sequence[float]) -> Self:
+        candidates = reduce(add, folds).solve(ridges)
+        error, strengths = choosing.mean_squared_error(candidates).min(0)
+        rests = [sum((fold for fold in folds if fold is not left_out), choosing) for left_out in folds]
+        return cls([rest.solve(ridges).pick(strengths) for rest in rests], candidates, strengths, error)
+
+
+class _Passes:
+    """Two passes over the activations, to fit and to score. If they are few, they are kept in between."""
+
+    def __init__(self, features: Features, targets: Targets, parts: Sequence[Tensor]) -> None:
+        self.features = features
+        self.targets = targets
+        self.parts = parts
+        first = features.block(parts[0][:1])
+        grams = sum(8 * x.shape[-1] ** 2 for x in first.values())
+        memory.require(grams * (len(parts) + 3), "Probing these sites", features.model.device)
+        size = sum(map(len, parts)) * sum(x.nbytes for x in first.values())
+        self.kept = [list(features.blocks(rows)) for rows in parts] if size <= _MOST_BYTES_KEPT else None
+
+    def blocks(self, part: int) -> Iterable[tuple[Tensor, Block]]:
+        return self.features.blocks(self.parts[part]) if self.kept is None else self.kept[part]
+
+    def moments(self, part: int) -> dict[Key, Moments]:
+        found: dict[Key, Moments] = {}
+        for rows, block in self.blocks(part):
+            y = self.targets(rows).flatten(0, 1)
+            for key, x in block.items():
+                new = Moments.of(x.flatten(0, 1), y[:, self.targets.columns(key)], self.targets.weights(rows))
+                found[key] = found[key] + new if key in found else new
+        return found
+
+
+def _in_sample(features: Features, names: list[str], ridges: list[float], seed: int) -> Probes:
+    rows = sampling.subsample_rows(features.trajectories, PAPER_TRAJECTORIES, seed)
+    targets = Targets(features, names, [rows], seed)
+    passes = _Passes(features, targets, [rows])
+    decoders, errors = {}, {}
+    for key, moments in passes.moments(0).items():
+        fitted = moments.solve(ridges)
+        errors[key], strengths = moments.mean_squared_error(fitted).min(0)
+        decoders[key] = fitted.pick(strengths)
+    scorer = Scorer(Bootstrap(features.trajectories, seed, rows))
+    for part, block in passes.blocks(0):
+        scorer.add(targets(part), {key: decoders[key](x) for key, x in block.items()})
+    return tabulate(names, scorer.r2(), errors)
+
+
+def _held_out(features: Features, names: list[str], ridges: list[float], seed: int) -> Probes:
+    folds = Folds.of(features.trajectories, seed)
+    parts = [*folds.scored, folds.choosing]
+    targets = Targets(features, names, parts, seed)
+    passes = _Passes(features, targets, parts)
+    *scored, choosing = (passes.moments(part) for part in range(len(parts)))
+    bootstrap = Bootstrap(features.trajectories, seed, torch.cat(folds.scored))
+    independent = int(bootstrap.families.max()) + 1
+
+    decoders, overfitted, corrections = {}, {}, {}
+    for key in choosing:
+        found = decoders[key] = Decoders.fit(choosing[key], [fold[key] for fold in scored], ridges)
+        # More trajectories would need less shrinkage, so the upper end of the interval takes the next weaker ridge.
+        weaker = (found.strengths - 1).clamp_min(0)
+        overfitted[key] = found.candidates.pick(weaker)
+        corrections[key] = 1 / (1 - found.candidates.freedom[weaker].cpu() / independent).clamp_min(0.5)
+
+    held_out, in_sample = Scorer(bootstrap), Scorer(bootstrap)
+    for fold in range(len(scored)):
+        for rows, block in passes.blocks(fold):
+            truth = targets(rows)
+            held_out.add(truth, {key: decoders[key].held_out[fold](x) for key, x in block.items()})
+            in_sample.add(truth, {key: overfitted[key](x) for key, x in block.items()})
+    low, high = held_out.r2(unseen_tail=True), in_sample.r2()
+    scores = {key: bracketed(low[key], 1 - (1 - high[key]) * corrections[key]) for key in low}
+    return tabulate(names, scores, {key: found.choosing_error for key, found in decoders.items()})
 
 
 @analysis
@@ -46,8 +132,9 @@ def probe(
     """Fit a linear probe for every site and target, pooling the rows of all `positions` (by default, the last).
 
     `targets` are quantities or groups: by default the published ones for orbits, and elsewhere every group.
-    "held-out" fits on half of the trajectories, chooses the site and ridge strength on a quarter, and scores
-    on the rest. "paper" does all three on the first 1,000, by least squares. The controls are the untrained
+    "held-out" chooses the site and ridge strength on a random quarter of the trajectories, and scores each other
+    quarter by a probe that was fitted on the rest. Its interval is for the R² that endless trajectories
+    would give. "paper" fits, chooses and scores on the same 1,000, by least squares. The controls are the untrained
     model, the raw input window, and targets permuted between trajectories.
 
     >>> import interp_physics as ip
@@ -62,27 +149,8 @@ def probe(
         raise InputError(f"A ridge strength must be zero or more, got {ridge}.")
     features = Features(model, trajectories, sites, positions, controls, seed)
     require(trajectories, 200 if protocol == "paper" else 40, f"probing by the {protocol} protocol")
-    in_sample = range(min(len(trajectories), PAPER_TRAJECTORIES))
-    fit, choose, score = (in_sample,) * 3 if protocol == "paper" else three_way_split(len(trajectories))
     world = trajectories.world
     usual = ["published"] if "published" in world.groups else list(world.groups)
     names = target_names(world, usual if targets is None else targets)
-    values = Targets(features, names, [fit, choose, score], seed)
-
-    # In-sample, the rows that are fitted are scored too. If they are few, keeping them saves a pass.
-    size = len(fit) * sum(x.nbytes for x in features.block(slice(0, 1)).values()) if score == fit else math.inf
-    kept = list(features.blocks(fit)) if size <= _MOST_BYTES_KEPT else None
-    fitting = _gather(kept or features.blocks(fit), values)
-    choosing = fitting if choose == fit else _gather(features.blocks(choose), values)
-    decoders, errors = {}, {}
-    for key, moments in fitting.items():
-        fitted = moments.solve(ridges)
-        errors[key], strength = choosing[key].mean_squared_error(fitted).min(0)
-        column = torch.arange(len(strength), device=strength.device)
-        decoders[key] = (fitted.weights[strength, :, column].float(), fitted.bias[strength, column].float())
-
-    scorer = Scorer(score, names, seed)
-    for part, block in kept or features.blocks(score):
-        # Float32 rounds a decoder's output no more than it has rounded the activations already.
-        scorer.add(part, values(part), {key: F.linear(x.float(), *decoders[key]) for key, x in block.items()})
-    return scorer.result(errors)
+    fit_and_score = _in_sample if protocol == "paper" else _held_out
+    return fit_and_score(features, names, sorted(ridges), seed)

@@ -1,7 +1,8 @@
-"""What linear and nonlinear probes share: splits by trajectory, the permuted control, R² and its table."""
+"""What linear and nonlinear probes share: splits by trajectory, the permuted control, and the table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import pandas as pd
 import torch
@@ -14,7 +15,9 @@ from interp_physics.analysis.core import statistics
 from interp_physics.analysis.core.result import Result
 from interp_physics.analysis.decode.features import Features
 from interp_physics.errors import InputError
+from interp_physics.worlds import sampling
 from interp_physics.worlds.base import World
+from interp_physics.worlds.trajectories import Trajectories
 
 Key = tuple[str, str]
 CONDITIONS = ("trained", "untrained", "input", "permuted")
@@ -53,69 +56,80 @@ def target_names(world: World, targets: str | Sequence[str]) -> list[str]:
     return list(dict.fromkeys(name for one in given for name in world.group(one)))
 
 
-def three_way_split(count: int) -> tuple[range, range, range]:
-    """Half of the trajectories to fit on, a quarter to choose on and a quarter to score on."""
-    return range(count // 2), range(count // 2, 3 * count // 4), range(3 * count // 4, count)
+Groups = Sequence[str] | Mapping[str, Sequence[str]] | None
+"""Two of the world's groups or quantities; or two names of your own, each with its quantities."""
+
+
+def contrasted(world: World, groups: Groups = None) -> dict[str, list[str]]:
+    """The two groups, by default the world's first; then the first one's `robust_` form, if the world has it."""
+    given = list(world.groups)[:2] if groups is None else groups
+    if isinstance(given, str) or len(set(given)) != 2:
+        raise InputError(f"A contrast needs two groups of quantities, got {given!r}. Name them with `groups=`.")
+    if isinstance(given, Mapping):
+        return {name: target_names(world, members) for name, members in given.items()}
+    robust = [f"robust_{given[0]}"] if f"robust_{given[0]}" in world.groups else []
+    return {name: target_names(world, name) for name in [*given, *robust]}
+
+
+@dataclass(frozen=True)
+class Folds:
+    """One part of the trajectories chooses sites and settings. Each of the others is scored by probes that were
+    fitted without it."""
+
+    choosing: Tensor
+    scored: list[Tensor]
+
+    @classmethod
+    def of(cls, trajectories: Trajectories, seed: int) -> Self:
+        choosing, *scored = sampling.split_rows(trajectories, (1, 1, 1, 1), seed)
+        return cls(choosing, scored)
 
 
 class Targets:
-    """The true values, followed, with controls, by those of another trajectory of the same split."""
+    """The true values, followed, with controls, by those of another trajectory of the same part."""
 
-    def __init__(self, features: Features, names: list[str], splits: Sequence[range], seed: int) -> None:
-        self.features, self.names = features, names
+    def __init__(self, features: Features, names: list[str], parts: Sequence[Tensor], seed: int) -> None:
+        self.features = features
+        self.names = names
         self.donors = torch.arange(len(features.trajectories))
-        for rows in splits:
-            shuffled = seeds.derangement(len(rows), seeds.generator(seed, "permuted"))
-            self.donors[rows.start : rows.stop] = rows.start + shuffled
+        for rows in parts:
+            self.donors[rows] = rows[seeds.derangement(len(rows), seeds.generator(seed, "permuted"))]
 
-    def __call__(self, rows: slice) -> Float[Tensor, "trajectory step column"]:
-        picks: list[slice | Tensor] = [rows] if self.features.untrained is None else [rows, self.donors[rows]]
-        return torch.cat([self.features.targets(pick, self.names) for pick in picks], -1).double()
+    def __call__(self, rows: Tensor) -> Float[Tensor, "trajectory step column"]:
+        picks = [rows, self.donors[rows]] if self.features.controls else [rows]
+        return torch.cat([self.features.targets(pick, self.names) for pick in picks], -1)
 
     def columns(self, key: Key) -> slice:
         """Only the trained model's sites are probed for the permuted values."""
         return slice(None if key[0] == "trained" else len(self.names))
 
+    def weights(self, rows: Tensor) -> Float[Tensor, "row"]:
+        """The weight of every step of these trajectories."""
+        steps = len(self.features.window.steps)
+        return sampling.weights(self.features.trajectories)[rows].repeat_interleave(steps)
 
-class Scorer:
-    """Gathers squared errors block by block, for every bootstrap draw at once."""
 
-    def __init__(self, rows: range, names: list[str], seed: int) -> None:
-        self.first, self.names = rows.start, names
-        self.counts = statistics.Bootstrap(len(rows), seed).multiples(slice(None))
-        self.sums: dict[Key | int, Tensor] = {}
+def tabulate(names: list[str], scores: dict[Key, Tensor], choosing_errors: dict[Key, Tensor]) -> Probes:
+    """From each site's draws of R², [draw, column]. Each target takes the site with the least choosing error."""
+    width = len(names)
+    by_condition: dict[str, dict[str, tuple[Tensor, Tensor]]] = {condition: {} for condition in CONDITIONS}
+    for (condition, site), errors in choosing_errors.items():
+        own_and_permuted = zip(scores[condition, site].split(width, 1), errors.cpu().split(width), strict=True)
+        for name, found in zip([condition, "permuted"], own_and_permuted, strict=False):
+            by_condition[name][site] = found
 
-    def add(self, rows: slice, y: Tensor, predictions: dict[Key, Tensor]) -> None:
-        counts = self.counts[:, rows.start - self.first : rows.stop - self.first].to(y) / self.counts.shape[1]
-        if not self.sums:
-            self.origin = y.mean((0, 1))
-        terms: dict[Key | int, Tensor] = {power: ((y - self.origin) ** power).mean(1) for power in (1, 2)}
-        truth = y.to(next(iter(predictions.values())))
-        terms |= {key: (g - truth[..., : g.shape[-1]]).square_().mean(1) for key, g in predictions.items()}
-        for key, term in terms.items():
-            self.sums[key] = self.sums.get(key, 0) + counts @ term.double()
-
-    def result(self, choosing_errors: dict[Key, Tensor]) -> Probes:
-        """Each target takes the site with the least error on the choosing split."""
-        variance, width = self.sums[2] - self.sums[1] ** 2, len(self.names)
-        variance[:, variance[0] <= 1e-12 * self.origin**2] = torch.nan
-        scores: dict[str, dict[str, tuple[Tensor, Tensor]]] = {condition: {} for condition in CONDITIONS}
-        for (condition, site), errors in choosing_errors.items():
-            r2 = 1 - self.sums[condition, site] / variance[:, : len(errors)]
-            for name, draws, error in zip(
-                [condition, "permuted"], r2.split(width, 1), errors.split(width), strict=False
-            ):
-                scores[name][site] = (draws.cpu(), error.cpu())
-        tables, best = [], {}
-        for condition, sites in ((c, s) for c, s in scores.items() if s):
-            draws = torch.stack([draws for draws, _ in sites.values()], 1)
-            chosen = torch.stack([error for _, error in sites.values()]).argmin(0)
-            best[condition] = dict(zip(self.names, draws[:, chosen, torch.arange(width)].T, strict=True))
-            index = pd.MultiIndex.from_product([[condition], sites, self.names], names=["condition", "site", "target"])
-            is_best = (torch.arange(len(sites))[:, None] == chosen).flatten().tolist()
-            tables.append(pd.DataFrame({**statistics.estimate(draws, "r2"), "best": is_best}, index))
-        table = pd.concat(tables).reset_index()
-        if scores["permuted"]:
-            trained, permuted = (table.r2[table.condition == name] for name in ("trained", "permuted"))
-            table["selectivity"] = trained - permuted.to_numpy()
-        return Probes(table, best)
+    tables, best = [], {}
+    for condition, sites in by_condition.items():
+        if not sites:
+            continue
+        draws = torch.stack([draws for draws, _ in sites.values()], 1)
+        chosen = torch.stack([error for _, error in sites.values()]).argmin(0)
+        best[condition] = dict(zip(names, draws[:, chosen, torch.arange(width)].T, strict=True))
+        index = pd.MultiIndex.from_product([[condition], sites, names], names=["condition", "site", "target"])
+        is_best = (torch.arange(len(sites))[:, None] == chosen).flatten().tolist()
+        tables.append(pd.DataFrame({**statistics.estimate(draws, "r2"), "best": is_best}, index))
+    table = pd.concat(tables).reset_index()
+    if by_condition["permuted"]:
+        trained, permuted = (table.r2[table.condition == name] for name in ("trained", "permuted"))
+        table["selectivity"] = trained - permuted.to_numpy()
+    return Probes(table, best)

@@ -13,6 +13,7 @@ from interp_physics.analysis.core import statistics
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.window import Positions, Sites, one_step, require
 from interp_physics.analysis.decode.features import Block, Features, Source
+from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 
 _PERMUTATIONS = 19
@@ -62,11 +63,12 @@ def similarity(
     other = own.model.untrained(seed) if other is None else other
     theirs = Features(other, trajectories, sites, own.window.steps, False, seed)
 
-    count, rng = len(trajectories), seeds.generator(seed, "cka")
-    blocks = max(8, -(-count // 64))
+    rng = seeds.generator(seed, "cka")
+    # Copies would make any two sites look alike, so each trajectory counts once.
+    distinct = sampling.without_copies(trajectories, seed)
+    blocks = max(8, -(-len(distinct) // 64))
     cross, null, own_size, their_size = [], [], [], []
-    for index in range(blocks):
-        rows = slice(count * index // blocks, count * (index + 1) // blocks)
+    for rows in distinct.tensor_split(blocks):
         first, second = _kernels(own.block(rows)), _kernels(theirs.block(rows)).to(own.model.device)
         orders = [torch.randperm(first.shape[1], generator=rng) for _ in range(_PERMUTATIONS)]
         shuffled = torch.stack([second[:, order][:, :, order] for order in orders])

@@ -1,0 +1,91 @@
+"""Many small MLPs, trained side by side as one batch."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from interp_physics import seeds
+
+_HIDDEN = 64
+_BATCH = 128
+_STEPS = 600
+_CHECK_EVERY = 25
+_PATIENCE = 6
+
+
+def standardised_features(x: Tensor, fit: int) -> Tensor:
+    """By the first `fit` rows. A feature that holds only float32 rounding becomes zero."""
+    x = x.double()
+    spread = x[:fit].std(0)
+    return (x - x[:fit].mean(0)) / torch.where(spread > 1e-6 * x[:fit].abs().mean(0), spread, math.inf)
+
+
+def whitened(x: Tensor, fit: int) -> Tensor:
+    """Decorrelated inputs train in far fewer steps. The floor keeps the weakest directions from blowing up, and the
+    clamp keeps a row that is unlike any fitted one from doing so."""
+    x = standardised_features(x, fit)
+    variances, axes = torch.linalg.eigh(x[:fit].T @ x[:fit] / fit)
+    scale = (variances.clamp_min(0) + 1e-2).rsqrt()
+    x = (x @ (axes * scale / (variances * scale**2).sum().clamp_min(1e-12).sqrt() * 2)).float()
+    return x.clamp(x[:fit].amin(0), x[:fit].amax(0))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One fold's turn: the rows to fit on in random order, then those to choose on, then the fold's own."""
+
+    order: Int[Tensor, "row"]
+    fit: int
+    choose: int
+    """Where the choosing rows end."""
+
+
+def train_mlps(
+    x: Float[Tensor, "probe row feature"],
+    y: Float[Tensor, "probe row target"],
+    weights: Tensor,
+    layout: Layout,
+    seed: int,
+) -> Float[Tensor, "probe row target"]:
+    """Predictions for the rows that are not fitted. Each target keeps those of its best step on the choosing rows."""
+    fit, choose = layout.fit, layout.choose
+    probes, _, width = x.shape
+    first = (torch.randn(width, _HIDDEN, generator=seeds.generator(seed, "mlp probes")) / 4).repeat(probes, 1, 1)
+    shapes = [(1, _HIDDEN), (_HIDDEN, y.shape[2]), (1, y.shape[2])]
+    w1, b1, w2, b2 = parameters = [w.to(x.device) for w in (first, *(torch.zeros(probes, *s) for s in shapes))]
+    optimizer = torch.optim.Adam(parameters, fused=True)
+
+    def forward(rows: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = torch.baddbmm(b1, rows, w1).relu_()
+        return hidden, torch.baddbmm(b2, hidden, w2)
+
+    def choosing_error(guess: Tensor) -> Tensor:
+        return ((guess[:, : choose - fit] - y[:, fit:choose]).square() * weights[fit:choose]).mean(1, keepdim=True)
+
+    lowest, highest = y[:, :fit].aminmax(dim=1, keepdim=True)
+    best = torch.zeros_like(y[:, fit:])
+    least = choosing_error(best)
+    waited = 0
+    for step in range(_STEPS):
+        start = step * _BATCH % max(1, fit - _BATCH)
+        rows = slice(start, min(start + _BATCH, fit))
+        hidden, guess = forward(x[:, rows])
+        # The gradients are written out, since autograd's bookkeeping would cost more than these products.
+        miss = guess.sub_(y[:, rows]).mul_(weights[rows])
+        back = (miss @ w2.mT).mul_(hidden.sign())
+        w1.grad, b1.grad = x[:, rows].mT @ back, back.sum(1, keepdim=True)
+        w2.grad, b2.grad = hidden.mT @ miss, miss.sum(1, keepdim=True)
+        optimizer.param_groups[0]["lr"] = 2e-2 * min((step + 1) / 20, 1 - step / _STEPS)
+        optimizer.step()
+        if (step + 1) % _CHECK_EVERY == 0:
+            guess = forward(x[:, fit:])[1].clamp_(lowest, highest)
+            error = choosing_error(guess)
+            waited = 0 if (error < least).any() else waited + 1
+            best = torch.where(error < least, guess, best)
+            least = torch.minimum(error, least)
+            if waited == _PATIENCE:
+                break
+    return best
