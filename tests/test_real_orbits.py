@@ -14,6 +14,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import interp_physics as ip
+from interp_physics.analysis.behaviour.real_orbit import load_orbit
 from interp_physics.data.ephemerides import TrainingRange, read_orbit, to_model_units
 from interp_physics.data.table import MAX_BYTES
 from interp_physics.errors import InputError
@@ -399,7 +400,10 @@ def test_the_default_scale_is_one_that_the_model_saw(load):
     orbit = load(CLEAN, replace(PUBLISHED, semi_major_axis=(3, 5)))
     assert orbit.in_training_range and orbit.scaled_semi_major_axis == 4
     assert np.linalg.norm(orbit.positions[0]) == pytest.approx(4 * (1 - 0.2), rel=1e-4)
-    assert noted(load(CLEAN, replace(PUBLISHED, sun_mass=(2, 3))), "scaled GM is 1.000, and the model saw 2 to 3")
+
+
+def test_a_world_of_heavier_suns_never_saw_the_scaled_orbit():
+    assert noted(load_orbit(ip.world("kepler", sun_mass=(2, 3)), None), "scaled GM is 1.000, and the model saw 2 to 3")
 
 
 def test_own_rows_may_start_at_perihelion(save):

@@ -86,6 +86,7 @@ class OrbitRange(NamedTuple):
     semi_major_axis: tuple[float, float]
     starts_at_perihelion: bool
     counter_clockwise: bool
+    sun_mass: tuple[float, float] = (1.0, 1.0)
 
 
 def _sampled_units(world: "Simulation") -> Units:

@@ -37,16 +37,12 @@ class RealPrediction(Result):
         return plotting.paths(self.table, ax=ax, title=self.orbit.name)
 
 
-def _training_range(world: World) -> TrainingRange:
-    return TrainingRange(**world.orbit_range()._asdict())
-
-
 def load_orbit(
     world: World, file: str | Path | None, length_unit: str | None = None, mix: Sequence[str] = (), **scaling: Any
 ) -> RealOrbit:
     """`mix` names the worlds that the model trained on, if they are not its own."""
-    training = _training_range(world)
-    seen = [_training_range(registry.world(name)) for name in mix]
+    training = TrainingRange(*world.orbit_range())
+    seen = [TrainingRange(*registry.world(name).orbit_range()) for name in mix]
     return to_model_units(read_orbit(file, length_unit=length_unit), training, mix=seen, **scaling)
 
 

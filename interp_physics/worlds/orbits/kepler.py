@@ -131,7 +131,7 @@ class KeplerWorld(World):
 
     def orbit_range(self) -> OrbitRange:
         ranges = (self.eccentricity, self.semi_major_axis)
-        return OrbitRange(self.dt, self.steps, *ranges, not self.random_phase, not self.random_direction)
+        return OrbitRange(self.dt, self.steps, *ranges, not self.random_phase, not self.random_direction, self.sun_mass)
 
     def orbit_trajectories(self, positions: Tensor, velocities: Tensor) -> Trajectories:
         sun_mass = torch.ones_like(positions[:, :1])
