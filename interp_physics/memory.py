@@ -1,4 +1,4 @@
-"""Refuse work that cannot fit in memory before it starts, and keep the allocator from undoing its own work."""
+"""Refuse work that cannot fit in memory before it starts."""
 
 from pathlib import Path
 
@@ -17,12 +17,6 @@ def capacity(device: torch.device | str = "cpu") -> int:
     limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else "max"
     total = psutil.virtual_memory().total
     return total if limit == "max" else min(total, int(limit))
-
-
-def keep_freed_blocks() -> None:
-    """glibc hands large freed blocks back to the system, so each pass faults its tensors in afresh.
-    It stops that for blocks up to the largest, of at most 32 MiB, that it has seen freed."""
-    torch.empty(31 * 2**20, dtype=torch.uint8)
 
 
 def require(size: float, work: str, device: torch.device | str = "cpu") -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from jaxtyping import Float
@@ -17,12 +18,12 @@ def squared(miss: Points) -> Float[Tensor, "trajectory position"]:
     return miss.square().mean(-1)
 
 
-@dataclass(frozen=True)
 class Forecast:
     """A point forecast. Subclasses add a distribution around it."""
 
-    mean: Points
-    """The prediction that analyses score and that rollouts feed back."""
+    def __init__(self, mean: Points) -> None:
+        self.mean = mean
+        """The prediction that analyses score and that rollouts feed back."""
 
     def loss(self, truth: Points, penalty: Penalty = squared) -> Float[Tensor, "trajectory position"]:
         """What training minimises: the `penalty` on a point's miss, or a distribution's own loss."""
@@ -56,17 +57,16 @@ class Bins:
         return ((values - self.low) / self.width).floor().clamp(0, self.count - 1).long()
 
 
-@dataclass(frozen=True)
 class Binned(Forecast):
     """A probability for each bin of each coordinate, spread evenly over the bin. Its loss is the cross-entropy."""
 
-    log_probabilities: Float[Tensor, "trajectory position coordinate bin"]
-    bins: Bins
+    def __init__(self, logits: Float[Tensor, "trajectory position coordinate bin"], bins: Bins) -> None:
+        self.log_probabilities = logits.log_softmax(-1)
+        self.bins = bins
 
-    @classmethod
-    def of(cls, logits: Tensor, bins: Bins) -> "Binned":
-        log_probabilities = logits.log_softmax(-1)
-        return cls((log_probabilities.exp() * bins.centres).sum(-1), log_probabilities, bins)
+    @cached_property
+    def mean(self) -> Points:  # type: ignore[override]
+        return (self.log_probabilities.exp() * self.bins.centres).sum(-1)
 
     def _of_bin(self, truth: Points) -> Points:
         return self.log_probabilities.gather(-1, self.bins.index(truth)[..., None])[..., 0]
@@ -83,12 +83,13 @@ class Binned(Forecast):
         return self.bins.low + (passed.sum(-1) + within) * self.bins.width
 
 
-@dataclass(frozen=True)
 class Quantiles(Forecast):
     """Some quantiles of each coordinate, which say nothing of the tails. Its loss is the pinball loss."""
 
-    values: Float[Tensor, "trajectory position coordinate level"]
-    levels: Float[Tensor, "level"]
+    def __init__(self, mean: Points, values: Float[Tensor, "*points level"], levels: Float[Tensor, "level"]) -> None:
+        super().__init__(mean)
+        self.values = values
+        self.levels = levels
 
     def loss(self, truth: Points, penalty: Penalty = squared) -> Tensor:
         miss = truth[..., None] - self.values

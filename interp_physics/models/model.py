@@ -15,7 +15,7 @@ from transformer_lens import ActivationCache
 from interp_physics.errors import InputError, Unsupported, unknown
 from interp_physics.models import windows
 from interp_physics.models.capabilities import NEEDS, Capability
-from interp_physics.models.forecasts import Forecast
+from interp_physics.models.forecasts import Bins, Forecast
 from interp_physics.models.hooks import Hooked, Site
 from interp_physics.models.inputs import AtLastTokens, Inputs, Spans, checked_inputs
 from interp_physics.models.replay import Replay
@@ -82,6 +82,10 @@ class Model(Hooked, ABC):
 
     def read_out(self, inputs: Inputs, terms: dict[str, Tensor]) -> dict[str, Tensor]:
         """For a "linear read-out": from the last token's residual terms, parts that sum to the last prediction."""
+        raise NotImplementedError
+
+    def bin_embeddings(self) -> tuple[Bins, Float[Tensor, "column bin feature"]]:
+        """For "bin embeddings": the bins of each column of an observation, and the embedding of each."""
         raise NotImplementedError
 
     def replay(self, inputs: Inputs, sites: Sequence[str]) -> Replay:

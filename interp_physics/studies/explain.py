@@ -33,7 +33,7 @@ from interp_physics.analysis.intervene.steering import steer
 from interp_physics.analysis.verdict import verdicts
 from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
-from interp_physics.models.hooked import HookedModel
+from interp_physics.models.model import Model
 from interp_physics.report.explain_page import write_explain_page
 from interp_physics.report.page import PAGE
 from interp_physics.worlds.base import World
@@ -51,7 +51,7 @@ class Explanation:
     page: Path
 
 
-def _align(model: HookedModel, trajectories: Trajectories, seed: int) -> Alignment:
+def _align(model: Model, trajectories: Trajectories, seed: int) -> Alignment:
     """Every hypothesis in the middle of the residual stream, and the force in the GNN's output too."""
     results = [align(model, trajectories, seed=seed)]
     if model.gnn_sites and "force" in trajectories.world.hypotheses:
@@ -84,7 +84,7 @@ def _analyses(world: World, groups: Groups) -> dict[str, tuple[Callable[..., Res
 
 
 def explain(
-    model: HookedModel | str | Path,
+    model: Model | str | Path,
     trajectories: Trajectories | int = TRAJECTORIES,
     *,
     out: str | Path | None = None,
@@ -98,10 +98,10 @@ def explain(
     `model` may be a name or a folder, which is loaded on `device`; `trajectories` may be a number to sample.
     `groups` are the two that ΔN contrasts.
     """
-    name = "the model" if isinstance(model, HookedModel) else checkpoint.locate(model).resolve().name
+    name = "the model" if isinstance(model, Model) else checkpoint.locate(model).resolve().name
     folder = Path(out) if out else files.unused(Path("runs") / f"explain-{name.replace(' ', '-')}")
     files.require_empty(folder)
-    model = model if isinstance(model, HookedModel) else checkpoint.load(model, device)
+    model = model if isinstance(model, Model) else checkpoint.load(model, device)
     orbits = model.world.sample(trajectories, seed) if isinstance(trajectories, int) else trajectories
     check_subjects(model, orbits)
     require(orbits, _FEWEST, "an explanation")

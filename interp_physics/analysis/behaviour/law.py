@@ -8,11 +8,12 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from interp_physics import plotting
+from interp_physics.analysis.core.passes import passes
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
-from interp_physics.analysis.core.window import one_step, passes, require
+from interp_physics.analysis.core.window import one_step, require
 from interp_physics.errors import InputError
-from interp_physics.models.hooked import HookedModel
+from interp_physics.models.model import Model
 from interp_physics.worlds.trajectories import Trajectories
 
 _EXPONENTS = torch.linspace(-6, 6, 601, dtype=torch.float64)
@@ -48,7 +49,7 @@ def _fit(position: Tensor, acceleration: Tensor, seed: int) -> dict[str, Tensor]
 
 
 @analysis
-def force_law(model: HookedModel, trajectories: Trajectories, *, seed: int = 0) -> ForceLaw:
+def force_law(model: Model, trajectories: Trajectories, *, seed: int = 0) -> ForceLaw:
     """Fit (prediction − 2·x_t + x_{t−1}) / dt² on histories that no training orbit has, as many as are given.
 
     The controls are the true next positions, and the untrained model.

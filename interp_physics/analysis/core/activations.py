@@ -47,7 +47,7 @@ class Activations(Result):
     """Of the inputs, so that the cache is never paired with other trajectories."""
     store: Mapping[str, Tensor | Path]
 
-    def read(self, site: str, rows: slice = slice(None)) -> Tensor:
+    def read(self, site: str, rows: slice | list[int] = slice(None)) -> Tensor:
         if site not in self.store:
             raise unknown("cached site", site, self.store)
         stored = self.store[site]
@@ -59,10 +59,12 @@ class Activations(Result):
     def __getitem__(self, site: str) -> Tensor:
         return self.read(site)
 
-    def subject(self, trajectories: Trajectories) -> Model:
+    def subject(self, trajectories: Trajectories | int) -> Model:
         """The model, or else a stand-in for it that has these sites and cannot run."""
         if self.model is not None:
             return self.model
+        if not isinstance(trajectories, Trajectories):
+            raise InputError("This cache holds no model, so it needs the trajectories that it was made from.")
         sites = dict.fromkeys(self.store, SiteSpec())
         return _Absent(trajectories.world, self.window.stop - self.window.start, sites, ["causal"])
 

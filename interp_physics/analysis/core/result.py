@@ -76,7 +76,8 @@ def described(value: Any) -> Any:
     if isinstance(value, Model):
         return value.describe()
     if isinstance(value, Trajectories):
-        return {"world": value.world.describe(), "shape": list(value.observations.shape), "seed": value.seed}
+        sample = {"shape": list(value.observations.shape), "seed": value.seed, "weighted": value.weights is not None}
+        return {"world": value.world.describe(), **sample}
     if isinstance(value, Result):
         return value.provenance
     if isinstance(value, Mapping):

@@ -108,12 +108,3 @@ def refuse_scores(model: Model, sites: Sequence[str]) -> None:
 
 def sites_in(groups: Mapping[str, list[str]]) -> list[str]:
     return list(dict.fromkeys(site for group in groups.values() for site in group))
-
-
-def __getattr__(name: str) -> Any:
-    """The former home of passes."""
-    if name not in ("Pass", "passes", "read_all"):
-        raise AttributeError(name)
-    from interp_physics.analysis.core import passes
-
-    return getattr(passes, name)

@@ -102,11 +102,11 @@ def delta_n(
     >>> result.delta_n < 0 and result.untrained.delta_n < 0
     True
     """
-    subject = model.model if isinstance(model, Activations) else model
+    subject = model.subject(trajectories) if isinstance(model, Activations) else model
     if isinstance(trajectories, int) and options.get("protocol") == "paper":
         trajectories = subject.world.sample(trajectories, seed)
     elif isinstance(trajectories, int):
-        positions = "last" if options.get("positions") is None else options["positions"]
+        positions: Any = "last" if options.get("positions") is None else options["positions"]
         step = window_at(subject, subject.world.sample(1), positions).steps[-1]
         trajectories = weighted_sample(subject.world, trajectories, groups=groups, step=step, seed=seed)
     check_subjects(subject, trajectories)

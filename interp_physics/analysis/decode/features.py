@@ -9,13 +9,15 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp_physics.analysis.core.activations import Activations
-from interp_physics.analysis.core.window import Positions, Sites, Window, passes, window_at
+from interp_physics.analysis.core.controls import untrained_control
+from interp_physics.analysis.core.passes import passes
+from interp_physics.analysis.core.window import Positions, Sites, Window, refuse_scores, window_at
 from interp_physics.errors import InputError
-from interp_physics.models.hooked import HookedModel
+from interp_physics.models.model import Model
 from interp_physics.worlds.base import World
 from interp_physics.worlds.trajectories import Trajectories
 
-Source = HookedModel | Activations
+Source = Model | Activations
 Block = dict[tuple[str, str], Float[Tensor, "trajectory step feature"]]
 """Keyed by condition and site."""
 
@@ -24,7 +26,7 @@ _WIDEST_INPUT = 1024
 
 
 class Features:
-    """The conditions are "trained"; and, with controls, "untrained" and "input"."""
+    """The conditions are "trained"; and, with controls, "input" and, if the model has one, "untrained"."""
 
     def __init__(
         self,
@@ -37,14 +39,15 @@ class Features:
     ) -> None:
         self.trajectories = trajectories
         self.cached = source if isinstance(source, Activations) else None
-        self.model = source.model if isinstance(source, Activations) else source
+        self.model = source.subject(trajectories) if isinstance(source, Activations) else source
         if positions is None:
             positions = self.cached.window.steps if self.cached else "last"
         self.window = window_at(self.model, trajectories, positions)
         default = list(self.cached.store) if self.cached else self.model.probe_sites
         self.sites = self.model.site_names(default if sites is None else sites)
+        refuse_scores(self.model, self.sites)
         self.controls = controls
-        self.untrained = self.model.untrained(seed) if controls else None
+        self.untrained = untrained_control(self.model, seed) if controls else None
         if self.cached is not None:
             stored = self.cached.window
             if self.cached.fingerprint != trajectories.fingerprint():
@@ -66,16 +69,13 @@ class Features:
                 parts["trained", site].append(self.cached.read(site, rows.tolist())[:, steps].to(self.model.device))
         if self.untrained is not None:
             live["untrained"] = self.untrained
-        for one in passes(self.model, trajectories, self.window, self.sites) if live else ():
+        for one in passes(self.model, trajectories, self.window, self.sites) if live or self.controls else ():
             for condition, model in live.items():
                 seen = replace(one, model=model).read(self.sites)
                 for site in self.sites:
                     parts[condition, site].append(seen[site])
-            if self.untrained is not None:
+            if self.controls:
                 parts["input", INPUT_SITE].append(_recent_inputs(one.x, trajectories.world, self.window.positions))
-        for _, site in parts:
-            if site.endswith("attn_scores"):
-                raise InputError(f"{site} holds −∞ where attention is masked. Use hook_pattern instead.")
         return {key: (torch.cat(part) if len(part) > 1 else part[0]).flatten(2) for key, part in parts.items()}
 
     def targets(self, rows: Tensor, names: Sequence[str]) -> Float[Tensor, "trajectory step target"]:

@@ -14,7 +14,7 @@ from interp_physics import plotting, seeds
 from interp_physics.analysis.core import statistics
 from interp_physics.analysis.core.result import Result
 from interp_physics.analysis.decode.features import Features
-from interp_physics.errors import InputError
+from interp_physics.errors import InputError, Unsupported
 from interp_physics.worlds import sampling
 from interp_physics.worlds.base import World
 from interp_physics.worlds.trajectories import Trajectories
@@ -64,7 +64,8 @@ def contrasted(world: World, groups: Groups = None) -> dict[str, list[str]]:
     """The two groups, by default the world's first; then the first one's `robust_` form, if the world has it."""
     given = list(world.groups)[:2] if groups is None else groups
     if isinstance(given, str) or len(set(given)) != 2:
-        raise InputError(f"A contrast needs two groups of quantities, got {given!r}. Name them with `groups=`.")
+        refusal = Unsupported if groups is None else InputError
+        raise refusal(f"A contrast needs two groups of quantities, got {given!r}. Name them with `groups=`.")
     if isinstance(given, Mapping):
         return {name: target_names(world, members) for name, members in given.items()}
     robust = [f"robust_{given[0]}"] if f"robust_{given[0]}" in world.groups else []

@@ -62,11 +62,12 @@ class _Reference:
         self.centre = where.mean(0)
         self.spread = spread_of(where.flatten(0, 1))
         totals: dict[str, Tensor] = {}
-        moments: dict[str, Moments] = defaultdict(Moments)
+        moments: dict[str, Moments] = {}
         for one in passes(model, trajectories, window, sites):
             for site, seen in one.activations(sites).items():
                 totals[site] = totals.get(site, 0) + seen.sum(0)
-                moments[site].add(self._where(one, site).flatten(0, 1), seen.flatten(2).flatten(0, 1))
+                found = Moments.of(self._where(one, site).flatten(0, 1), seen.flatten(2).flatten(0, 1))
+                moments[site] = moments[site] + found if site in moments else found
         self.mean = {site: total / len(trajectories) for site, total in totals.items()}
         self.slope = {site: moments[site].solve([0.0]).weights[0].to(totals[site]) for site in sites}
 

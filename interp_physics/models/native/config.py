@@ -1,6 +1,6 @@
 """A variant is a config."""
 
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -61,6 +61,8 @@ class ModelConfig(Settings):
     """What a token holds of the positions: x_t, x_t − x_{t−1}, or both."""
     pixels: int | None = Field(default=None, ge=4, le=128)
     """Read each step only as a rendered frame of this many pixels a side."""
+    bins: int | None = Field(default=None, ge=2, le=16_384)
+    """Read each number only as one of so many tokens, and give a probability for each token of each coordinate."""
     residual_output: bool = False
     """Add the output to the last position."""
     position_encoding: Literal["learned", "relative"] = "learned"
@@ -81,8 +83,11 @@ class ModelConfig(Settings):
             raise InputError("gate and gate_start need a model with cross_attention.")
         if self.architecture != "transformer" and self.uses_gnn:
             raise InputError("Only a transformer takes a GNN.")
-        if self.pixels and (self.uses_gnn or self.residual_output or self.inputs != "positions"):
-            raise InputError("A model that reads pixels may not see coordinates by a GNN, `inputs` or its output.")
+        if self.pixels and self.bins:
+            raise InputError("Choose pixels or bins: each says what the model reads.")
+        if (self.pixels or self.bins) and (self.uses_gnn or self.residual_output or self.inputs != "positions"):
+            reads = "pixels" if self.pixels else "bins"
+            raise InputError(f"A model that reads {reads} may not see coordinates by a GNN, `inputs` or its output.")
         if self.bottleneck and self.residual_output:
             raise InputError("Choose bottleneck or residual_output: each says what the output is added to.")
         return self
@@ -122,27 +127,13 @@ class ModelConfig(Settings):
     @property
     def kind(self) -> str:
         """A short name for folders and legends."""
+        if self.bins:
+            return "tokenised"
         return "+".join(self.injections) or self.architecture.replace("transformer", "baseline")
 
     @property
     def uses_gnn(self) -> bool:
         return bool(self.injections)
-
-
-class LensConfig:
-    """`model.cfg`: the config under HookedTransformer's names, with its switches."""
-
-    normalization_type: ClassVar[str] = "LN"
-    positional_embedding_type: ClassVar[str] = "standard"
-    attn_only: ClassVar[bool] = False
-    n_key_value_heads: ClassVar[None] = None
-    eps: ClassVar[float] = 1e-5
-
-    def __init__(self, config: ModelConfig, window: int) -> None:
-        self.n_layers, self.n_heads, self.d_model = config.n_layers, config.n_heads, config.d_model
-        self.d_head, self.d_mlp, self.n_ctx = config.d_model // config.n_heads, 4 * config.d_model, window
-        self.use_split_qkv_input = self.use_hook_mlp_in = self.use_attn_result = False
-        self.act_fn, self.device = config.activation, "cpu"
 
 
 _PRECISE: dict[str, Any] = {

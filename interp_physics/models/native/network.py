@@ -13,18 +13,21 @@ from torch.nn import functional as F
 from interp_physics import seeds
 from interp_physics.errors import InputError
 from interp_physics.models.capabilities import Capability
+from interp_physics.models.forecasts import Binned, Bins, Forecast
 from interp_physics.models.hooks import Site
-from interp_physics.models.model import Model
+from interp_physics.models.model import INPUT, Model
 from interp_physics.models.native.config import ModelConfig
 from interp_physics.models.native.gnn import GraphNetwork
+from interp_physics.models.sites import STEPS, SiteSpec
 from interp_physics.worlds.base import World
 
 _STEP_SHARE = 0.2
 """A residual output is in fifths of a typical step, so that an optimiser's step disturbs it little."""
+_BINNED_SPREADS = 4
+"""Bins reach this many spreads either side of the centre: from −4 to 4 for the published orbits."""
 
 
 class Network(Model):
-    CAPABILITIES: tuple[Capability, ...] = ("causal", "re-initialisable", "differentiable", "trainable", "storable")
     centre: Tensor
     spread: Tensor
     step: Tensor
@@ -32,7 +35,8 @@ class Network(Model):
     def __init__(self, config: ModelConfig, world: World, seed: int = 0, gnn: GraphNetwork | None = None) -> None:
         if config.uses_gnn and (gnn is None or gnn.config != config.gnn):
             raise InputError("This variant needs a GNN that was built from its own `gnn` config.")
-        super().__init__(world, config.window_in(world), capabilities=self.CAPABILITIES, seed=seed)
+        sites = {INPUT: SiteSpec("input", stream=STEPS, differentiable=not config.bins)}
+        super().__init__(world, config.window_in(world), sites, self._capabilities(config), seed)
         self.config = config
         self.gnn = gnn.requires_grad_(False) if gnn is not None and config.uses_gnn else None
         for name, sizes in vars(world.units()).items():
@@ -42,6 +46,11 @@ class Network(Model):
         self._initialise()
         self.setup()
         self.eval()
+
+    @classmethod
+    def _capabilities(cls, config: ModelConfig) -> list[Capability]:
+        capabilities: list[Capability] = ["causal", "re-initialisable", "differentiable", "trainable", "storable"]
+        return [*capabilities, "distribution", "bin embeddings"] if config.bins else capabilities
 
     @abstractmethod
     def _build(self) -> None: ...
@@ -56,13 +65,19 @@ class Network(Model):
 
     def _build_embedding(self) -> None:
         config, world = self.config, self.world
-        width = world.d_observation + len(world.position_columns) * (config.inputs == "both")
+        width = world.d_observation * (config.bins or 1)
+        if config.inputs == "both":
+            width += len(world.position_columns)
         if config.pixels:
-            frame, width = world.render(torch.zeros(world.d_observation), config.pixels), 4 * config.d_model
+            frame = world.render(torch.zeros(world.d_observation), config.pixels)
+            width = 4 * config.d_model
             self.hook_frames = Site(axes="batch token channel row column")
             self.encoder = nn.Linear(frame.numel(), width)
         self.embed = nn.Linear(width, config.d_model)
         self.hook_embed = Site("embedding")
+
+    def _build_unembedding(self) -> None:
+        self.unembed = nn.Linear(self.config.d_model, len(self.world.position_columns) * (self.config.bins or 1))
 
     @torch.no_grad()
     def _initialise(self) -> None:
@@ -79,9 +94,21 @@ class Network(Model):
             return 0.02 / math.sqrt(2 * self.config.n_layers) if name.endswith(".out.weight") else 0.02
         return 0.0 if name.endswith(".bias") else None
 
-    def _read(self, x: Tensor, at: slice | Tensor) -> Tensor:
+    def _bins(self, centre: Tensor, spread: Tensor) -> Bins:
+        assert self.config.bins is not None
+        return Bins(centre - _BINNED_SPREADS * spread, centre + _BINNED_SPREADS * spread, self.config.bins)
+
+    def bin_embeddings(self) -> tuple[Bins, Tensor]:
+        bins = self._bins(self.centre, self.spread)
+        return bins, self.embed.weight.T.unflatten(0, (-1, bins.count))
+
+    def read(self, x: Tensor, at: slice | Tensor) -> Tensor:
         """The token embeddings at some positions of a window."""
         config, world = self.config, self.world
+        if config.bins:
+            bins, tables = self.bin_embeddings()
+            columns = zip(bins.index(x[:, at]).unbind(-1), tables, strict=True)
+            return self.hook_embed(sum((F.embedding(index, table) for index, table in columns), self.embed.bias))
         if config.pixels:
             frames = self.hook_frames(world.render(x[:, at], config.pixels))
             features = F.silu(self.encoder(frames.flatten(2))).to(x.dtype)
@@ -106,12 +133,19 @@ class Network(Model):
             return world.positions(x), _STEP_SHARE * self.step
         return world.positions(self.centre).expand(1, x.shape[1], -1), world.positions(self.spread)
 
-    def _write(self, output: Tensor, x: Tensor, at: slice | Tensor) -> Tensor:
-        """Predictions from the outputs of the last tokens at some positions of a window."""
-        if self.world.natural_units and not (self.config.bottleneck or self.config.residual_output):
+    def write(self, output: Tensor, x: Tensor, at: slice | Tensor) -> Tensor:
+        """Positions, or logits for a model of bins, from the outputs of the last tokens at some positions."""
+        config = self.config
+        if config.bins or (self.world.natural_units and not (config.bottleneck or config.residual_output)):
             return output
         origin, scale = self.output_frame(x)
         return origin[:, at][:, -output.shape[1] :] + scale * output
+
+    def as_forecast(self, written: Tensor) -> Forecast:
+        if not self.config.bins:
+            return Forecast(written)
+        bins = self._bins(self.world.positions(self.centre), self.world.positions(self.spread))
+        return Binned(written.unflatten(-1, (-1, bins.count)), bins)
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"model": self.config.model_dump(mode="json")}

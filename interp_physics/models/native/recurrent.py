@@ -72,18 +72,18 @@ class Recurrent(Network):
     def _build(self) -> None:
         self._build_embedding()
         self.blocks = nn.ModuleList(RecurrentLayer(self.config) for _ in range(self.config.n_layers))
-        self.unembed = nn.Linear(self.config.d_model, len(self.world.position_columns))
+        self._build_unembedding()
 
     def _starting_std(self, name: str, weight: Tensor) -> float | None:
         return None if name.startswith("blocks.") else super()._starting_std(name, weight)
 
     def forecast(self, inputs: Inputs) -> Forecast:
         x, everything = inputs.observations, slice(None)
-        hidden = self._read(x, everything)
+        hidden = self.read(x, everything)
         with torch.autocast(x.device.type, enabled=False):
             for block in self.blocks:
                 hidden = block(hidden)
-            return Forecast(inputs.wanted(self._write(self.unembed(hidden), x, everything)))
+            return self.as_forecast(inputs.wanted(self.write(self.unembed(hidden), x, everything)))
 
     @property
     def probe_sites(self) -> list[str]:

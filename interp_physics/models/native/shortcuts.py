@@ -1,7 +1,7 @@
 """Passes of the transformer that compute only some tokens, and take the others' keys and values from a store."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -13,7 +13,6 @@ from torch import Tensor
 
 from interp_physics.models.inputs import Inputs
 from interp_physics.models.model import Edits
-from interp_physics.models.native.layers import Past
 from interp_physics.models.replay import Replay
 from interp_physics.models.residual import ResidualGraph
 from interp_physics.models.windows import predict_next
@@ -21,6 +20,8 @@ from interp_physics.models.windows import predict_next
 if TYPE_CHECKING:
     from interp_physics.models.native.transformer import Transformer
 
+Past = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+"""Joins a pass's keys and values, [batch, head, pos, d_head], to those of positions that it skips."""
 _BRANCHES_IN_A_PASS = 32
 
 
@@ -67,7 +68,7 @@ class CachedStepper:
             inputs = history.cut(rows).asking_last()
             with model.intercepting(inputs, self.edits):
                 outputs.append(model.compute(model.admitted(inputs), Tokens(new, model.mask[new, : new.stop], 1, past)))
-        return torch.cat(outputs)[:, 0]
+        return model.as_forecast(torch.cat(outputs)).mean[:, 0]
 
 
 def _after(keys: Tensor, values: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
@@ -130,4 +131,5 @@ class TransformerReplay(Replay):
         past = [partial(_after, k[:, :, :kept], v[:, :, :kept]) for k, v in self.keys_values]
         inputs = self.inputs.asking_last()
         with self.model.intercepting(inputs, {site: lambda seen: seen.slice_scatter(values, 1, 0, values.shape[1])}):
-            return self.model.compute(inputs, Tokens(at, mask, outputs, past)).double()
+            written = self.model.compute(inputs, Tokens(at, mask, outputs, past))
+        return self.model.as_forecast(written).mean.double()
