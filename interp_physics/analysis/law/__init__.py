@@ -1,0 +1,1 @@
+"""Whether a model goes by a law, and by which, from its predictions alone."""

@@ -1,0 +1,146 @@
+"""Whether a model goes by a law, and by which: the first step after a kick."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import einops
+import pandas as pd
+import torch
+from sympy import Expr
+
+from interp_physics.analysis.core.result import analysis
+from interp_physics.analysis.core.window import check_subjects
+from interp_physics.analysis.law import rules, validity
+from interp_physics.analysis.law.formula import find_formula
+from interp_physics.analysis.law.histories import Histories, Subject
+from interp_physics.analysis.law.moments import Moments
+from interp_physics.analysis.law.reading import Reading, Regressor
+from interp_physics.analysis.law.result import ForceLaw
+from interp_physics.analysis.law.symptoms import Symptoms
+from interp_physics.analysis.law.trial import HORIZON, Trial
+from interp_physics.errors import InputError
+from interp_physics.models.hooked import HookedModel
+from interp_physics.worlds.trajectories import Trajectories
+
+FEWEST_QUERIES, MOST_QUERIES = 150, 100_000
+_LATER = (2, 3, HORIZON)
+_FOLLOW_UPS = 6 + len(_LATER)
+"""The most further predictions that are asked about one of the kicks that are followed up."""
+_COARSEST = 0.02
+"""Where the stencil is further off than this on the true path, a formula's constants would be too."""
+_COLUMNS = ["verdict", "metric", "predictor", "k", "coordinate", "term", "value", "low", "high"]
+
+
+def check_queries(queries: int) -> None:
+    if not isinstance(queries, int) or not FEWEST_QUERIES <= queries <= MOST_QUERIES:
+        raise InputError(f"queries must be a whole number from {FEWEST_QUERIES} to {MOST_QUERIES:,}, got {queries!r}.")
+
+
+def _cubic(histories: Histories) -> torch.Tensor:
+    """The control: a cubic through the last four points, which is accurate on any smooth path and has no law."""
+    return histories.positions.new_tensor([-1, 4, -6, 4]) @ histories.positions[:, -4:]
+
+
+def _measurements(judge: rules.Judge, seed: int) -> Iterator[dict[str, Any]]:
+    symptoms = judge.symptoms
+    trial = judge.trial
+
+    def row(metric: str, values: torch.Tensor, predictor: str = "model", k: int = 1) -> dict[str, Any]:
+        return {"metric": metric, "predictor": predictor, "k": k, **rules.median(values, seed)._asdict()}
+
+    yield row("error", symptoms.unkicked_error, k=0)
+    if trial.has_truth:
+        yield row("error", judge.errors)
+        for k in _LATER:
+            yield row("error", torch.div(*trial.errors(trial.subject, k, len(symptoms.kicked))), k=k)
+    for k in (0, 1, *_LATER) if trial.has_truth else (0,):
+        yield row("error", torch.div(*trial.errors(_cubic, k, len(trial.kicked))), "cubic", k)
+    yield row("inertia", symptoms.inertia)
+    yield row("memory", symptoms.memory)
+    left = judge.unexplained
+    explained = {"value": 1 - left.value, "low": 1 - left.high, "high": 1 - left.low}
+    yield {"metric": "explained", "predictor": "model", "k": 1, **explained}
+
+
+def _accelerations(trial: Trial) -> pd.DataFrame:
+    """Second differences over dt². Without a simulator, `true` is unknown."""
+    world = trial.world
+    dt = world.dt
+    true = trial.true_bend / dt**2 if trial.has_truth else torch.full_like(trial.bend, torch.nan)
+    columns = {
+        "position": trial.kicked.positions[:, -1],
+        "velocity": trial.kicked.last_move / dt + trial.bend / (2 * dt),
+        "implied": trial.bend / dt**2,
+        "true": true,
+    }
+    names = [world.columns[column] for column in world.position_columns]
+    index = pd.MultiIndex.from_product([range(len(true)), names], names=["kick", "coordinate"])
+    flat = {name: einops.rearrange(values, "kick axis -> (kick axis)") for name, values in columns.items()}
+    return pd.DataFrame(flat, index)[trial.counted.flatten().numpy()].reset_index()
+
+
+@analysis
+def force_law(
+    model: HookedModel,
+    trajectories: Trajectories,
+    *,
+    queries: int = 1000,
+    terms: Sequence[Expr | str] = (),
+    guesses: Mapping[str, float] | None = None,
+    regressor: Regressor | None = None,
+    seed: int = 0,
+) -> ForceLaw:
+    """Kick the trajectories, and see whether the next prediction follows a rule from state to acceleration.
+
+    The model makes at most `queries` predictions, on inputs without noise. `terms` join the library from which the
+    formula is built, and `guesses` gives a first value to each unknown constant in them. A `regressor` takes the
+    library's place: it maps a table of the variables and one coordinate's accelerations to a formula.
+
+    >>> import interp_physics as ip
+    >>> reader = ip.planted("reader")
+    >>> law = ip.force_law(reader, reader.world.sample(100))
+    >>> law.verdict, law.formula["x"].evalf(3)
+    ('true law', -1.0*x/r**3.0)
+    """
+    check_subjects(model, trajectories)
+    check_queries(queries)
+    if regressor is not None and not callable(regressor):
+        raise InputError("A regressor is a function from a table of the variables and the accelerations to a formula.")
+    followed_up = min(queries // 15, 100)
+    moments = Moments.of(model, trajectories, queries - _FOLLOW_UPS * followed_up, seed)
+    subject = Subject(model)
+    trial = Trial(subject, moments, seed)
+    symptoms = Symptoms(trial, followed_up)
+    reading = Reading(trial, order=1 if rules.is_first_order(symptoms, seed) else 2)
+    given = [terms] if isinstance(terms, str | Expr) else terms
+    formula = find_formula(reading, [reading.parsed(term, guesses or {}) for term in given], regressor)
+    judge = rules.Judge(symptoms, formula, seed)
+    finding = judge.finding()
+
+    rows = list(_measurements(judge, seed))
+    reason = finding.reason
+    expressions = {}
+    ranges = pd.DataFrame(columns=validity.COLUMNS)
+    lawful = finding.verdict not in ("no law", "inconclusive")
+    if formula is not None and judge.has_formula and (lawful or finding.in_part):
+        solves = formula.read.rule == "exact" or (finding.verdict == "true law" and next(iter(trial.misses)) == "exact")
+        if solves and trial.unresolved > _COARSEST:
+            reason += " The steps are too long for a formula to be read from them."
+        else:
+            expressions = formula.expressions
+            rows += [{"predictor": "model", "k": 1, **constant} for constant in formula.constants(seed)]
+    if finding.verdict == "true law" or finding.in_part:
+        ranges = validity.ranges(trial, judge.errors)
+    elif formula is not None and expressions:
+        ranges = validity.ranges(trial, formula.unexplained)
+    return ForceLaw(
+        pd.DataFrame(rows).assign(verdict=finding.verdict).reindex(columns=_COLUMNS),
+        verdict=finding.verdict,
+        reason=reason,
+        instead=finding.instead,
+        formula=expressions,
+        order=reading.order,
+        ranges=ranges,
+        accelerations=_accelerations(trial),
+        queries=subject.queries,
+    )

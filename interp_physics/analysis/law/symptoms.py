@@ -1,0 +1,143 @@
+"""How a prediction changes when the history does. None of this needs the true law.
+
+Each measurement asks the model once more, on the trial's first rows, and only if it is read.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from interp_physics.analysis.law.histories import Histories, around, positions_of
+from interp_physics.analysis.law.trial import HORIZON, Trial
+
+_PAST = slice(None, -1)
+_LAST = slice(-1, None)
+_ALL = slice(None)
+
+
+class Symptoms:
+    def __init__(self, trial: Trial, count: int) -> None:
+        self.trial = trial
+        self.rows = slice(count)
+        self.kicked = trial.kicked[self.rows]
+        self.kick = trial.kick[self.rows]
+        self.counted = trial.counted[self.rows]
+
+    def _change(self, changed: Histories) -> Tensor:
+        """What changed histories do to the implied acceleration, times dt²."""
+        return self.trial.subject(changed) - changed.straight_on - self.trial.bend[self.rows]
+
+    def _per_kick(self, change: Tensor) -> Tensor:
+        length = self.trial.moments.length
+        return length(change, self.counted) / length(self.kick, self.counted)
+
+    @cached_property
+    def _unkicked(self) -> tuple[Tensor, Tensor]:
+        return self.trial.errors(self.trial.subject, 0, len(self.kicked))
+
+    @property
+    def unkicked_error(self) -> Tensor:
+        """The error on the trajectories as they are, as a share of constant velocity's."""
+        return torch.div(*self._unkicked)
+
+    @property
+    def unkicked_error_per_move(self) -> Tensor:
+        return self._unkicked[0] / self.trial.moments.move[self.rows].norm(dim=-1)
+
+    @cached_property
+    def _past_moved(self) -> Tensor:
+        return self._change(self.kicked.moved(_PAST, self.kick))
+
+    @cached_property
+    def inertia(self) -> Tensor:
+        """The error in carrying a change of the last move on to the next, the last point held: 0 for any force of
+        position, 1 for a model that reads only the last point, and 2 for a cubic."""
+        return self._per_kick(self._past_moved)
+
+    @cached_property
+    def uses_velocity(self) -> Tensor:
+        """How far the prediction itself moves in that test."""
+        return self._per_kick(self._past_moved - self.kick)
+
+    @cached_property
+    def true_inertia(self) -> float:
+        """What `inertia` is for the true law, by its drag or other terms in the velocity."""
+        if not self.trial.has_truth:
+            return 0.0
+        trial = self.trial
+        position = trial.kicked.positions[:, -1]
+        velocity = trial.kicked.last_move / trial.world.dt
+        slower = velocity - trial.kick / trial.world.dt
+        change = trial.true_field(position, slower) - trial.true_field(position, velocity)
+        return float(self._per_kick(change[self.rows] * trial.world.dt**2).nanmedian())
+
+    @cached_property
+    def _other_past(self) -> Histories:
+        """The same last two points after another past: the trajectory's own, a step later and slid back to meet them."""
+        recorded = positions_of(self.trial.world, self.trial.moments.recorded(1, 1)[self.rows])
+        later = torch.cat([self.kicked.positions[:, 1:-1], recorded], 1)
+        slid = later - later[:, -1:] + self.kicked.positions[:, -2:-1]
+        return replace(self.kicked, positions=torch.cat([slid, self.kicked.positions[:, _LAST]], 1))
+
+    @cached_property
+    def _other_past_change(self) -> Tensor:
+        return self._change(self._other_past)
+
+    @cached_property
+    def memory(self) -> Tensor:
+        """How much the past changes the implied acceleration. It is 0 for a function of the state."""
+        return self.trial.relative(self._other_past_change)
+
+    @cached_property
+    def memory_slope(self) -> Tensor:
+        """That change along the change of the third last point. Noise adds to `memory`, and not to this."""
+        third_last = (self._other_past.positions - self.kicked.positions)[:, -3]
+        return self.trial.moments.along(self._other_past_change, third_last, self.counted)
+
+    @cached_property
+    def long_memory(self) -> Tensor:
+        """What the prediction does when all but the last `HORIZON` points are moved by five kicks."""
+        return self.trial.relative(self._change(self.kicked.moved(slice(None, -HORIZON), 5 * self.kick)))
+
+    @cached_property
+    def blind(self) -> bool:
+        """Whether the implied acceleration was fixed before the kick, wherever the kick or the whole path leads."""
+        relative = self.trial.relative
+        if not relative(self._change(self.kicked.moved(_LAST, -2 * self.kick))).nanmean() < 0.001:
+            return False
+        return bool(relative(self._change(self.kicked.moved(_ALL, 5 * self.kick))).nanmean() < 0.01)
+
+    @cached_property
+    def steady_force(self) -> bool:
+        """Whether a body often bends just as it did three steps before, as it does in a uniform field."""
+        moments = self.trial.moments
+        states = around(moments.trajectories.state, moments.rows, moments.steps, -3, 2)
+        bends = moments.by_body(positions_of(self.trial.world, states).diff(dim=1, n=2) / moments.unit)
+        same = (bends[:, -1] - bends[:, 0]).norm(dim=-1) < 1e-3 * bends[:, -1].norm(dim=-1)
+        return bool(same.double().mean() > 0.05)
+
+    @cached_property
+    def copies(self) -> bool:
+        """Whether the predicted point, or the move to it, is one from the history, far beyond chance."""
+        trial = self.trial
+        positions = trial.kicked.positions
+        now = positions[:, -1]
+        for earlier, predicted in [
+            (positions[:, :-2], trial.prediction),
+            (positions.diff(dim=1)[:, :-2], trial.prediction - now),
+        ]:
+            nearest, by_chance = (
+                ((earlier - point[:, None]) / trial.moments.unit).norm(dim=-1).amin(1).nanmedian()
+                for point in (predicted, predicted + trial.kick)
+            )
+            if nearest < 0.1 * by_chance:
+                return True
+        return False
+
+    def apart_from_momentum(self, bend: Tensor) -> tuple[float, Tensor]:
+        """The share of the last move that a bend adds to the next, and the relative size of the rest of it."""
+        move = self.trial.kicked.last_move
+        share = float(self.trial.moments.along(bend, move, self.trial.counted).nanmedian())
+        return share, self.trial.relative(bend - share * move)

@@ -1,0 +1,106 @@
+"""The trial: kick a trajectory at step s, show the model one step more, and ask for the next.
+
+The last two points give the whole state, and all that came before them misleads.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp_physics.analysis.law.histories import Histories, Subject, positions_of
+from interp_physics.analysis.law.moments import Moments
+from interp_physics.analysis.law.stencils import SECOND_ORDER, Rule, Stencil, stencil
+
+HORIZON = 8
+"""The most steps after a kick at which a model is asked."""
+
+
+class Trial:
+    """Recorded trajectories need no simulator: any displaced last point is the result of some kick."""
+
+    def __init__(self, subject: Subject, moments: Moments, seed: int) -> None:
+        self.subject = subject
+        self.moments = moments
+        self.world = moments.past.world
+        self.has_truth = self.world.can("motion")
+        self.kick = moments.kicks(seed)
+        """How far the kick moves the last point."""
+        if self.has_truth:
+            self.start = self.world.with_velocity_added(moments.past.state[:, -1], self.kick / self.world.dt)
+            path = self.world.evolve(self.start, 2)
+            self.kicked = moments.past.extended(path[:, 1:2])
+        else:
+            path = moments.recorded(0, 2)
+            self.kicked = moments.past.extended(path[:, 1:2]).moved(slice(-1, None), self.kick)
+        self.true_points = positions_of(self.world, path).movedim(1, 0)
+        """The three positions from the kick on; without a simulator, those of the recording itself."""
+        self.counted = self.world.free_flight(path[:, :2]).all(1) & self.true_points.isfinite().all(0)
+        """The coordinates of the bodies that touch nothing during those two steps."""
+        before, now, after = self.true_points
+        self.true_bend = after - 2 * now + before
+        self.yardstick = moments.yardstick(self.true_bend, self.counted)
+        self.prediction = subject(self.kicked)
+        self.bend = self.prediction - self.kicked.straight_on
+
+    def relative(self, difference: Float[Tensor, "row coordinate"]) -> Float[Tensor, "row"]:
+        """A difference of positions in the first rows, as a share of what the force does in one step."""
+        rows = slice(len(difference))
+        return self.moments.length(difference, self.counted[rows]) / self.yardstick[rows]
+
+    @property
+    def points(self) -> Float[Tensor, "3 row coordinate"]:
+        """The last two positions, and the model's prediction."""
+        return torch.stack([self.kicked.positions[:, -2], self.kicked.positions[:, -1], self.prediction])
+
+    def true_field(self, positions: Tensor, velocities: Tensor) -> Tensor:
+        state = self.kicked.state[:, -1].expand(*positions.shape[:-1], -1)
+        return self.world.accelerations(self.world.with_motion(state, positions, velocities))
+
+    def _miss(self, read: Stencil) -> Tensor:
+        return (read.implied - read.mean(self.true_field)) * self.world.dt**2
+
+    @cached_property
+    def misses(self) -> dict[Rule, Tensor]:
+        """How far the prediction is from the true law's under each rule for a step, the nearest rule first."""
+        misses = {rule: self._miss(stencil(rule, self.points, self.world.dt)) for rule in SECOND_ORDER[1:]}
+        misses = {"exact": self.prediction - self.true_points[-1], **misses}
+        return dict(sorted(misses.items(), key=lambda item: float(self.relative(item[1]).nanmedian())))
+
+    @property
+    def miss(self) -> Float[Tensor, "row coordinate"]:
+        """A model that steps coarsely with the true force still has the true law, so the nearest rule counts."""
+        return next(iter(self.misses.values()))
+
+    @cached_property
+    def unresolved(self) -> float:
+        """The error of the "exact" stencil on the true path. It grows as dt⁴, and limits what a formula can show."""
+        if not self.has_truth:
+            return 0.0
+        read = stencil("exact", self.true_points, self.world.dt, self.true_field)
+        return float(self.relative(self._miss(read)).nanmedian())
+
+    def _after(self, k: int, count: int) -> tuple[Histories, Tensor]:
+        """The first histories k steps after the kick, and the true states about their end. At 0 there is no kick."""
+        past = self.moments.past[:count]
+        if k:
+            path = self._kicked_path[:count, : k + 2]
+        elif self.has_truth:
+            path = self.world.evolve(past.state[:, -1], 2)
+        else:
+            path = self.moments.recorded(0, 2)[:count]
+        return past.extended(path[:, 1:-1]), path[:, -3:]
+
+    @cached_property
+    def _kicked_path(self) -> Tensor:
+        return self.world.evolve(self.start, HORIZON + 1)
+
+    def errors(self, predictor: Callable[[Histories], Tensor], k: int, count: int) -> tuple[Tensor, Tensor]:
+        """The lengths of a predictor's errors k steps after the kick in the first rows, and their yardsticks."""
+        shown, path = self._after(k, count)
+        before, now, after = positions_of(self.world, path).unbind(1)
+        counted = self.world.free_flight(path[:, :2]).all(1)
+        lengths = self.moments.length(predictor(shown) - after, counted)
+        return lengths, self.moments.yardstick(after - 2 * now + before, counted)

@@ -1,0 +1,67 @@
+"""Implied accelerations beside the true ones."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from interp_physics.plotting.charts import _legend, _text
+from interp_physics.plotting.style import COLOURS, prepare
+
+_TRUE = "0.65"
+_CELLS = 13
+"""A plane is cut into this many cells each way, and each cell shows one arrow."""
+
+
+def _along_a_line(table: pd.DataFrame, ax: Axes) -> None:
+    name = _text(table.coordinate.iloc[0])
+    if table.true.notna().any():
+        ax.plot(table.position, table.true, "o", color=_TRUE, markersize=5, label="true")
+    ax.plot(table.position, table.implied, ".", color=COLOURS[0], markersize=3.5, label="implied by the model")
+    ax.set(xlabel=name, ylabel=f"acceleration of {name}")
+
+
+def _in_a_plane(table: pd.DataFrame, ax: Axes) -> None:
+    """Lengths go as the square root of the acceleration, since it may span decades."""
+    names = list(table.coordinate.unique())
+    wide = table.pivot(index="kick", columns="coordinate").dropna(subset=[("position", name) for name in names])
+    cells = wide.position.apply(lambda values: pd.cut(values, _CELLS, labels=False))
+    wide = wide[~cells.duplicated()]
+    places = wide.position[names].to_numpy(float)
+    extent = np.where(np.ptp(places, axis=0) > 0, np.ptp(places, axis=0), 1)
+    if extent.max() < 3 * extent.min():
+        extent[:] = extent.max()
+        ax.set_aspect("equal", adjustable="datalim")
+    arrows = {kind: wide[kind][names].to_numpy(float) / extent for kind in ("true", "implied")}
+    arrows = {kind: values for kind, values in arrows.items() if np.isfinite(values).any()}
+    lengths = {kind: np.linalg.norm(values, axis=1, keepdims=True) for kind, values in arrows.items()}
+    usual = max((np.nanmedian(length) for length in lengths.values()), default=1) or 1
+    styles = {"true": (_TRUE, 0.009, "true"), "implied": (COLOURS[0], 0.0035, "implied by the model")}
+    for kind, values in arrows.items():
+        colour, width, label = styles[kind]
+        drawn = 0.7 * values / np.sqrt(np.maximum(lengths[kind], 1e-300) * usual) * extent / _CELLS
+        head = {"headwidth": 0.016 / width**0.5 * 14, "headlength": 3.5, "headaxislength": 3.2}
+        ax.quiver(*places.T, *drawn.T, angles="xy", scale_units="xy", scale=1, color=colour, width=width, **head)
+        ax.plot([], [], color=colour, linewidth=400 * width, label=label)
+    ax.set(xlabel=_text(names[0]), ylabel=_text(names[1]))
+
+
+def _against_each_other(table: pd.DataFrame, ax: Axes) -> None:
+    known = table.true.notna().any()
+    for index, (name, rows) in enumerate(table.groupby("coordinate", sort=False)):
+        across = rows.true if known else rows.position
+        ax.plot(across, rows.implied, ".", color=COLOURS[index % 8], markersize=3.5, label=_text(name))
+    if known:
+        ax.axline((0, 0), slope=1, color=_TRUE, linewidth=1, zorder=0)
+    ax.set(xlabel="true acceleration" if known else "position", ylabel="implied acceleration")
+
+
+def field(table: pd.DataFrame, *, ax: Axes | None = None, title: str = "") -> Axes:
+    """Columns `kick`, `coordinate`, `position`, `implied` and `true`, which may be all NaN.
+
+    One coordinate gives a curve, two give arrows, and more give the implied accelerations against the true ones.
+    """
+    ax = prepare(ax, title)
+    draw = {1: _along_a_line, 2: _in_a_plane}.get(table.coordinate.nunique(), _against_each_other)
+    draw(table, ax)
+    _legend(ax)
+    return ax
