@@ -11,7 +11,6 @@ import torch
 from tqdm.auto import tqdm
 
 from interp_physics import files
-from interp_physics.analysis.behaviour.law import force_law
 from interp_physics.analysis.behaviour.responses import behaviour
 from interp_physics.analysis.circuits.attention import attention_stats
 from interp_physics.analysis.circuits.attribution import attribute, attribution_patch
@@ -30,6 +29,7 @@ from interp_physics.analysis.intervene.alignment import Alignment, align
 from interp_physics.analysis.intervene.erasure import erase
 from interp_physics.analysis.intervene.patching import patch
 from interp_physics.analysis.intervene.steering import steer
+from interp_physics.analysis.law.force_law import force_law
 from interp_physics.analysis.verdict import verdicts
 from interp_physics.errors import InputError
 from interp_physics.models import checkpoint

@@ -9,6 +9,7 @@ from interp_physics.worlds.capabilities import (
     Counterfactual,
     Graphs,
     Law,
+    Motion,
     Pictures,
     References,
     Simulation,
@@ -21,7 +22,7 @@ KINDS: dict[tuple[str, bool], type["World"]] = {}
 """Every class of world, by its name and by whether it is built in. Of a user's with one name, the latest counts."""
 
 
-class World(Simulation, Law, Graphs, Pictures, References):
+class World(Simulation, Law, Motion, Graphs, Pictures, References):
     """Write `observe` and `measure`, and the method of each capability that your world has.
 
     >>> import interp_physics as ip

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from interp_physics import memory
@@ -25,7 +25,7 @@ Capability = Literal[
     "accelerations",
     "interchange",
     "nudge",
-    "histories",
+    "motion",
     "graph",
     "graph_targets",
     "render",
@@ -39,7 +39,7 @@ CAPABILITIES: dict[Capability, tuple[str, str]] = {
     "accelerations": ("accelerations", "has no equation of motion"),
     "interchange": ("interchange", "has no law that says what a swap of variables would do"),
     "nudge": ("nudge", "has no law that says what a change would do"),
-    "histories": ("made_up_histories", "has no histories beyond those that it samples"),
+    "motion": ("states_from", "cannot be run on from a state"),
     "graph": ("nodes", "has no graph"),
     "graph_targets": ("graph_targets", "has nothing to pre-train a GNN on"),
     "render": ("render", "cannot be drawn as frames"),
@@ -120,10 +120,6 @@ class Simulation(Core):
             return _cached_units(self)
         return Units((0.0,) * self.d_observation, (1.0,) * self.d_observation, (self.dt,) * len(self.position_columns))
 
-    def made_up_histories(self, count: int, seed: int) -> Mapping[str, Trajectories]:
-        """Named sets of histories that no training trajectory has, on which to read out a force law."""
-        return {}
-
 
 class Law(Core):
     """What would have happened otherwise."""
@@ -157,6 +153,41 @@ class Law(Core):
     def pushed(self, change: Tensor, state: Tensor, step: int) -> Counterfactual:
         """With the last two positions held, a change ΔF of the force moves the next one by ΔF·dt²."""
         return Counterfactual(change, change * self.dt**2, self.recent_positions(state, step))
+
+
+class Motion(Core):
+    """An equation of motion that can be run from any state. A world with one also writes `accelerations`."""
+
+    parameters: ClassVar[tuple[str, ...]] = ()
+    """What is fixed along a trajectory, and hidden from the model."""
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        """A name for each column of the state: among them each position, `velocity_` + each, and the parameters."""
+        raise lacking(self, "motion")
+
+    def states_from(self, state: Float[Tensor, "row state"], steps: int) -> Float[Tensor, "row step state"]:
+        """Each state and those that follow it undisturbed, or for negative `steps` those that led to it, latest
+        first. They are NaN from where the motion cannot be followed."""
+        raise lacking(self, "motion")
+
+    def free_flight(self, state: Float[Tensor, "*points state"]) -> Bool[Tensor, "*points coordinate"]:
+        """Whether only `accelerations` act on each coordinate until the next step, and no collision."""
+        return state.new_ones(*state.shape[:-1], len(self.position_columns), dtype=torch.bool)
+
+    def _state_columns(self, prefix: str) -> list[int]:
+        return [self.state_names.index(prefix + self.columns[column]) for column in self.position_columns]
+
+    def with_motion(self, state: Tensor, positions: Tensor, velocities: Tensor) -> Tensor:
+        changed = state.clone()
+        changed[..., self._state_columns("")] = positions
+        changed[..., self._state_columns("velocity_")] = velocities
+        return changed
+
+    def with_velocity_added(self, state: Tensor, change: Float[Tensor, "*points coordinate"]) -> Tensor:
+        changed = state.clone()
+        changed[..., self._state_columns("velocity_")] += change
+        return changed
 
 
 class Graphs(Core):

@@ -1,22 +1,20 @@
-"""Pairs of histories that end alike and differ in one thing. A history is made by running the world backwards."""
+"""Pairs of histories that end alike and differ in one thing."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from interp_physics import seeds
-from interp_physics.analysis.law.histories import Histories, Subject, positions_of
+from interp_physics.analysis.law.histories import Subject, positions_of
 from interp_physics.analysis.law.moments import Moments
+from interp_physics.analysis.law.pasts import pasts
 from interp_physics.analysis.law.trial import Trial
 from interp_physics.worlds.base import World
 
 SINCE_KICK = 4
 """By then an extrapolator of a few points has left the old path."""
-_LONGEST, _SHORTEST = 40, 4
-"""Steps of a history that is run backwards. Further back, a damped system has more energy than it ever had."""
 _SHOTS = 4
 
 
@@ -36,27 +34,10 @@ def _contrast(moments: Moments, predictions: list[Tensor], truths: list[Tensor],
     return Contrast(gain, moments.length(predictions[0] - truths[0], counted) / moments.length(true_change, counted))
 
 
-def _pasts(moments: Moments, presents: list[Tensor]) -> list[Histories]:
-    """The histories that lead to each of these states, cut where either goes further or faster than the data do."""
-    world = moments.past.world
-    steps = min(_LONGEST, moments.past.state.shape[1] - 1)
-    states = [world.evolve(present, -steps).flip(1) for present in presents]
-    positions = torch.stack([positions_of(world, state) for state in states])
-    seen = moments.past.positions
-    low, high = seen.amin((0, 1)), seen.amax((0, 1))
-    margin = 0.1 * (high - low)
-    inside = ((low - margin <= positions) & (positions <= high + margin))[:, :, :-1]
-    usual = inside & (positions.diff(dim=2).abs() <= 1.2 * seen.diff(dim=1).abs().amax((0, 1)))
-    lengths = 1 + usual.all(3).all(0).flip(1).cumprod(1).sum(1)
-    too_short = lengths < min(_SHORTEST, steps + 1)
-    positions[:, too_short] = torch.nan
-    return [Histories(world, state, shown, lengths) for state, shown in zip(states, positions, strict=True)]
-
-
 def _aimed(world: World, state: Tensor, target: Float[Tensor, "row coordinate"]) -> Tensor:
     """The state with the velocity that brings it to `target` in one step."""
     for _ in range(_SHOTS):
-        reached = positions_of(world, world.evolve(state, 1)[:, 1])
+        reached = positions_of(world, world.states_from(state, 1)[:, 1])
         state = world.with_velocity_added(state, (target - reached).nan_to_num() / world.dt)
     return state
 
@@ -66,20 +47,20 @@ def velocity(subject: Subject, moments: Moments, seed: int) -> Contrast:
     world = moments.past.world
     own = moments.past.state[:, -1]
     presents = [own, world.with_velocity_added(own, moments.kicks(seed) / world.dt)]
-    predictions = [subject(past) for past in _pasts(moments, presents)]
-    truths = [positions_of(world, world.evolve(present, 1)[:, 1]) for present in presents]
+    predictions = [subject(past) for past in pasts(moments, presents)]
+    truths = [positions_of(world, world.states_from(present, 1)[:, 1]) for present in presents]
     return _contrast(moments, predictions, truths, world.free_flight(own))
 
 
 def varies(moments: Moments, name: str) -> bool:
     world = moments.past.world
-    values = moments.past.state[:, -1, world.variables.index(name)]
+    values = moments.past.state[:, -1, world.state_names.index(name)]
     return bool(values.max() > values.min())
 
 
 def _with_another_value(world: World, state: Tensor, name: str) -> Tensor:
     """Each row gets the value that lies half of the data's distribution away, so it is both usual and far."""
-    column = world.variables.index(name)
+    column = world.state_names.index(name)
     order = state[:, column].argsort(stable=True)
     changed = state.clone()
     changed[order, column] = state[order.roll(len(order) // 2), column]
@@ -95,20 +76,20 @@ def parameter(subject: Subject, moments: Moments, name: str, seed: int, most: in
     world = moments.past.world
     own = moments.past.state[:, -1]
     other = _with_another_value(world, own, name)
-    smooth = [own, _aimed(world, other, positions_of(world, world.evolve(own, 1)[:, 1]))]
+    smooth = [own, _aimed(world, other, positions_of(world, world.states_from(own, 1)[:, 1]))]
     kicks = moments.kicks(seeds.derive(seed, name)) / world.dt
     kicked = world.with_velocity_added(own, kicks)
-    target = positions_of(world, world.evolve(kicked, 1)[:, 1])
-    pasts = _pasts(moments, smooth)
+    target = positions_of(world, world.states_from(kicked, 1)[:, 1])
+    histories = pasts(moments, smooth)
     for starts in (smooth, [kicked, _aimed(world, world.with_velocity_added(smooth[1], kicks), target)]):
-        paths = [world.evolve(start, 2) for start in starts]
+        paths = [world.states_from(start, 2) for start in starts]
         first, second = (positions_of(world, path) for path in paths)
         gap, effect = (moments.by_body((second - first)[:, step] / moments.unit).norm(dim=-1) for step in (1, 2))
         matters = (effect > 1e-3 * moments.move) & (gap < 0.01 * effect)
         counted = matters.repeat_interleave(first.shape[-1] // world.bodies, 1)
-        rows = (matters.any(1) & pasts[0].positions[:, -1].isfinite().all(1)).nonzero()[:most, 0]
+        rows = (matters.any(1) & histories[0].positions[:, -1].isfinite().all(1)).nonzero()[:most, 0]
         predictions = []
-        for past, path, own_positions in zip(pasts, paths, (first, second), strict=True):
+        for past, path, own_positions in zip(histories, paths, (first, second), strict=True):
             shown = past.extended(path[:, 1:2]).moved(slice(-1, None), first[:, 1] - own_positions[:, 1])
             predictions.append(subject(shown[rows]))
         yield _contrast(moments, predictions, [first[rows, 2], second[rows, 2]], counted[rows])
@@ -118,7 +99,7 @@ def old_path(trial: Trial) -> Contrast:
     """Some steps after a kick, how far the prediction is drawn from the new path back to the old one."""
     world = trial.world
     past = trial.moments.past
-    paths = [world.evolve(start, SINCE_KICK + 1) for start in (past.state[:, -1], trial.start)]
+    paths = [world.states_from(start, SINCE_KICK + 1) for start in (past.state[:, -1], trial.start)]
     old, new = (positions_of(world, path[:, -1]) for path in paths)
     without, after = (trial.subject(past.extended(path[:, 1:-1])) for path in paths)
     followed = _contrast(trial.moments, [without, after], [old, new], trial.counted)

@@ -41,7 +41,7 @@ def _cubic(histories: Histories) -> torch.Tensor:
     return histories.positions.new_tensor([-1, 4, -6, 4]) @ histories.positions[:, -4:]
 
 
-def _measurements(judge: rules.Judge, seed: int) -> Iterator[dict[str, Any]]:
+def _measurements(judge: rules.Judge, verdict: rules.Verdict, seed: int) -> Iterator[dict[str, Any]]:
     symptoms = judge.symptoms
     trial = judge.trial
 
@@ -57,7 +57,8 @@ def _measurements(judge: rules.Judge, seed: int) -> Iterator[dict[str, Any]]:
         yield row("error", torch.div(*trial.errors(_cubic, k, len(trial.kicked))), "cubic", k)
     yield row("inertia", symptoms.inertia)
     yield row("memory", symptoms.memory)
-    left = judge.unexplained
+    # A formula in the velocity fits even a copy of the last point, so without a law there is nothing to explain.
+    left = rules.UNDEFINED if verdict == "no law" else judge.unexplained
     explained = {"value": 1 - left.value, "low": 1 - left.high, "high": 1 - left.low}
     yield {"metric": "explained", "predictor": "model", "k": 1, **explained}
 
@@ -75,7 +76,7 @@ def _accelerations(trial: Trial) -> pd.DataFrame:
     }
     names = [world.columns[column] for column in world.position_columns]
     index = pd.MultiIndex.from_product([range(len(true)), names], names=["kick", "coordinate"])
-    flat = {name: einops.rearrange(values, "kick axis -> (kick axis)") for name, values in columns.items()}
+    flat = {name: einops.rearrange(values, "kick coordinate -> (kick coordinate)") for name, values in columns.items()}
     return pd.DataFrame(flat, index)[trial.counted.flatten().numpy()].reset_index()
 
 
@@ -117,7 +118,7 @@ def force_law(
     judge = rules.Judge(symptoms, formula, seed)
     finding = judge.finding()
 
-    rows = list(_measurements(judge, seed))
+    rows = list(_measurements(judge, finding.verdict, seed))
     reason = finding.reason
     expressions = {}
     ranges = pd.DataFrame(columns=validity.COLUMNS)

@@ -1,12 +1,11 @@
 """The formula that a model's predictions imply, with intervals on its constants."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import sympy
 import torch
 from sympy import Expr, Symbol
@@ -15,11 +14,9 @@ from torch import Tensor
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.law import terms
 from interp_physics.analysis.law.reading import Reading, Regressor
-from interp_physics.analysis.law.search import FLOOR, Fit, Problem, Search, with_constants
-from interp_physics.analysis.law.stencils import FIRST_ORDER, SECOND_ORDER, Rule, Stencil, stencil
-from interp_physics.analysis.law.terms import Array, Names, Term, evaluate
-from interp_physics.analysis.law.trial import Trial
-from interp_physics.errors import InputError
+from interp_physics.analysis.law.search import Fit, Search, with_constants
+from interp_physics.analysis.law.stencils import FIRST_ORDER, SECOND_ORDER, Stencil, stencil
+from interp_physics.analysis.law.terms import Term
 
 _FEWEST_ROWS = 20
 _BETTER = 0.1

@@ -58,6 +58,8 @@ class Moments:
     move: Float[Tensor, "row body"]
     bend: Float[Tensor, "row body"]
     """The usual lengths of each body's move and bend, in `unit`s."""
+    shortest: int
+    """The fewest points that make a fair history for the model."""
 
     @classmethod
     def of(cls, model: HookedModel, trajectories: Trajectories, count: int, seed: int) -> Self:
@@ -78,7 +80,8 @@ class Moments:
         kept = (speed >= _AT_REST * speed.quantile(0.9)).nonzero()[:count, 0]
         width = max(_NARROWEST, min(model.window, trajectories.steps))
         past = Histories.ending_at(trajectories, rows[kept], steps[kept], width)
-        return cls(trajectories, rows[kept], steps[kept], past, unit, move[kept], usual(bends)[kept])
+        shortest = max(_NARROWEST, model.first_trained_position + 1)
+        return cls(trajectories, rows[kept], steps[kept], past, unit, move[kept], usual(bends)[kept], shortest)
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -1,9 +1,7 @@
 """A trial's predictions as a problem of regression, in the world's own names."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,11 +10,9 @@ import torch
 from sympy import Expr, Symbol
 from torch import Tensor
 
-from interp_physics.analysis.core.statistics import Bootstrap, estimate
-from interp_physics.analysis.law import terms
-from interp_physics.analysis.law.search import FLOOR, Fit, Problem, Search, with_constants
-from interp_physics.analysis.law.stencils import FIRST_ORDER, SECOND_ORDER, Rule, Stencil, stencil
-from interp_physics.analysis.law.terms import Array, Names, Term, evaluate
+from interp_physics.analysis.law.search import FLOOR, Problem
+from interp_physics.analysis.law.stencils import Rule, Stencil, stencil
+from interp_physics.analysis.law.terms import Array, Names, Term
 from interp_physics.analysis.law.trial import Trial
 from interp_physics.errors import InputError
 
@@ -114,5 +110,3 @@ class Reading:
         table = pd.DataFrame({str(symbol): value.ravel() for symbol, value in problem.values.items()})
         formula = self.parsed(regressor(table, problem.target * problem.scale), {}).expression
         return [Term(term.as_coeff_Mul()[1]) for term in sympy.Add.make_args(formula)]
-
-

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.law.formula import Formula
+from interp_physics.analysis.law.stencils import Field
 from interp_physics.analysis.law.symptoms import Symptoms
 
 Verdict = Literal["true law", "another law", "a law", "no law", "inconclusive"]
@@ -31,6 +32,9 @@ class Interval(NamedTuple):
     high: float
 
 
+UNDEFINED = Interval(torch.nan, torch.nan, torch.nan)
+
+
 def median(values: Tensor, seed: int) -> Interval:
     """Over the kicks. NaNs are left out, and an interval of NaNs passes no bar."""
     return Interval(**estimate(Bootstrap(len(values), seed).medians(values)))
@@ -39,7 +43,7 @@ def median(values: Tensor, seed: int) -> Interval:
 def share_below(values: Tensor, bar: float, seed: int) -> Interval:
     defined = values[~values.isnan()]
     if not len(defined):
-        return Interval(torch.nan, torch.nan, torch.nan)
+        return UNDEFINED
     return Interval(**estimate(Bootstrap(len(defined), seed).means(defined < bar)))
 
 
@@ -77,7 +81,7 @@ class Judge:
     @cached_property
     def unexplained(self) -> Interval:
         if self.formula is None:
-            return Interval(torch.nan, torch.nan, torch.nan)
+            return UNDEFINED
         return self._median(self.formula.unexplained)
 
     @property
@@ -143,8 +147,8 @@ class Judge:
         only_noisy = self.has_formula and departure.high < 2 * DEPARTURE
         if not error.high < (ACCURATE_BUT_NOISY if only_noisy else ACCURATE):
             return None
-        if carried := self._carries_acceleration():
-            return carried
+        if doubt := self._carries_acceleration() or self._only_mimics(self.trial.true_field):
+            return doubt
         if share_below(self.errors, FAR, self.seed).value < MOST:
             return None
         if departure.value > DEPARTURE + scatter:
@@ -168,7 +172,9 @@ class Judge:
         share = share_below(self.errors, ACCURATE, self.seed)
         if not share.low > SOME or self._carries_acceleration():
             return None
-        reason = f"It is within {ACCURATE:.0%} of the true force after {share.value:.0%} of the kicks, and not the rest."
+        reason = (
+            f"It is within {ACCURATE:.0%} of the true force after {share.value:.0%} of the kicks, and not the rest."
+        )
         return Finding("inconclusive", reason, in_part=True)
 
     @property
@@ -184,6 +190,11 @@ class Judge:
             return None
         reason = "Its acceleration does not depend on where the body is: it is carried over from before the kick."
         return Finding("no law", reason, self._instead())
+
+    def _only_mimics(self, law: Field) -> Finding | None:
+        if not self.symptoms.only_mimics(law):
+            return None
+        return Finding("inconclusive", "Its accelerations fit a law, but stay the same when the whole path is shifted.")
 
     def _no_force(self) -> Finding | None:
         share, own = self.symptoms.apart_from_momentum(self.trial.bend)
@@ -229,6 +240,8 @@ class Judge:
             return None
         if not covered and not self._median(symptoms.memory).high < FORGETS:
             return None
+        if self.formula is not None and covered and (doubt := self._only_mimics(self.formula.field)):
+            return doubt
         rule = "After a kick, its acceleration is a function of the state"
         if not self.trial.has_truth:
             return Finding("a law", f"{rule}.")

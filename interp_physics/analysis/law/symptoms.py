@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from interp_physics.analysis.law.histories import Histories, around, positions_of
+from interp_physics.analysis.law.pasts import pasts
+from interp_physics.analysis.law.stencils import Field
 from interp_physics.analysis.law.trial import HORIZON, Trial
 
 _PAST = slice(None, -1)
@@ -75,8 +77,13 @@ class Symptoms:
 
     @cached_property
     def _other_past(self) -> Histories:
-        """The same last two points after another past: the trajectory's own, a step later and slid back to meet them."""
-        recorded = positions_of(self.trial.world, self.trial.moments.recorded(1, 1)[self.rows])
+        """The same last two points after another past: one with no kick in it. Without a simulator it is their own
+        past, a step later and slid back to meet them."""
+        trial = self.trial
+        if trial.has_truth:
+            (smooth,) = pasts(trial.moments, [trial.start[self.rows]])
+            return smooth.extended(self.kicked.state[:, _LAST])
+        recorded = positions_of(trial.world, trial.moments.recorded(1, 1)[self.rows])
         later = torch.cat([self.kicked.positions[:, 1:-1], recorded], 1)
         slid = later - later[:, -1:] + self.kicked.positions[:, -2:-1]
         return replace(self.kicked, positions=torch.cat([slid, self.kicked.positions[:, _LAST]], 1))
@@ -93,7 +100,7 @@ class Symptoms:
     @cached_property
     def memory_slope(self) -> Tensor:
         """That change along the change of the third last point. Noise adds to `memory`, and not to this."""
-        third_last = (self._other_past.positions - self.kicked.positions)[:, -3]
+        third_last = self._other_past.positions[:, -3] - self.kicked.positions[:, -3]
         return self.trial.moments.along(self._other_past_change, third_last, self.counted)
 
     @cached_property
@@ -101,13 +108,42 @@ class Symptoms:
         """What the prediction does when all but the last `HORIZON` points are moved by five kicks."""
         return self.trial.relative(self._change(self.kicked.moved(slice(None, -HORIZON), 5 * self.kick)))
 
+    def _change_by_law(self, changed: Histories, law: Field) -> Tensor:
+        """What `_change` would be for a model with this law."""
+        dt = self.trial.world.dt
+        own = self.trial.kicked.positions[:, -2:]
+        moved = torch.cat([changed.positions[:, -2:], own[len(changed) :]])
+        after, before = (law(ends[:, 1], (ends[:, 1] - ends[:, 0]) / dt) for ends in (moved, own))
+        return (after - before)[self.rows] * dt**2
+
     @cached_property
+    def _mirrored(self) -> tuple[Histories, Tensor]:
+        changed = self.kicked.moved(_LAST, -2 * self.kick)
+        return changed, self._change(changed)
+
+    @cached_property
+    def _shifted(self) -> tuple[Histories, Tensor]:
+        changed = self.kicked.moved(_ALL, 5 * self.kick)
+        return changed, self._change(changed)
+
+    @property
     def blind(self) -> bool:
         """Whether the implied acceleration was fixed before the kick, wherever the kick or the whole path leads."""
         relative = self.trial.relative
-        if not relative(self._change(self.kicked.moved(_LAST, -2 * self.kick))).nanmean() < 0.001:
+        return bool(relative(self._mirrored[1]).nanmean() < 0.001 and relative(self._shifted[1]).nanmean() < 0.01)
+
+    def only_mimics(self, law: Field) -> bool:
+        """Whether the model answers neither a shift of the whole path nor the opposite kick as this law does.
+
+        One that reads a hidden parameter or centre from the history may fail the first, and a noisy one the second.
+        """
+        shifted, change = self._shifted
+        expected = self.trial.relative(self._change_by_law(shifted, law)).nanmedian()
+        if not (expected > 0.01 and self.trial.relative(change).nanmedian() < 0.2 * expected):
             return False
-        return bool(relative(self._change(self.kicked.moved(_ALL, 5 * self.kick))).nanmean() < 0.01)
+        mirrored, change = self._mirrored
+        gain = self.trial.moments.along(change, self._change_by_law(mirrored, law), self.counted).nanmedian()
+        return not 0.5 < gain < 2
 
     @cached_property
     def steady_force(self) -> bool:

@@ -30,7 +30,7 @@ class Trial:
         """How far the kick moves the last point."""
         if self.has_truth:
             self.start = self.world.with_velocity_added(moments.past.state[:, -1], self.kick / self.world.dt)
-            path = self.world.evolve(self.start, 2)
+            path = self.world.states_from(self.start, 2)
             self.kicked = moments.past.extended(path[:, 1:2])
         else:
             path = moments.recorded(0, 2)
@@ -88,14 +88,14 @@ class Trial:
         if k:
             path = self._kicked_path[:count, : k + 2]
         elif self.has_truth:
-            path = self.world.evolve(past.state[:, -1], 2)
+            path = self.world.states_from(past.state[:, -1], 2)
         else:
             path = self.moments.recorded(0, 2)[:count]
         return past.extended(path[:, 1:-1]), path[:, -3:]
 
     @cached_property
     def _kicked_path(self) -> Tensor:
-        return self.world.evolve(self.start, HORIZON + 1)
+        return self.world.states_from(self.start, HORIZON + 1)
 
     def errors(self, predictor: Callable[[Histories], Tensor], k: int, count: int) -> tuple[Tensor, Tensor]:
         """The lengths of a predictor's errors k steps after the kick in the first rows, and their yardsticks."""

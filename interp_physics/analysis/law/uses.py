@@ -17,7 +17,7 @@ from interp_physics.analysis.law.force_law import check_queries, force_law
 from interp_physics.analysis.law.histories import Subject
 from interp_physics.analysis.law.moments import Moments
 from interp_physics.analysis.law.result import ForceLaw
-from interp_physics.analysis.law.rules import FORGETS, Interval, median
+from interp_physics.analysis.law.rules import FORGETS, UNDEFINED, Interval, median
 from interp_physics.analysis.law.symptoms import Symptoms
 from interp_physics.analysis.law.trial import Trial
 from interp_physics.errors import unknown
@@ -28,7 +28,6 @@ from interp_physics.worlds.trajectories import Trajectories
 FOLLOWS, IGNORES = 0.25, 0.1
 """Bars on the gain: the change of the prediction, as a fraction of the change that physics makes."""
 _FEWEST_PAIRS = 15
-_UNDEFINED = Interval(math.nan, math.nan, math.nan)
 _OF_VERDICT = {"true law": "yes", "another law": "yes", "a law": "yes", "no law": "no"}
 
 Answer = tuple[str, Interval, str]
@@ -38,8 +37,8 @@ Answer = tuple[str, Interval, str]
 class Uses(Result):
     """A row for each concept. `used` is "yes", "no", "inconclusive" or "not tested", for the `reason` given.
 
-    `value` is a gain: 1 if the prediction follows the concept as physics does, and 0 if it ignores it. For force it
-    is the share of the implied acceleration that the best formula explains.
+    `value` is a gain: 1 if the prediction follows the concept as physics does, and 0 if it ignores it. For force,
+    `used` follows the verdict of `force_law`, and `value` is 1 less the error after a kick, where that is known.
     """
 
     def plot(self, ax: Axes | None = None) -> Axes:
@@ -49,7 +48,7 @@ class Uses(Result):
 
 def _gain(contrast: Contrast, seed: int) -> Interval:
     enough = contrast.gain.isfinite().sum() >= _FEWEST_PAIRS
-    return median(contrast.gain, seed) if enough else _UNDEFINED
+    return median(contrast.gain, seed) if enough else UNDEFINED
 
 
 def _ignores(gain: Interval) -> bool:
@@ -57,13 +56,18 @@ def _ignores(gain: Interval) -> bool:
 
 
 def _force(law: ForceLaw) -> Answer:
-    explained = law.row(metric="explained")
-    return _OF_VERDICT.get(law.verdict, "inconclusive"), Interval(*explained[["value", "low", "high"]]), law.reason
+    errors = law.where(metric="error", predictor="model", k=1)
+    saved = UNDEFINED
+    for error in errors.itertuples():
+        saved = Interval(1 - error.value, 1 - error.high, 1 - error.low)
+    return _OF_VERDICT.get(law.verdict, "inconclusive"), saved, law.reason
 
 
 def _velocity(subject: Subject, moments: Moments, seed: int) -> Answer:
     gain = _gain(contrasts.velocity(subject, moments, seed), seed)
-    reason = f"Two histories reach one point at different velocities; the prediction follows with gain {gain.value:.2f}."
+    reason = (
+        f"Two histories reach one point at different velocities; the prediction follows with gain {gain.value:.2f}."
+    )
     if gain.low > FOLLOWS:
         return "yes", gain, reason
     return "no" if _ignores(gain) else "inconclusive", gain, reason
@@ -71,10 +75,10 @@ def _velocity(subject: Subject, moments: Moments, seed: int) -> Answer:
 
 def _parameter(subject: Subject, moments: Moments, name: str, seed: int, most: int) -> Answer:
     if not contrasts.varies(moments, name):
-        return "not tested", _UNDEFINED, "It is the same in all of these trajectories."
+        return "not tested", UNDEFINED, "It is the same in all of these trajectories."
     smooth, kicked = (_gain(contrast, seed) for contrast in contrasts.parameter(subject, moments, name, seed, most))
     if math.isnan(smooth.value + kicked.value):
-        return "inconclusive", _UNDEFINED, "Too few pairs of histories were found whose next step depends on it."
+        return "inconclusive", UNDEFINED, "Too few pairs of histories were found whose next step depends on it."
     reason = (
         f"Two histories differ in it and share their last two points; the prediction follows with gain "
         f"{kicked.value:.2f} after a kick, and {smooth.value:.2f} without one, as an extrapolator's may."
@@ -89,7 +93,9 @@ def _geometry(subject: Subject, moments: Moments, seed: int) -> Answer:
     symptoms = Symptoms(trial, len(moments))
     contrast = contrasts.old_path(trial)
     gain = _gain(contrast, seed)
-    reason = f"{contrasts.SINCE_KICK} steps after a kick, the prediction keeps to the old orbit with gain {gain.value:.2f}."
+    reason = (
+        f"{contrasts.SINCE_KICK} steps after a kick, the prediction keeps to the old orbit with gain {gain.value:.2f}."
+    )
     if gain.low > FOLLOWS and median(contrast.miss, seed).high < 1 and not symptoms.copies:
         return "yes", gain, reason
     if _ignores(gain) and median(symptoms.memory, seed).high < FORGETS:
@@ -136,14 +142,16 @@ def uses(
         if concept == "force" or world.concept_variables.get(concept) == "force":
             return _force(law or force_law(model, trajectories, queries=queries, seed=seed))
         if not world.can("motion"):
-            return "not tested", _UNDEFINED, f"The {world.name} world has no equation of motion."
+            return "not tested", UNDEFINED, f"The {world.name} world has no equation of motion."
         if concept in world.parameters:
-            return _parameter(subject, Moments.of(model, trajectories, max(queries, 600), seed), concept, seed, queries // 4)
+            return _parameter(
+                subject, Moments.of(model, trajectories, max(queries, 600), seed), concept, seed, queries // 4
+            )
         if concept == "velocity":
             return _velocity(subject, moments, seed)
         if concept == "geometry":
             return _geometry(subject, moments, seed)
-        return "not tested", _UNDEFINED, "No test of behaviour is known for it."
+        return "not tested", UNDEFINED, "No test of behaviour is known for it."
 
     rows: list[dict[str, Any]] = []
     for concept in testable(world) if wanted is None else wanted:

@@ -30,6 +30,7 @@ class BallsWorld(World):
     """
 
     name: ClassVar[str] = "balls"
+    parameters: ClassVar[tuple[str, ...]] = ("gravity", "elasticity")
     twin_kinds: ClassVar[tuple[str, ...]] = ("kick", "gravity", "elasticity")
     disturbances: ClassVar[tuple[str, ...]] = twin_kinds
     hypotheses: ClassVar[Mapping[str, tuple[str, ...]]] = {
@@ -76,8 +77,12 @@ class BallsWorld(World):
     def _each(self, *names: str) -> tuple[str, ...]:
         return tuple(f"{name}_{ball}" for ball in range(self.balls) for name in names)
 
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        return (*self._layout.moving, *self._layout.fixed)
+
     def _columns(self, *names: str) -> list[int]:
-        return list(map([*self._layout.moving, *self._layout.fixed].index, names))
+        return list(map(self.state_names.index, names))
 
     bodies = property(lambda self: self.balls)
     d_observation = property(lambda self: 3 * self.balls + 6 * self.triangles)
@@ -117,7 +122,7 @@ class BallsWorld(World):
         return state[..., self._columns(*self.columns)]
 
     def measure(self, state: Tensor, dtype: torch.dtype) -> Mapping[str, Tensor]:
-        q = dict(zip([*self._layout.moving, *self._layout.fixed], state.unbind(-1), strict=True))
+        q = dict(zip(self.state_names, state.unbind(-1), strict=True))
         y, vx, vy, mass = (state[..., self._columns(*self._each(n))] for n in ("y", "velocity_x", "velocity_y", "mass"))
         speed = vx.hypot(vy)
         q |= zip(self._each("speed"), speed.unbind(-1), strict=True)
@@ -163,6 +168,25 @@ class BallsWorld(World):
         moving = box.run_all(first.double().numpy(), self._layout, frames, self.dt)
         states[..., : moving.shape[-1]] = torch.from_numpy(moving)
         return states
+
+    def states_from(self, state: Tensor, steps: int) -> Tensor:
+        if steps >= 0:
+            return self._evolve(state, steps + 1)
+        return self._time_reversed(self._evolve(self._time_reversed(state), 1 - steps))
+
+    def _time_reversed(self, state: Tensor) -> Tensor:
+        """Seen backwards, a bounce gives back what it took."""
+        reversed_state = state.clone()
+        reversed_state[..., self._variable("velocity")] *= -1
+        reversed_state[..., self._variable("elasticity")] **= -1
+        return reversed_state
+
+    def accelerations(self, state: Tensor) -> Tensor:
+        """Between bounces."""
+        return state[..., self._variable("gravity")] * state.new_tensor([0, -1] * self.balls)
+
+    def free_flight(self, state: Tensor) -> Tensor:
+        return (state[..., self._variable("contacts")] == 0).repeat_interleave(2, -1)
 
     def _variable(self, name: str) -> list[int]:
         return self._columns(*self.group(name))

@@ -13,6 +13,7 @@ Slope = Callable[[Tensor, Tensor], Tensor]
 Allowed = Callable[[Tensor, Tensor], Tensor]
 
 TOLERANCE, MOST_TRIES_A_POINT = 1e-8, 200
+_SHORTEST_STEP = 1e-4
 _SUBSTEPS = (2, 4, 6, 8)
 
 
@@ -38,14 +39,20 @@ def integrate(
     points: int,
     dt: float,
     allowed: Allowed | None = None,
+    may_fail: bool = False,
 ) -> tuple[Float[Tensor, "row point variable"], Bool[Tensor, "row"]]:
-    """The state at `points` times `dt` apart, and which rows got there. A row stops once it is not `allowed`."""
+    """The state at `points` times `dt` apart, and which rows got there. A row stops once it is not `allowed`,
+    or with `may_fail` once its steps shrink to nothing. The points that it did not reach are NaN."""
     y, rows = moving, torch.arange(moving.shape[1], device=moving.device)
-    states, finished = y.T[:, None].repeat(1, points, 1), torch.zeros_like(rows, dtype=torch.bool)
+    states = y.new_full((len(rows), points, len(y)), torch.nan)
+    states[:, 0] = y.T
+    finished = torch.zeros_like(rows, dtype=torch.bool)
     point = torch.zeros_like(rows)
     left, size = torch.full_like(y[0], dt), torch.full_like(y[0], dt)
     for _ in range(MOST_TRIES_A_POINT * points):
         fits = torch.ones_like(rows, dtype=torch.bool) if allowed is None else allowed(y, fixed)
+        if may_fail:
+            fits = fits & (size > _SHORTEST_STEP * dt)
         finished[rows] = fits
         if not (going := fits & (point < points - 1)).all():
             y, fixed, rows, point, left, size = (part[..., going] for part in (y, fixed, rows, point, left, size))
@@ -61,6 +68,9 @@ def integrate(
         arrived = good & (parts == 1)
         left, point = torch.where(arrived, dt, left - good * tried), point + arrived
         states[rows[arrived], point[arrived]] = y.T[arrived]
+    if may_fail:
+        finished[rows] = False
+        return states, finished
     raise InputError(
         f"The motion cannot be integrated past step {int(point.min())}: its acceleration is NaN or singular there, "
         f"or changes over {MOST_TRIES_A_POINT} times within dt = {dt:g}. Soften it, or shorten dt."

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from interp_physics import seeds
 from interp_physics.errors import InputError, Unsupported
 from interp_physics.worlds.base import Counterfactual, World
-from interp_physics.worlds.ode.integrator import integrate
+from interp_physics.worlds.ode.integrator import Slope, integrate
 from interp_physics.worlds.quantities import Quantities
 
 Values = Mapping[str, Tensor]
@@ -108,7 +108,7 @@ class System(World):
         return tuple(f"{kind}_{coordinate}" for coordinate in cls.coordinates)
 
     @property
-    def _variables(self) -> tuple[str, ...]:
+    def state_names(self) -> tuple[str, ...]:
         return (*self.coordinates, *self._named("velocity"), *self.parameters)
 
     def _forces(self, q: Values) -> list[Tensor]:
@@ -117,26 +117,38 @@ class System(World):
             raise InputError(f"`acceleration` must return a list with one tensor for each of {self.coordinates}.")
         return [torch.as_tensor(force).to(like).expand_as(like) for force in forces]
 
+    def _slope(self, moving: Tensor, fixed: Tensor) -> Tensor:
+        q = dict(zip(self.state_names, (*moving, *fixed), strict=True))
+        return torch.stack([*moving[self._part("velocity")], *self._forces(q)])
+
+    def _fits(self, moving: Tensor, fixed: Tensor) -> Tensor:
+        fits = self.allowed(dict(zip(self.state_names, (*moving, *fixed), strict=True)))
+        return torch.ones_like(moving[0], dtype=torch.bool) if fits is None else fits
+
+    def _integrate(self, start: Tensor, points: int, slope: Slope, **options: Any) -> tuple[Tensor, Tensor]:
+        moving, fixed = start.T.contiguous().tensor_split([2 * self.d_observation])
+        states, kept = integrate(slope, moving, fixed, points, self.dt, **options)
+        return torch.cat([states, fixed.T[:, None].expand(-1, points, -1)], -1), kept
+
     def _evolve(self, start: Tensor, points: int, drop: bool = False) -> Tensor:
-        names, size = self._variables, self.d_observation
+        states, kept = self._integrate(start, points, self._slope, allowed=self._fits if drop else None)
+        return states[kept]
 
-        def slope(moving: Tensor, fixed: Tensor) -> Tensor:
-            columns = (*moving, *fixed)
-            return torch.stack([*columns[size : 2 * size], *self._forces(dict(zip(names, columns, strict=True)))])
+    def states_from(self, state: Tensor, steps: int) -> Tensor:
+        """A past keeps to what is `allowed`, as every sampled one does. A future, like a twin's, need not."""
+        if steps >= 0:
+            return self._integrate(state, steps + 1, self._slope, may_fail=True)[0]
 
-        def allowed(moving: Tensor, fixed: Tensor) -> Tensor:
-            fits = self.allowed(dict(zip(names, (*moving, *fixed), strict=True)))
-            return torch.ones_like(moving[0], dtype=torch.bool) if fits is None else fits
+        def backwards(moving: Tensor, fixed: Tensor) -> Tensor:
+            return -self._slope(moving, fixed)
 
-        moving, fixed = start.T.contiguous().tensor_split([2 * size])
-        states, kept = integrate(slope, moving, fixed, points, self.dt, allowed if drop else None)
-        return torch.cat([states, fixed.T[:, None].expand(-1, points, -1)], -1)[kept]
+        return self._integrate(state, 1 - steps, backwards, allowed=self._fits, may_fail=True)[0]
 
     def _starts(self, count: int, rng: torch.Generator) -> Tensor:
         given = self.start(lambda low, high: seeds.uniform(low, high, (count,), rng))
-        if given.keys() != set(self._variables):
-            raise InputError(f"`start` must give {', '.join(self._variables)}; it gave {', '.join(given)}.")
-        return torch.stack([torch.as_tensor(given[name]).double().expand(count) for name in self._variables], -1)
+        if given.keys() != set(self.state_names):
+            raise InputError(f"`start` must give {', '.join(self.state_names)}; it gave {', '.join(given)}.")
+        return torch.stack([torch.as_tensor(given[name]).double().expand(count) for name in self.state_names], -1)
 
     def simulate(self, count: int, seed: int, device: torch.device) -> Tensor:
         rng = seeds.generator(seed, "start")
@@ -157,7 +169,7 @@ class System(World):
         return state[..., : self.d_observation]
 
     def measure(self, state: Tensor, dtype: torch.dtype) -> Mapping[str, Tensor]:
-        q = dict(zip(self._variables, state.unbind(-1), strict=True))
+        q = dict(zip(self.state_names, state.unbind(-1), strict=True))
         q |= zip(self._named("force"), self._forces(q), strict=True)
         return Quantities({**q, **self.derived(q)}, dtype)
 
@@ -169,13 +181,13 @@ class System(World):
             velocity = self._part("velocity")
             changed[:, velocity] += self._a_fifth_of(changed[:, velocity], rng)
         elif kind in self.parameters:
-            changed[:, self._variables.index(kind)] *= 1.25 ** seeds.signs(len(state), rng)
+            changed[:, self.state_names.index(kind)] *= 1.25 ** seeds.signs(len(state), rng)
         else:
             raise Unsupported(f"The {self.name} world needs a `twin_states` of its own for twins of kind {kind!r}.")
         return state, torch.cat([state[:, :step], self._evolve(changed, state.shape[1] - step)], 1)
 
     def accelerations(self, state: Tensor) -> Tensor:
-        return torch.stack(self._forces(dict(zip(self._variables, state.unbind(-1), strict=True))), -1)
+        return torch.stack(self._forces(dict(zip(self.state_names, state.unbind(-1), strict=True))), -1)
 
     def _part(self, variable: str) -> slice:
         """Where the position or the velocity lies in a state."""

@@ -14,7 +14,7 @@ from interp_physics.worlds import gravity
 from interp_physics.worlds.base import Counterfactual, World
 from interp_physics.worlds.capabilities import Capability, OrbitRange
 from interp_physics.worlds.orbits import bayes, changes, two_body
-from interp_physics.worlds.orbits.quantities import OrbitQuantities
+from interp_physics.worlds.orbits.quantities import STATE, OrbitQuantities
 from interp_physics.worlds.trajectories import Trajectories
 
 
@@ -47,6 +47,7 @@ class KeplerWorld(World):
             *("lrl", "lrl_angle", "lrl_unit_x", "lrl_unit_y"),
         ),
     }
+    parameters: ClassVar[tuple[str, ...]] = ("sun_mass",)
     twin_kinds: ClassVar[tuple[str, ...]] = ("kick", "mass", "ellipse", "phase")
     disturbances: ClassVar[tuple[str, ...]] = ("kick", "mass")
     hypotheses: ClassVar[Mapping[str, tuple[str, ...]]] = {
@@ -122,6 +123,13 @@ class KeplerWorld(World):
     def nodes(self, observations: Tensor, graph: Tensor | None) -> Tensor:
         return gravity.placed(observations, graph)
 
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        return STATE
+
+    def states_from(self, state: Tensor, steps: int) -> Tensor:
+        return two_body.propagate(state, changes.times_from(0, abs(steps) + 1, math.copysign(self.dt, steps)))
+
     def accelerations(self, state: Tensor) -> Tensor:
         return OrbitQuantities(state).stack(*changes.FORCE)
 
@@ -162,17 +170,3 @@ class KeplerWorld(World):
         if concept != "force":
             return changes.nudge_ellipse(state[:, step], self.dt, rng)
         return self.pushed(seeds.vectors(0.2 * OrbitQuantities(state[:, step])["force"], rng), state, step)
-
-    def made_up_histories(self, count: int, seed: int) -> Mapping[str, Trajectories]:
-        """Twelve exact steps that end at a chosen radius, moving at a chosen multiple of the escape speed."""
-        rng = seeds.generator(seed, "histories")
-        histories = {}
-        for name, radii, speeds in [("unbound speeds", (0.6, 2.5), (1.05, 1.3)), ("new radii", (3.7, 6.0), (0.5, 0.8))]:
-            radius = seeds.uniform(math.log(radii[0]), math.log(radii[1]), (count,), rng).exp()
-            outward = torch.view_as_complex(seeds.vectors(torch.ones_like(radius), rng))
-            speed = seeds.uniform(*speeds, (count,), rng) * (2 / radius).sqrt()
-            heading = torch.polar(speed, seeds.uniform(math.pi / 3, 2 * math.pi / 3, (count,), rng))
-            position, velocity = torch.view_as_real(radius * outward), torch.view_as_real(heading * outward)
-            last = torch.cat([position, velocity, torch.ones_like(position[:, :1])], -1)
-            histories[name] = self.trajectories(two_body.propagate(last, changes.times_from(11, 13, self.dt)))
-        return histories

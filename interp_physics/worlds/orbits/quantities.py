@@ -7,7 +7,7 @@ from torch import Tensor
 
 from interp_physics.worlds.quantities import Quantities
 
-_STATE = ("x", "y", "velocity_x", "velocity_y", "sun_mass")
+STATE = ("x", "y", "velocity_x", "velocity_y", "sun_mass")
 
 # Force is per unit of the planet's mass. The Laplace–Runge–Lenz vector is v × L − GM·r̂.
 _FORMULAS: dict[str, Callable[[Callable[[str], Tensor]], Tensor]] = {
@@ -54,7 +54,7 @@ def _mean_anomaly(q: Callable[[str], Tensor]) -> Tensor:
 
 class OrbitQuantities(Quantities):
     def __init__(self, state: Tensor, dtype: torch.dtype = torch.float64) -> None:
-        super().__init__(dict(zip(_STATE, state.unbind(-1), strict=True)), dtype)
+        super().__init__(dict(zip(STATE, state.unbind(-1), strict=True)), dtype)
 
     def _exact(self, name: str) -> Tensor:
         if name not in self._values:
@@ -62,7 +62,7 @@ class OrbitQuantities(Quantities):
         return self._values[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter((*_STATE, *_FORMULAS))
+        return iter((*STATE, *_FORMULAS))
 
     def stack(self, *names: str) -> Tensor:
         return torch.stack([self[name] for name in names], -1)
