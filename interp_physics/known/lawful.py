@@ -118,9 +118,10 @@ class ParameterEstimate(nn.Module):
         without = self.law(middle, velocity, 0.0)
         per_unit = self.law(middle, velocity, 1.0) - without
         seen = (positions - 2 * middle + first) / self.dt**2 - without
-        implied = (seen * per_unit).sum(-1, keepdim=True) / per_unit.square().sum(-1, keepdim=True)
+        seen, per_unit = (part.unflatten(-1, (self.law.world.bodies, -1)) for part in (seen, per_unit))
+        implied = (seen * per_unit).sum(-1) / per_unit.square().sum(-1)
         has_three_points = torch.arange(positions.shape[1], device=positions.device)[:, None] >= 2
-        return running_median(torch.where(has_three_points, implied, torch.nan)).nan_to_num(1.0)
+        return running_median(torch.where(has_three_points, implied, torch.nan)).nan_to_num(1.0)[..., None]
 
 
 class ParameterReader(Predictor):

@@ -14,10 +14,10 @@ def delayed(values: Tensor, steps: int = 1) -> Tensor:
 
 
 def running_median(values: Tensor) -> Tensor:
-    """At each step, the median of the values so far that are not NaN."""
+    """At each step, the median of all the values so far that are not NaN: [trajectory, step]."""
     steps = torch.arange(values.shape[1], device=values.device)
     so_far = (steps[:, None] >= steps)[..., None]
-    return torch.where(so_far, values[:, None], torch.nan).nanmedian(2).values
+    return torch.where(so_far, values[:, None], torch.nan).flatten(2).nanmedian(2).values
 
 
 class Predictor(nn.Module):

@@ -26,12 +26,20 @@ class Contrast:
     """The difference of the two predictions, as a fraction of the true difference."""
     miss: Float[Tensor, "row"]
     """The error of the first prediction, over the true difference."""
+    control: Float[Tensor, "row"]
+    """The gain of a cubic extrapolator."""
 
 
-def _contrast(moments: Moments, predictions: list[Tensor], truths: list[Tensor], counted: Tensor) -> Contrast:
+def _contrast(
+    subject: Subject, moments: Moments, shown: list[Histories], truths: list[Tensor], counted: Tensor
+) -> Contrast:
+    first, second = map(subject, shown)
     true_change = truths[1] - truths[0]
-    gain = moments.along(predictions[1] - predictions[0], true_change, counted)
-    return Contrast(gain, moments.length(predictions[0] - truths[0], counted) / moments.length(true_change, counted))
+    return Contrast(
+        gain=moments.along(second - first, true_change, counted),
+        miss=moments.length(first - truths[0], counted) / moments.length(true_change, counted),
+        control=moments.along(shown[1].cubic() - shown[0].cubic(), true_change, counted),
+    )
 
 
 def _aimed(world: World, state: Tensor, target: Float[Tensor, "row coordinate"]) -> Tensor:
@@ -47,9 +55,8 @@ def velocity(subject: Subject, moments: Moments, seed: int) -> Contrast:
     world = moments.past.world
     own = moments.past.state[:, -1]
     presents = [own, world.with_velocity_added(own, moments.kicks(seed) / world.dt)]
-    predictions = [subject(past) for past in pasts(moments, presents)]
     truths = [positions_of(world, world.states_from(present, 1)[:, 1]) for present in presents]
-    return _contrast(moments, predictions, truths, world.free_flight(own))
+    return _contrast(subject, moments, pasts(moments, presents, slice(None)), truths, world.free_flight(own))
 
 
 def varies(moments: Moments, name: str) -> bool:
@@ -71,7 +78,7 @@ def parameter(subject: Subject, moments: Moments, name: str, seed: int, most: in
     """Two values of a parameter, and the same last two points: first on smooth paths, then after a kick.
 
     A body counts only if the value changes its next step, so for elasticity only one with a bounce ahead does.
-    At most `most` pairs of each kind are shown to the model.
+    At most `most` pairs of each kind are shown to the model. A kind with no such pair is left out.
     """
     world = moments.past.world
     own = moments.past.state[:, -1]
@@ -80,19 +87,19 @@ def parameter(subject: Subject, moments: Moments, name: str, seed: int, most: in
     kicks = moments.kicks(seeds.derive(seed, name)) / world.dt
     kicked = world.with_velocity_added(own, kicks)
     target = positions_of(world, world.states_from(kicked, 1)[:, 1])
-    histories = pasts(moments, smooth)
     for starts in (smooth, [kicked, _aimed(world, world.with_velocity_added(smooth[1], kicks), target)]):
         paths = [world.states_from(start, 2) for start in starts]
         first, second = (positions_of(world, path) for path in paths)
         gap, effect = (moments.by_body((second - first)[:, step] / moments.unit).norm(dim=-1) for step in (1, 2))
         matters = (effect > 1e-3 * moments.move) & (gap < 0.01 * effect)
         counted = matters.repeat_interleave(first.shape[-1] // world.bodies, 1)
-        rows = (matters.any(1) & histories[0].positions[:, -1].isfinite().all(1)).nonzero()[:most, 0]
-        predictions = []
-        for past, path, own_positions in zip(histories, paths, (first, second), strict=True):
-            shown = past.extended(path[:, 1:2]).moved(slice(-1, None), first[:, 1] - own_positions[:, 1])
-            predictions.append(subject(shown[rows]))
-        yield _contrast(moments, predictions, [first[rows, 2], second[rows, 2]], counted[rows])
+        rows = matters.any(1).nonzero()[:most, 0]
+        if not len(rows):
+            return
+        before = pasts(moments, [present[rows] for present in smooth], rows)
+        shown = [past.extended(path[rows, 1:2]) for past, path in zip(before, paths, strict=True)]
+        shown[1] = shown[1].moved(slice(-1, None), (first - second)[rows, 1])
+        yield _contrast(subject, moments, shown, [first[rows, 2], second[rows, 2]], counted[rows])
 
 
 def old_path(trial: Trial) -> Contrast:
@@ -101,6 +108,6 @@ def old_path(trial: Trial) -> Contrast:
     past = trial.moments.past
     paths = [world.states_from(start, SINCE_KICK + 1) for start in (past.state[:, -1], trial.start)]
     old, new = (positions_of(world, path[:, -1]) for path in paths)
-    without, after = (trial.subject(past.extended(path[:, 1:-1])) for path in paths)
-    followed = _contrast(trial.moments, [without, after], [old, new], trial.counted)
-    return Contrast(1 - followed.gain, followed.miss)
+    shown = [past.extended(path[:, 1:-1]) for path in paths]
+    followed = _contrast(trial.subject, trial.moments, shown, [old, new], trial.counted)
+    return Contrast(1 - followed.gain, followed.miss, 1 - followed.control)

@@ -36,11 +36,6 @@ def check_queries(queries: int) -> None:
         raise InputError(f"queries must be a whole number from {FEWEST_QUERIES} to {MOST_QUERIES:,}, got {queries!r}.")
 
 
-def _cubic(histories: Histories) -> torch.Tensor:
-    """The control: a cubic through the last four points, which is accurate on any smooth path and has no law."""
-    return histories.positions.new_tensor([-1, 4, -6, 4]) @ histories.positions[:, -4:]
-
-
 def _measurements(judge: rules.Judge, verdict: rules.Verdict, seed: int) -> Iterator[dict[str, Any]]:
     symptoms = judge.symptoms
     trial = judge.trial
@@ -54,7 +49,7 @@ def _measurements(judge: rules.Judge, verdict: rules.Verdict, seed: int) -> Iter
         for k in _LATER:
             yield row("error", torch.div(*trial.errors(trial.subject, k, len(symptoms.kicked))), k=k)
     for k in (0, 1, *_LATER) if trial.has_truth else (0,):
-        yield row("error", torch.div(*trial.errors(_cubic, k, len(trial.kicked))), "cubic", k)
+        yield row("error", torch.div(*trial.errors(Histories.cubic, k, len(trial.kicked))), "cubic", k)
     yield row("inertia", symptoms.inertia)
     yield row("memory", symptoms.memory)
     # A formula in the velocity fits even a copy of the last point, so without a law there is nothing to explain.
@@ -101,7 +96,7 @@ def force_law(
     >>> reader = ip.planted("reader")
     >>> law = ip.force_law(reader, reader.world.sample(100))
     >>> law.verdict, law.formula["x"].evalf(3)
-    ('true law', -1.0*x/r**3.0)
+    ('true law', -1.0*x/r**3)
     """
     check_subjects(model, trajectories)
     check_queries(queries)
@@ -122,10 +117,8 @@ def force_law(
     reason = finding.reason
     expressions = {}
     ranges = pd.DataFrame(columns=validity.COLUMNS)
-    lawful = finding.verdict not in ("no law", "inconclusive")
-    if formula is not None and judge.has_formula and (lawful or finding.in_part):
-        solves = formula.read.rule == "exact" or (finding.verdict == "true law" and next(iter(trial.misses)) == "exact")
-        if solves and trial.unresolved > _COARSEST:
+    if formula is not None and judge.has_formula and finding.verdict in rules.LAWFUL:
+        if formula.read.rule == "exact" and trial.unresolved(with_field=True) > _COARSEST:
             reason += " The steps are too long for a formula to be read from them."
         else:
             expressions = formula.expressions

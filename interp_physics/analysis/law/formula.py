@@ -1,7 +1,7 @@
 """The formula that a model's predictions imply, with intervals on its constants."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,13 +14,33 @@ from torch import Tensor
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.law import terms
 from interp_physics.analysis.law.reading import Reading, Regressor
-from interp_physics.analysis.law.search import Fit, Search, with_constants
-from interp_physics.analysis.law.stencils import FIRST_ORDER, SECOND_ORDER, Stencil, stencil
+from interp_physics.analysis.law.search import Fit, Search, refined, with_constants
+from interp_physics.analysis.law.stencils import FIRST_ORDER, SECOND_ORDER, Rule, Stencil, stencil
 from interp_physics.analysis.law.terms import Term
 
 _FEWEST_ROWS = 20
+_ROUGH = 0.1
 _BETTER = 0.1
 """How much better a later rule for a step must score to be taken. On a linear force, all rules fit alike."""
+
+
+def _with_round_exponents(fit: Fit) -> Fit:
+    """An exponent next to a multiple of ½ becomes it, if the fit is as good. Where r is far from 1, the slightest
+    error in an exponent would otherwise be a large one in its coefficient."""
+    for index in range(len(fit.pieces)):
+        piece = fit.pieces[index]
+        constants = dict(zip(piece.term.scales, piece.constants, strict=True))
+        exponent = constants.pop(terms.EXPONENT, None)
+        if exponent is None or abs(exponent - round(2 * exponent) / 2) > 0.04:
+            continue
+        expression = piece.term.expression.xreplace({terms.EXPONENT: sympy.Rational(round(2 * exponent), 2)})
+        term = Term(expression, piece.term.cost, {symbol: piece.term.scales[symbol] for symbol in constants})
+        pieces = list(fit.pieces)
+        pieces[index] = replace(piece, term=term, constants=tuple(constants.values()))
+        rounded = refined(fit.problem, pieces, fit.trust)
+        if rounded.loss(fit.problem.floor) < fit.loss(fit.problem.floor) + 0.2:
+            fit = rounded
+    return fit
 
 
 def _expression(fit: Fit) -> Expr:
@@ -42,14 +62,13 @@ class Formula:
         return float(np.mean([fit.score for fit in self.fits]))
 
     @cached_property
-    def expressions(self) -> dict[str, Expr]:
-        pairs = zip(self.reading.names.coordinates, self.fits, strict=True)
-        return {str(coordinate): _expression(fit) for coordinate, fit in pairs}
+    def _rounded(self) -> list[Fit]:
+        return [_with_round_exponents(fit) for fit in self.fits]
 
-    @property
-    def has_velocity(self) -> bool:
-        velocities = self.reading.names.velocities
-        return any(piece.expression.has(*velocities) for fit in self.fits for piece in fit.pieces)
+    @cached_property
+    def expressions(self) -> dict[str, Expr]:
+        pairs = zip(self.reading.names.coordinates, self._rounded, strict=True)
+        return {str(coordinate): _expression(fit) for coordinate, fit in pairs}
 
     @property
     def is_uniform(self) -> bool:
@@ -77,12 +96,18 @@ class Formula:
         return trial.moments.length(self.residual, trial.counted) / self.reading.size
 
     def constants(self, seed: int) -> list[dict[str, Any]]:
-        """Each coefficient and each constant within a term, with its interval."""
+        """Each coefficient and each constant within a term, with its interval. An exponent that the formula has
+        rounded is given as it was fitted."""
         rows = []
-        for coordinate, fit in zip(self.expressions, self.fits, strict=True):
-            names = [("coefficient", piece) for piece in fit.pieces]
-            names += [(symbol.name, piece) for piece in fit.pieces for symbol in piece.term.scales]
-            for (name, piece), draws in zip(names, _draws(fit, seed).T, strict=True):
+        for coordinate, fit, rounded in zip(self.expressions, self.fits, self._rounded, strict=True):
+            count = len(fit.pieces)
+            if not count:
+                continue
+            names = [("coefficient", piece) for piece in rounded.pieces]
+            for piece, shown in zip(fit.pieces, rounded.pieces, strict=True):
+                names += [(symbol.name, shown) for symbol in piece.term.scales]
+            every_draw = [*_draws(rounded, seed).T[:count], *_draws(fit, seed).T[count:]]
+            for (name, piece), draws in zip(names, every_draw, strict=True):
                 plain = piece.expression.xreplace({symbol: Symbol(symbol.name) for symbol in piece.term.scales})
                 rows.append({"metric": name, "coordinate": coordinate, "term": str(plain), **estimate(draws)})
         return rows
@@ -109,10 +134,34 @@ def _draws(fit: Fit, seed: int) -> Tensor:
     return torch.tensor(values, dtype=torch.float64) + shifts - shifts[0]
 
 
-def _searched(reading: Reading, read: Stencil, libraries: Sequence[Sequence[Term]]) -> Formula:
+def _searched(reading: Reading, read: Stencil, libraries: Sequence[Sequence[Term]], floor: float = 0) -> Formula:
     factors = terms.factors(reading.names.parameters)
-    fits = [Search(reading.problem(read, index), library, factors).run() for index, library in enumerate(libraries)]
-    return Formula(reading, read, fits)
+    problems = [reading.problem(read, index, floor) for index in range(len(libraries))]
+    return Formula(reading, read, [Search(*pair, factors).run() for pair in zip(problems, libraries, strict=True)])
+
+
+def _under(rule: Rule, reading: Reading, libraries: Sequence[Sequence[Term]]) -> Formula:
+    """Under the "exact" rule, a first formula gives the path along which a second is fitted."""
+    trial = reading.trial
+    read = stencil(rule, trial.points, trial.world.dt)
+    if rule != "exact":
+        return _searched(reading, read, libraries)
+    first = _searched(reading, read, libraries, trial.unresolved(with_field=False))
+    if not first.unexplained.nanmedian() < _ROUGH:
+        return first
+    read = stencil(rule, trial.points, trial.world.dt, first.field)
+    return _searched(reading, read, libraries, trial.unresolved(with_field=True))
+
+
+def _rules(reading: Reading) -> Sequence[Rule]:
+    """A model near the true law shows its rule for a step by which one brings it nearest."""
+    trial = reading.trial
+    if reading.order == 1:
+        return FIRST_ORDER
+    if not trial.has_truth or not trial.relative(trial.miss).nanmedian() < _ROUGH:
+        return SECOND_ORDER
+    errors = {rule: trial.relative(miss).nanmedian() for rule, miss in trial.misses.items()}
+    return [rule for rule, error in errors.items() if error <= 3 * min(errors.values())]
 
 
 def find_formula(reading: Reading, extra: Sequence[Term], regressor: Regressor | None) -> Formula | None:
@@ -120,22 +169,16 @@ def find_formula(reading: Reading, extra: Sequence[Term], regressor: Regressor |
     trial = reading.trial
     if reading.usable.sum(0).min() < _FEWEST_ROWS:
         return None
-    rules = FIRST_ORDER if reading.order == 1 else SECOND_ORDER
-    if trial.has_truth and trial.relative(trial.miss).nanmedian() < 0.1:
-        rules = tuple(trial.misses)
-    reads = [stencil(rule, trial.points, trial.world.dt) for rule in rules]
+    at_last_point = stencil("central", trial.points, trial.world.dt)
     libraries = []
     for index in range(len(reading.names.coordinates)):
         if regressor is None:
-            values = reading.problem(reads[0], index).values
+            values = reading.problem(at_last_point, index).values
             libraries.append([*extra, *terms.library(reading.names, index, values, reading.centres)])
         else:
             libraries.append([*extra, *reading.proposed(regressor, index)])
-    best = None
-    for read in reads:
-        formula = _searched(reading, read, libraries)
-        if read.rule == "exact" and formula.has_velocity:
-            formula = _searched(reading, stencil("exact", trial.points, trial.world.dt, formula.field), libraries)
-        if best is None or formula.score < best.score - _BETTER:
+    best, *others = (_under(rule, reading, libraries) for rule in _rules(reading))
+    for formula in others:
+        if formula.score < best.score - _BETTER:
             best = formula
     return best

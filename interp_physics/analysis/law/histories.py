@@ -58,6 +58,10 @@ class Histories:
         """The prediction of constant velocity."""
         return self.positions[:, -1] + self.last_move
 
+    def cubic(self) -> Tensor:
+        """The prediction of a cubic through the last four points, which is accurate on any smooth path."""
+        return self.positions.new_tensor([-1, 4, -6, 4]) @ self.positions[:, -4:]
+
     def extended(self, later: Float[Tensor, "row step state"]) -> Self:
         offset = self.graph_offset
         if offset is not None:

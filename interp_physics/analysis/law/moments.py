@@ -98,6 +98,14 @@ class Moments:
         """Whether the paths are straight, up to the rounding of float32."""
         return bool(self.bend.norm(dim=-1).median() < 1e-4 * self.move.norm(dim=-1).median())
 
+    @property
+    def steady_force(self) -> bool:
+        """Whether a body often bends just as it did three steps before, as it does in a uniform field."""
+        positions = positions_of(self.past.world, self.recorded(-3, 2))
+        bends = self.by_body(positions.diff(dim=1, n=2) / self.unit)
+        same = (bends[:, -1] - bends[:, 0]).norm(dim=-1) < 1e-3 * bends[:, -1].norm(dim=-1)
+        return bool(same.double().mean() > 0.05)
+
     def kicks(self, seed: int) -> Float[Tensor, "row coordinate"]:
         """How far a kick moves each body in one step, in a random direction.
 

@@ -11,8 +11,8 @@ _LONGEST = 40
 """Much further back, a damped system has more energy than it ever had."""
 
 
-def pasts(moments: Moments, presents: list[Float[Tensor, "row state"]]) -> list[Histories]:
-    """For states in place of the first moments' own. The histories of a row are equally long: they start where
+def pasts(moments: Moments, presents: list[Float[Tensor, "row state"]], rows: Tensor | slice) -> list[Histories]:
+    """For states in place of those of the moments' `rows`. The histories of a row are equally long: they start where
     none goes further or faster than the data do, and are NaN if that leaves too little."""
     own = moments.past
     world = own.world
@@ -28,5 +28,5 @@ def pasts(moments: Moments, presents: list[Float[Tensor, "row state"]]) -> list[
     lengths = 1 + usual.flip(1).cumprod(1).sum(1)
     positions[:, lengths < min(moments.shortest, points)] = torch.nan
 
-    offset = None if own.graph_offset is None else own.graph_offset[: len(lengths), -points:]
+    offset = None if own.graph_offset is None else own.graph_offset[rows, -points:]
     return [Histories(world, state, shown, lengths, offset) for state, shown in zip(states, positions, strict=True)]

@@ -60,12 +60,12 @@ class Reading:
         values |= zip(self.names.velocities, velocities.movedim(-1, 0).numpy(), strict=False)
         return {Symbol("r"): positions.norm(dim=-1).numpy(), **values, **self.fixed}
 
-    def problem(self, read: Stencil, index: int) -> Problem:
+    def problem(self, read: Stencil, index: int, floor: float = FLOOR) -> Problem:
         rows = self.usable[:, index].numpy()
         values = {symbol: value[..., rows] for symbol, value in self.values(read.positions, read.velocities).items()}
         scale = (self.size * self.trial.moments.unit[index]).numpy()[rows]
         target = read.implied[:, index].numpy()[rows] / scale
-        return Problem(values, read.weights.numpy(), target, scale, max(FLOOR, self.trial.unresolved))
+        return Problem(values, read.weights.numpy(), target, scale, max(FLOOR, floor))
 
     @cached_property
     def centres(self) -> list[Array]:

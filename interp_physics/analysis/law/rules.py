@@ -13,6 +13,7 @@ from interp_physics.analysis.law.stencils import Field
 from interp_physics.analysis.law.symptoms import Symptoms
 
 Verdict = Literal["true law", "another law", "a law", "no law", "inconclusive"]
+LAWFUL = ("true law", "another law", "a law")
 
 ACCURATE, ACCURATE_BUT_NOISY, FAR = 0.1, 0.2, 0.3
 """Bars on the error after the kick, as a share of constant velocity's."""
@@ -186,7 +187,7 @@ class Judge:
     def _carries_acceleration(self) -> Finding | None:
         """With short steps, an acceleration measured before the kick is nearly right after it too."""
         uniform = self.formula is not None and self.has_formula and self.formula.is_uniform
-        if uniform or self.symptoms.steady_force or not self.symptoms.blind:
+        if uniform or self.trial.moments.steady_force or not self.symptoms.blind:
             return None
         reason = "Its acceleration does not depend on where the body is: it is carried over from before the kick."
         return Finding("no law", reason, self._instead())

@@ -16,6 +16,8 @@ FLOOR = 0.002
 """A relative error that is too small for any term to be added on its account."""
 _PRICE = 0.2
 """A term of cost 1 must cut the logarithm of the typical error by this much, and by more in a small sample."""
+_PLAINER = 0.008
+"""A relative error that is worth putting up with, for a plainer term in another's place."""
 _TRIED = 3
 _NEGLIGIBLE = 1e-5
 
@@ -61,7 +63,8 @@ class Problem:
 
 
 def _normalised(columns: Array) -> tuple[Array, Array]:
-    sizes = np.abs(columns).max(0, initial=1e-300)
+    sizes = np.abs(columns).max(0, initial=0)
+    sizes[sizes < 1e-250] = np.inf
     return columns / sizes, sizes
 
 
@@ -86,6 +89,8 @@ class Fit:
     pieces: Sequence[Piece]
     coefficients: Array
     residual: Array
+    cancellation: float
+    """How many times more the pieces vary than their sum does."""
 
     @cached_property
     def trust(self) -> Array:
@@ -99,8 +104,10 @@ class Fit:
 
     @cached_property
     def score(self) -> float:
-        """Errors below the floor count a little, to choose between formulas that are alike in cost."""
+        """Errors below the floor count a little, to choose between formulas that are alike in cost. Large
+        pieces that nearly cancel can imitate anything, and are charged for it."""
         cost = sum(piece.term.cost + piece.factor.cost for piece in self.pieces)
+        cost += 2 * np.log(max(1, self.cancellation / 3))
         price = _PRICE + 8 / len(self.residual)
         return self.loss(self.problem.floor) + 0.05 * self.loss(_NEGLIGIBLE) + price * cost
 
@@ -108,7 +115,11 @@ class Fit:
 def _linear(problem: Problem, pieces: Sequence[Piece], trust: Array) -> Fit:
     columns = problem.columns(pieces)
     coefficients = least_squares(columns, problem.target, trust)
-    return Fit(problem, pieces, coefficients, problem.target - columns @ coefficients)
+    parts = columns * coefficients
+    absolute = parts * problem.scale[:, None]
+    variation = np.abs((absolute - np.median(absolute, 0)) / problem.scale[:, None]).mean(0).sum()
+    cancellation = variation / max(np.abs(problem.target).mean(), _NEGLIGIBLE)
+    return Fit(problem, pieces, coefficients, problem.target - parts.sum(1), cancellation)
 
 
 def refined(problem: Problem, pieces: Sequence[Piece], trust: Array, rounds: int = 2) -> Fit:
@@ -118,7 +129,8 @@ def refined(problem: Problem, pieces: Sequence[Piece], trust: Array, rounds: int
         if count:
 
             def residual(offsets: Array, pieces: Sequence[Piece] = pieces, trust: Array = trust) -> Array:
-                return _linear(problem, with_constants(pieces, offsets - 1), trust).residual * trust
+                columns = problem.columns(with_constants(pieces, offsets - 1))
+                return (problem.target - columns @ least_squares(columns, problem.target, trust)) * trust
 
             # The offsets start at 1, since the method's first step and its differences go by their size.
             found = scipy.optimize.leastsq(
@@ -153,7 +165,7 @@ class Search:
         lengths = np.linalg.norm(both[:, :-1], axis=0)
         return both[:, :-1] / np.where(lengths > 1e-11, lengths, np.inf), both[:, -1]
 
-    def _best_addition(self, pieces: Sequence[Piece], trust: Array) -> Fit:
+    def _best_addition(self, pieces: Sequence[Piece], trust: Array, problem: Problem) -> Fit:
         """Terms with constants of their own are ranked apart, since they gain from being refined."""
         candidates, target = self._unexplained(pieces, trust)
         left = np.maximum(target @ target - (target @ candidates) ** 2, 0) / len(target)
@@ -166,11 +178,12 @@ class Search:
             if len(free) >= _TRIED and len(fixed) >= _TRIED:
                 break
         tried = [*list(fixed.values())[: _TRIED - 1], *list(free.values())[:_TRIED]]
-        return min((refined(self.problem, [*pieces, piece], trust) for piece in tried), key=lambda fit: fit.score)
+        return min((refined(problem, [*pieces, piece], trust) for piece in tried), key=lambda fit: fit.score)
 
-    def _exchanged(self, fit: Fit) -> Fit:
-        for _ in range(len(fit.pieces) - 1):
-            other = self._best_addition(fit.pieces[1:], fit.trust)
+    def _exchanged(self, fit: Fit, count: int) -> Fit:
+        """Each of the first `count` pieces in turn gives way to a better one, if there is one."""
+        for _ in range(count):
+            other = self._best_addition(fit.pieces[1:], fit.trust, fit.problem)
             if other.score < fit.score:
                 fit = other
             else:
@@ -194,12 +207,15 @@ class Search:
         floor = self.problem.floor
         idle = 0
         while len(current.pieces) < MOST_TERMS and idle < 2 and current.loss(floor) > np.log(floor) + _PRICE:
-            options = [self._best_addition(current.pieces, current.trust)]
+            options = [self._best_addition(current.pieces, current.trust, self.problem)]
             if current.pieces:
                 options.append(self._pursued(len(current.pieces) + 1, current.trust))
-            longer = self._exchanged(min(options, key=lambda fit: fit.score))
+            longer = self._exchanged(min(options, key=lambda fit: fit.score), len(current.pieces))
             idle += longer.loss(floor) > current.loss(floor) - _PRICE / 2 or len(longer.pieces) <= len(current.pieces)
             current = longer
             best = min(best, current, key=lambda fit: fit.score)
         best = self._pruned(best)
+        lenient = replace(best, problem=replace(self.problem, floor=max(floor, _PLAINER)))
+        plainest = self._exchanged(lenient, len(best.pieces))
+        best = self._pruned(replace(plainest, problem=self.problem))
         return refined(self.problem, best.pieces, best.trust, rounds=3)

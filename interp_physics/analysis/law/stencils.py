@@ -15,6 +15,9 @@ from torch import Tensor
 Rule = Literal["exact", "central", "backward", "exact, first order", "forward"]
 SECOND_ORDER: tuple[Rule, ...] = ("exact", "central", "backward")
 FIRST_ORDER: tuple[Rule, ...] = ("exact, first order", "forward")
+_TIMES = (-1, -1 / 2, 0, 1 / 2, 1)
+_WEIGHTS = (1 / 60, 4 / 15, 13 / 30, 4 / 15, 1 / 60)
+"""Times in steps from the last point, and weights that average any quintic exactly under a triangle."""
 Field = Callable[[Tensor, Tensor], Tensor]
 """From positions and velocities, both [point, row, coordinate], to accelerations of that shape."""
 
@@ -34,12 +37,23 @@ class Stencil:
         return torch.tensordot(self.weights, field(self.positions, self.velocities), 1)
 
 
+def _path(points: Tensor, dt: float, slope: Tensor | float, curve: Tensor | float) -> tuple[Tensor, Tensor]:
+    """Positions and velocities on the path through the points whose a·dt² is a constant + slope·t + curve·t²."""
+    before, now, after = points
+    t = points.new_tensor(_TIMES)[:, None, None]
+    bend = after - 2 * now + before - curve / 6
+    move = (after - before) / 2 - slope / 6
+    positions = now + move * t + bend * t**2 / 2 + slope * t**3 / 6 + curve * t**4 / 12
+    return positions, (move + bend * t + slope * t**2 / 2 + curve * t**3 / 3) / dt
+
+
 def stencil(rule: Rule, points: Float[Tensor, "3 row coordinate"], dt: float, field: Field | None = None) -> Stencil:
     """`points` are the last two positions and the predicted one.
 
-    "exact" is for a model that solves its equation: Numerov's weights, which are right to fourth order. A `field`
-    near the law gives the jerk, and with it velocities of that order too. "central" and "backward" are for a model
-    that adds a·dt² to constant velocity, and name the difference that it takes for the velocity.
+    "exact" is for a model that solves its equation: the second difference is then the mean acceleration along the
+    path, weighted by a triangle. The path is a parabola, which is right to fourth order like Numerov's rule, or
+    with a `field` near the law a quartic, which is right to sixth. "central" and "backward" are for a model that
+    adds a·dt² to constant velocity, and name the difference that it takes for the velocity.
     """
     before, now, after = points
     acceleration = (after - 2 * now + before) / dt**2
@@ -54,9 +68,8 @@ def stencil(rule: Rule, points: Float[Tensor, "3 row coordinate"], dt: float, fi
         return Stencil(rule, one, now[None], ahead[None], ahead)
     if rule == "exact, first order":
         return Stencil(rule, points.new_tensor([0.5, 0.5]), points[1:], ahead.expand(2, -1, -1), ahead)
-    velocities = torch.stack([central - acceleration * dt, central, central + acceleration * dt])
+    positions, velocities = _path(points, dt, 0, 0)
     if field is not None:
-        first, _, last = field(points, velocities)
-        jerk = (last - first) / (2 * dt)
-        velocities = velocities + points.new_tensor([1 / 3, -1 / 6, 1 / 3])[:, None, None] * jerk * dt**2
-    return Stencil(rule, points.new_tensor([1, 10, 1]) / 12, points, velocities, acceleration)
+        first, middle, last = field(positions[::2], velocities[::2]) * dt**2
+        positions, velocities = _path(points, dt, (last - first) / 2, (last - 2 * middle + first) / 2)
+    return Stencil(rule, points.new_tensor(_WEIGHTS), positions, velocities, acceleration)

@@ -9,7 +9,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from interp_physics.analysis.law.histories import Histories, around, positions_of
+from interp_physics.analysis.law.histories import Histories, positions_of
 from interp_physics.analysis.law.pasts import pasts
 from interp_physics.analysis.law.stencils import Field
 from interp_physics.analysis.law.trial import HORIZON, Trial
@@ -81,7 +81,7 @@ class Symptoms:
         past, a step later and slid back to meet them."""
         trial = self.trial
         if trial.has_truth:
-            (smooth,) = pasts(trial.moments, [trial.start[self.rows]])
+            (smooth,) = pasts(trial.moments, [trial.start[self.rows]], self.rows)
             return smooth.extended(self.kicked.state[:, _LAST])
         recorded = positions_of(trial.world, trial.moments.recorded(1, 1)[self.rows])
         later = torch.cat([self.kicked.positions[:, 1:-1], recorded], 1)
@@ -144,15 +144,6 @@ class Symptoms:
         mirrored, change = self._mirrored
         gain = self.trial.moments.along(change, self._change_by_law(mirrored, law), self.counted).nanmedian()
         return not 0.5 < gain < 2
-
-    @cached_property
-    def steady_force(self) -> bool:
-        """Whether a body often bends just as it did three steps before, as it does in a uniform field."""
-        moments = self.trial.moments
-        states = around(moments.trajectories.state, moments.rows, moments.steps, -3, 2)
-        bends = moments.by_body(positions_of(self.trial.world, states).diff(dim=1, n=2) / moments.unit)
-        same = (bends[:, -1] - bends[:, 0]).norm(dim=-1) < 1e-3 * bends[:, -1].norm(dim=-1)
-        return bool(same.double().mean() > 0.05)
 
     @cached_property
     def copies(self) -> bool:

@@ -106,12 +106,13 @@ def _sines(coordinates: Sequence[Symbol], values: Values) -> Iterator[Term]:
         zero = sympy.Dummy(f"zero of the sine in {q}")
         wavenumbers = [k / spread for k in (0.3, 0.6, 1, 1.5, 2, 3, 4, 6)]
         phases = [(k, middle + quarter * math.pi / (4 * k)) for k in wavenumbers for quarter in range(4)]
-        yield Term(sympy.sin(q), 1.1)
-        yield Term(sympy.cos(q), 1.2)
-        yield Term(sympy.sin(q) * sympy.cos(q), 1.3)
-        yield Term(sympy.sin(WAVENUMBER * q), 1.6, {WAVENUMBER: 1 / spread}, [(k,) for k in wavenumbers])
-        yield Term(sympy.sin(WAVENUMBER * (q - zero)), 2.1, {WAVENUMBER: 1 / spread, zero: spread}, phases)
-    yield from (Term(sympy.sin(one - other), 1.3) for one, other in itertools.combinations(coordinates, 2))
+        yield Term(sympy.sin(q), 1.35)
+        yield Term(sympy.cos(q), 1.4)
+        yield Term(sympy.sin(q) * sympy.cos(q), 1.45)
+        if abs(middle) < spread:
+            yield Term(sympy.sin(WAVENUMBER * q), 1.8, {WAVENUMBER: 1 / spread}, [(k,) for k in wavenumbers])
+        yield Term(sympy.sin(WAVENUMBER * (q - zero)), 2.3, {WAVENUMBER: 1 / spread, zero: spread}, phases)
+    yield from (Term(sympy.sin(one - other), 1.45) for one, other in itertools.combinations(coordinates, 2))
 
 
 def _pulls(names: Names, own: Symbol, values: Values, centres: Sequence[Array]) -> Iterator[Term]:
@@ -119,6 +120,8 @@ def _pulls(names: Names, own: Symbol, values: Values, centres: Sequence[Array]) 
     yield Term(own * names.radius ** (EXPONENT - 1), 1.5, {EXPONENT: 1.0}, [(n,) for n in _EXPONENTS])
     yield from (Term(own * names.radius ** (parameter - 1), 1.5) for parameter in names.parameters)
     centre = {q: sympy.Dummy(f"centre in {q}") for q in names.coordinates}
+    spread = float(np.std(values[own])) or 1.0
+    yield Term(own - centre[own], 1.7, {centre[own]: spread}, [(float(np.median(values[own])),)])
     distance = length([q - centre[q] for q in names.coordinates])
     scales = {EXPONENT: 1.0} | {centre[q]: float(np.std(values[q])) or 1.0 for q in names.coordinates}
     starts = [(n, *point) for point in centres for n in (-2, -1, 0.5, 2, 3)]

@@ -74,13 +74,12 @@ class Trial:
         """A model that steps coarsely with the true force still has the true law, so the nearest rule counts."""
         return next(iter(self.misses.values()))
 
-    @cached_property
-    def unresolved(self) -> float:
-        """The error of the "exact" stencil on the true path. It grows as dt⁴, and limits what a formula can show."""
+    def unresolved(self, with_field: bool) -> float:
+        """The error of the "exact" stencil on the true path. It limits what a formula can show when dt is large."""
         if not self.has_truth:
             return 0.0
-        read = stencil("exact", self.true_points, self.world.dt, self.true_field)
-        return float(self.relative(self._miss(read)).nanmedian())
+        read = stencil("exact", self.true_points, self.world.dt, self.true_field if with_field else None)
+        return float(self.relative(self._miss(read)).nanquantile(0.75))
 
     def _after(self, k: int, count: int) -> tuple[Histories, Tensor]:
         """The first histories k steps after the kick, and the true states about their end. At 0 there is no kick."""

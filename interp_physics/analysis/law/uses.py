@@ -1,15 +1,18 @@
 """Whether a model uses a world's concepts and hidden parameters, from its behaviour alone."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
+from torch import Tensor
 
 from interp_physics import plotting
 from interp_physics.analysis.core.result import Result, analysis
+from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.core.window import check_subjects
 from interp_physics.analysis.law import contrasts
 from interp_physics.analysis.law.contrasts import Contrast
@@ -17,7 +20,7 @@ from interp_physics.analysis.law.force_law import check_queries, force_law
 from interp_physics.analysis.law.histories import Subject
 from interp_physics.analysis.law.moments import Moments
 from interp_physics.analysis.law.result import ForceLaw
-from interp_physics.analysis.law.rules import FORGETS, UNDEFINED, Interval, median
+from interp_physics.analysis.law.rules import FORGETS, LAWFUL, UNDEFINED, Interval, median
 from interp_physics.analysis.law.symptoms import Symptoms
 from interp_physics.analysis.law.trial import Trial
 from interp_physics.errors import unknown
@@ -27,8 +30,8 @@ from interp_physics.worlds.trajectories import Trajectories
 
 FOLLOWS, IGNORES = 0.25, 0.1
 """Bars on the gain: the change of the prediction, as a fraction of the change that physics makes."""
-_FEWEST_PAIRS = 15
-_OF_VERDICT = {"true law": "yes", "another law": "yes", "a law": "yes", "no law": "no"}
+_FEWEST_PAIRS, _MOST_PAIRS = 15, 200
+_OF_VERDICT = dict.fromkeys(LAWFUL, "yes") | {"no law": "no"}
 
 Answer = tuple[str, Interval, str]
 
@@ -46,13 +49,17 @@ class Uses(Result):
         return plotting.dots(rows, "label", ax=ax, title="What the predictions follow", axis="gain", marks=(0, 1))
 
 
-def _gain(contrast: Contrast, seed: int) -> Interval:
-    enough = contrast.gain.isfinite().sum() >= _FEWEST_PAIRS
-    return median(contrast.gain, seed) if enough else UNDEFINED
+def _gain(gains: Tensor, seed: int) -> Interval:
+    return median(gains, seed) if gains.isfinite().sum() >= _FEWEST_PAIRS else UNDEFINED
 
 
-def _ignores(gain: Interval) -> bool:
-    return gain.low > -IGNORES and gain.high < IGNORES
+def _ignores(gains: Tensor, seed: int) -> bool:
+    """The mean must be near zero too, or a model that follows in under half of the pairs would be said not to."""
+    middle = _gain(gains, seed)
+    if not (middle.low > -IGNORES and middle.high < IGNORES):
+        return False
+    defined = gains[gains.isfinite()].clamp(-1, 1)
+    return estimate(Bootstrap(len(defined), seed).means(defined))["high"] < IGNORES
 
 
 def _force(law: ForceLaw) -> Answer:
@@ -64,41 +71,47 @@ def _force(law: ForceLaw) -> Answer:
 
 
 def _velocity(subject: Subject, moments: Moments, seed: int) -> Answer:
-    gain = _gain(contrasts.velocity(subject, moments, seed), seed)
+    gains = contrasts.velocity(subject, moments, seed).gain
+    gain = _gain(gains, seed)
     reason = (
-        f"Two histories reach one point at different velocities; the prediction follows with gain {gain.value:.2f}."
+        f"Two histories reach one point at other velocities, and the prediction follows with gain {gain.value:.2f}."
     )
     if gain.low > FOLLOWS:
         return "yes", gain, reason
-    return "no" if _ignores(gain) else "inconclusive", gain, reason
+    return "no" if _ignores(gains, seed) else "inconclusive", gain, reason
 
 
-def _parameter(subject: Subject, moments: Moments, name: str, seed: int, most: int) -> Answer:
-    if not contrasts.varies(moments, name):
-        return "not tested", UNDEFINED, "It is the same in all of these trajectories."
-    smooth, kicked = (_gain(contrast, seed) for contrast in contrasts.parameter(subject, moments, name, seed, most))
-    if math.isnan(smooth.value + kicked.value):
+def _parameter(pairs: list[Contrast], moments: Moments, law: Callable[[], ForceLaw], seed: int) -> Answer:
+    gains = [_gain(pair.gain, seed) for pair in pairs]
+    if len(gains) < 2 or math.isnan(gains[0].value + gains[1].value):
         return "inconclusive", UNDEFINED, "Too few pairs of histories were found whose next step depends on it."
+    smooth, kicked = gains
     reason = (
-        f"Two histories differ in it and share their last two points; the prediction follows with gain "
-        f"{kicked.value:.2f} after a kick, and {smooth.value:.2f} without one, as an extrapolator's may."
+        "Two histories differ in it and share their last two points, and the prediction follows with gain "
+        f"{smooth.value:.2f}, or {kicked.value:.2f} after a kick."
     )
-    if min(kicked.low, smooth.low) > FOLLOWS:
-        return "yes", kicked, reason
-    return "no" if _ignores(kicked) and _ignores(smooth) else "inconclusive", kicked, reason
+    if all(_ignores(pair.gain, seed) for pair in pairs):
+        return "no", smooth, reason
+    if not min(kicked.low, smooth.low) > FOLLOWS:
+        return "inconclusive", smooth, reason
+    # A uniform force is nothing but the last bend, so there an extrapolator does use it.
+    confounded = _gain(pairs[0].control, seed).value > FOLLOWS and not moments.steady_force
+    if confounded and law().verdict not in LAWFUL:
+        return "inconclusive", smooth, f"{reason} So does an extrapolator's, and this model shows no law to put it in."
+    return "yes", smooth, reason
 
 
 def _geometry(subject: Subject, moments: Moments, seed: int) -> Answer:
     trial = Trial(subject, moments, seed)
     symptoms = Symptoms(trial, len(moments))
     contrast = contrasts.old_path(trial)
-    gain = _gain(contrast, seed)
+    gain = _gain(contrast.gain, seed)
     reason = (
         f"{contrasts.SINCE_KICK} steps after a kick, the prediction keeps to the old orbit with gain {gain.value:.2f}."
     )
     if gain.low > FOLLOWS and median(contrast.miss, seed).high < 1 and not symptoms.copies:
         return "yes", gain, reason
-    if _ignores(gain) and median(symptoms.memory, seed).high < FORGETS:
+    if _ignores(contrast.gain, seed) and median(symptoms.memory, seed).high < FORGETS:
         return "no", gain, f"{reason} It is a function of the last two points."
     return "inconclusive", gain, reason
 
@@ -134,19 +147,26 @@ def uses(
     known = list(dict.fromkeys([*testable(world), "force", "velocity"]))
     wanted = [concepts] if isinstance(concepts, str) else concepts
     subject = Subject(model)
-    moments = Moments.of(model, trajectories, queries // 4, seed)
+    pairs = min(queries // 4, _MOST_PAIRS)
+    moments = Moments.of(model, trajectories, pairs, seed)
+
+    @cache
+    def found_law() -> ForceLaw:
+        return law or force_law(model, trajectories, queries=queries, seed=seed)
 
     def answer(concept: str) -> Answer:
         if concept not in known:
             raise unknown("concept", concept, known)
         if concept == "force" or world.concept_variables.get(concept) == "force":
-            return _force(law or force_law(model, trajectories, queries=queries, seed=seed))
+            return _force(found_law())
         if not world.can("motion"):
             return "not tested", UNDEFINED, f"The {world.name} world has no equation of motion."
         if concept in world.parameters:
-            return _parameter(
-                subject, Moments.of(model, trajectories, max(queries, 600), seed), concept, seed, queries // 4
-            )
+            if not contrasts.varies(moments, concept):
+                return "not tested", UNDEFINED, "It is the same in all of these trajectories."
+            candidates = Moments.of(model, trajectories, 2 * _MOST_PAIRS, seed)
+            found = list(contrasts.parameter(subject, candidates, concept, seed, pairs))
+            return _parameter(found, moments, found_law, seed)
         if concept == "velocity":
             return _velocity(subject, moments, seed)
         if concept == "geometry":
