@@ -7,7 +7,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp_physics import seeds
-from interp_physics.analysis.law.histories import Subject, positions_of
+from interp_physics.analysis.law.histories import Histories, Subject, positions_of
 from interp_physics.analysis.law.moments import Moments
 from interp_physics.analysis.law.pasts import pasts
 from interp_physics.analysis.law.trial import Trial
