@@ -111,14 +111,6 @@ def test_behavioural_scores(models, orbits):
     assert reader["kick_response", "constant velocity", 1] == pytest.approx(1, abs=0.01)
 
 
-def test_the_law_read_out_finds_a_planted_law(orbits):
-    model = ip.planted("reader")
-    model.add_hook("hook_gnn_nodes", lambda force, hook: 3 * force / force.norm(dim=-1, keepdim=True).sqrt())
-    law = ip.force_law(model, orbits).where(predictor="model")
-    assert law[law.metric == "exponent"].value.tolist() == pytest.approx([-1] * 3, abs=0.02)
-    assert law[law.metric == "constant"].value.tolist() == pytest.approx([3] * 3, abs=0.02)
-
-
 def test_attention_of_a_planted_head(build, orbits):
     model = build()
     model.add_hook("blocks.1.attn.hook_pattern", lambda p, hook: torch.eye(99).roll(-3, 1).expand_as(p))

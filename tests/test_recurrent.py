@@ -52,13 +52,13 @@ def test_gradients_reach_earlier_states(recurrent, data):
     assert_close(table.effect.tolist(), table.exact.tolist(), rtol=0.1, atol=1e-3)
 
 
-NOT_FOR_RECURRENT = {"patch_paths", "attribute", "gate_usage", "attention_stats", "force_law", "bottleneck_content"}
+NOT_FOR_RECURRENT = {"patch_paths", "attribute", "gate_usage", "attention_stats", "bottleneck_content"}
 
 
 @pytest.mark.parametrize("name", ANALYSES)
 def test_every_analysis_runs_or_says_why_not(name, recurrent, data):
     if name in NOT_FOR_RECURRENT:
-        with pytest.raises(ip.Unsupported, match=r"transformer|no GNN|self-attention|no made-up|no output bottleneck"):
+        with pytest.raises(ip.Unsupported, match=r"transformer|no GNN|self-attention|no output bottleneck"):
             getattr(ip, name)(recurrent, data)
     else:
         assert getattr(ip, name)(recurrent, data, **NEEDED.get(name, {})).table.low.notna().any()

@@ -14,7 +14,7 @@ from interp_physics.models.adapters.wrapped import Wrapped, wrap
 from interp_physics.worlds.base import World
 from interp_physics.worlds.trajectories import Trajectories
 
-_TRAINING_SET, _TRAINING_STEPS = 300, 1000
+_TRAINING_SET = 300
 
 
 def _anywhere(world: World) -> bool:
@@ -49,12 +49,12 @@ class Kind:
     """Whether the verdict is right in a world."""
 
 
-def _trained(make: Callable[[Trajectories], Predictor]) -> Callable[[World, int], nn.Module]:
+def _trained(make: Callable[[Trajectories], Predictor], steps: int = 1000) -> Callable[[World, int], nn.Module]:
     def build(world: World, seed: int) -> nn.Module:
         trajectories = world.sample(_TRAINING_SET, seeds.derive(seed, "known training"))
         with seeds.isolated(seeds.derive(seed, "known weights")):
             module = make(trajectories)
-        return trained.fitted(module, trajectories, _TRAINING_STEPS, seed)
+        return trained.fitted(module, trajectories, steps, seed)
 
     return build
 
@@ -90,7 +90,19 @@ KINDS = {
     "long conic": Kind("no law", lambda world, _: lawless.Conic(world, world.steps), _orbits),
     "learned extrapolator": Kind("no law", _trained(trained.LearnedExtrapolator)),
     "learned from one point": Kind("no law", _trained(trained.LastPointOnly)),
+    "learned force, briefly": Kind(
+        "true law", _trained(lambda data: OneStep(data.world, trained.LearnedForce(data)), 400), _hides_nothing
+    ),
+    "added drag": Kind("another law", lambda world, _: OneStep(world, lawful.WithDrag(Force(world)))),
+    "warped force": Kind("another law", lambda world, seed: OneStep(world, lawful.Warped(Force(world), seed))),
+    "reversed force": Kind("another law", lambda world, _: OneStep(world, Force(world, -1.0))),
+    "quintic": Kind("no law", lambda world, _: lawless.polynomial(world, 5)),
+    "fitted parabola": Kind("no law", lambda world, _: lawless.parabola(world, 8)),
+    "autoregression": Kind("no law", lawless.autoregression),
+    "fading velocity": Kind("no law", lambda world, _: lawless.Filter(world, [0.9])),
 }
+HELD_OUT = tuple(KINDS)[tuple(KINDS).index("learned force, briefly") :]
+"""The kinds that played no part in setting the rules of `force_law`."""
 
 
 def known_model(kind: str, world: World, seed: int = 0) -> Wrapped:

@@ -72,6 +72,37 @@ class Pull(nn.Module):
         return -positions * positions.norm(dim=-1, keepdim=True) ** (self.exponent - 1)
 
 
+class WithDrag(nn.Module):
+    """A force, and a drag that takes a twentieth of the velocity in each step."""
+
+    def __init__(self, force: Force) -> None:
+        super().__init__()
+        self.undamped = force
+
+    def forward(self, positions: Tensor, velocities: Tensor) -> Tensor:
+        return self.undamped(positions, velocities) - 0.05 * velocities / self.undamped.world.dt
+
+
+class Warped(nn.Module):
+    """A force times a smooth random function of position, from 0.2 to 0.7: a law, but with no short formula."""
+
+    frequencies: Tensor
+    phases: Tensor
+
+    def __init__(self, force: Force, seed: int) -> None:
+        super().__init__()
+        self.unwarped = force
+        world = force.world
+        spread = torch.tensor(world.units().spread)[list(world.position_columns)]
+        rng = seeds.generator(seed, "warp")
+        self.register_buffer("frequencies", 3 * torch.randn(len(spread), 6, generator=rng) / spread[:, None])
+        self.register_buffer("phases", 6.3 * torch.rand(6, generator=rng))
+
+    def forward(self, positions: Tensor, velocities: Tensor) -> Tensor:
+        waves = (positions @ self.frequencies + self.phases).sin().sum(-1, keepdim=True)
+        return self.unwarped(positions, velocities) * (0.45 + 0.25 * waves.tanh())
+
+
 class Jittered(nn.Module):
     """A force with an error of about `size` times itself in each coordinate, which no smooth formula predicts."""
 

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from interp_physics import seeds
 from interp_physics.known.parts import Predictor, Velocity, delayed
 from interp_physics.worlds.base import World
 from interp_physics.worlds.orbits import two_body
@@ -39,6 +40,22 @@ class Filter(Predictor):
 def polynomial(world: World, degree: int) -> Filter:
     """The polynomial through the last degree + 1 points."""
     return Filter(world, [(-1) ** back * math.comb(degree, back + 1) for back in range(max(degree, 1))])
+
+
+def parabola(world: World, points: int) -> Filter:
+    """The parabola that best fits the last points."""
+    powers = torch.vander(-torch.arange(points, dtype=torch.float64), 3)
+    of_points = torch.ones(3, dtype=torch.float64) @ powers.pinverse()
+    return Filter(world, (of_points.cumsum(0) - 1)[:-1].tolist())
+
+
+def autoregression(world: World, seed: int, moves: int = 4) -> Filter:
+    """The sum of the last moves that best predicts the next, on observations with a hundredth of a bend of noise."""
+    positions = world.sample(100, seeds.derive(seed, "autoregression")).positions.double()
+    noise = torch.randn(positions.shape, generator=seeds.generator(seed, "autoregression"))
+    seen = positions + 0.01 * positions.diff(dim=1, n=2).abs().median() * noise
+    stretches = seen.diff(dim=1).unfold(1, moves + 1, 1).flatten(0, 2)
+    return Filter(world, torch.linalg.lstsq(stretches[:, :-1].flip(1), stretches[:, -1:]).solution[:, 0].tolist())
 
 
 class NearestEarlier(nn.Module):

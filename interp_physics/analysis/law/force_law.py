@@ -19,7 +19,7 @@ from interp_physics.analysis.law.result import ForceLaw
 from interp_physics.analysis.law.symptoms import Symptoms
 from interp_physics.analysis.law.trial import HORIZON, Trial
 from interp_physics.errors import InputError
-from interp_physics.models.hooked import HookedModel
+from interp_physics.models.model import Model
 from interp_physics.worlds.trajectories import Trajectories
 
 FEWEST_QUERIES, MOST_QUERIES = 150, 100_000
@@ -77,7 +77,7 @@ def _accelerations(trial: Trial) -> pd.DataFrame:
 
 @analysis
 def force_law(
-    model: HookedModel,
+    model: Model,
     trajectories: Trajectories,
     *,
     queries: int = 1000,

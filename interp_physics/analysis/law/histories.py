@@ -7,7 +7,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp_physics.models.hooked import HookedModel
+from interp_physics.analysis.behaviour.accuracy import next_steps
+from interp_physics.models.model import Model
 from interp_physics.worlds.base import World
 from interp_physics.worlds.trajectories import Trajectories
 
@@ -76,18 +77,13 @@ class Histories:
         return replace(self, positions=positions)
 
 
-def _after_last_step(model: HookedModel, shown: Trajectories) -> Tensor:
-    """The only use that this package makes of a model."""
-    return model.predict_next(*model.checked(shown.observations, shown.graph))
-
-
 class Subject:
-    """A model that is asked for the position after each history. Its answers are counted."""
+    """A model that is asked for the position after each history. Nothing else here touches a model."""
 
-    def __init__(self, model: HookedModel) -> None:
+    def __init__(self, model: Model) -> None:
         self.model = model
         self.queries = 0
-        self.precision = torch.finfo(torch.float64).eps
+        self.precision = torch.finfo(model.dtype).eps
         """The relative rounding error of its answers."""
 
     def __call__(self, histories: Histories) -> Float[Tensor, "row coordinate"]:
@@ -105,8 +101,6 @@ class Subject:
             shown = Trajectories(world, histories.state[part], observations[part])
             if offset is not None:
                 shown = replace(shown, graph_offset=offset[part])
-            predicted = _after_last_step(self.model, shown)
-            self.precision = max(self.precision, torch.finfo(predicted.dtype).eps)
-            self.queries += len(predicted)
-            answers[rows] = predicted.cpu().double()
+            answers[rows] = next_steps(self.model, shown, [length - 1])[:, 0]
+            self.queries += len(shown)
         return torch.where(answers.isfinite().all(1, keepdim=True), answers, torch.nan)

@@ -4,6 +4,7 @@ A *move* is the first difference of the positions, and a *bend* the second: acce
 multiple of one of them, so nothing depends on the units, on the origin or on the time step.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,9 +14,10 @@ from torch import Tensor
 
 from interp_physics import seeds
 from interp_physics.analysis.core.statistics import fraction_along
+from interp_physics.analysis.core.window import require
 from interp_physics.analysis.law.histories import Histories, around, positions_of
 from interp_physics.errors import InputError
-from interp_physics.models.hooked import HookedModel
+from interp_physics.models.model import Model
 from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 
@@ -24,17 +26,20 @@ _NEARBY = 5
 _AT_REST = 0.1
 """A system that moves less than this share of a brisk move has come to rest, and shows no law."""
 _SPARE = 3
-_FEWEST_STEPS = 4
+_FEWEST_STEPS, _FEWEST_STATES, _FEWEST_LENGTHS = 4, 20, 20
 _NARROWEST = 4
 
 
-def _candidates(model: HookedModel, trajectories: Trajectories, count: int, seed: int) -> tuple[Tensor, Tensor]:
+def _candidates(model: Model, trajectories: Trajectories, count: int, seed: int) -> tuple[Tensor, Tensor]:
     """Rows and steps. Each leaves the model a fair history, and has two steps after it."""
     last = trajectories.steps - 3
-    first = max(1, model.first_trained_position, min(model.window, trajectories.steps // 4))
+    first = min(last, max(1, model.first_trained_position, min(model.window, trajectories.steps // 4)))
+    require(trajectories, math.ceil(_FEWEST_STATES / (last + 1 - first)), "a test for a law")
+    rng = seeds.generator(seed, "moments")
+    # Histories of one length share a pass, so no more steps are used than it takes to give each row its own state.
+    steps = first + torch.randperm(last + 1 - first, generator=rng)[: max(_FEWEST_LENGTHS, count // len(trajectories))]
     rows = sampling.random_order(trajectories, seed)[torch.arange(count) % len(trajectories)]
-    steps = torch.randint(min(first, last), last + 1, (count,), generator=seeds.generator(seed, "moments"))
-    return rows, steps
+    return rows, steps[torch.randint(len(steps), (count,), generator=rng)]
 
 
 def _nearby_differences(trajectories: Trajectories, rows: Tensor, steps: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,8 +67,8 @@ class Moments:
     """The fewest points that make a fair history for the model."""
 
     @classmethod
-    def of(cls, model: HookedModel, trajectories: Trajectories, count: int, seed: int) -> Self:
-        if not len(trajectories) or trajectories.steps < _FEWEST_STEPS:
+    def of(cls, model: Model, trajectories: Trajectories, count: int, seed: int) -> Self:
+        if trajectories.steps < _FEWEST_STEPS:
             raise InputError(f"A test for a law needs trajectories of at least {_FEWEST_STEPS} steps: {trajectories}.")
         rows, steps = _candidates(model, trajectories, _SPARE * count, seed)
         moves, bends = _nearby_differences(trajectories, rows, steps)

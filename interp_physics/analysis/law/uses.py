@@ -24,7 +24,7 @@ from interp_physics.analysis.law.rules import FORGETS, LAWFUL, UNDEFINED, Interv
 from interp_physics.analysis.law.symptoms import Symptoms
 from interp_physics.analysis.law.trial import Trial
 from interp_physics.errors import unknown
-from interp_physics.models.hooked import HookedModel
+from interp_physics.models.model import Model
 from interp_physics.worlds.base import World
 from interp_physics.worlds.trajectories import Trajectories
 
@@ -124,7 +124,7 @@ def testable(world: World) -> list[str]:
 
 @analysis
 def uses(
-    model: HookedModel,
+    model: Model,
     trajectories: Trajectories,
     *,
     concepts: str | Sequence[str] | None = None,
