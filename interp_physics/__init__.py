@@ -63,6 +63,7 @@ _EXPORTS = {
     "analysis.verdict": ["verdicts"],
     "studies.study": ["study"],
     "studies.explain": ["explain"],
+    "studies.held_out": ["held_out"],
     "studies.drift": ["drift"],
     "studies.sweep": ["sweep"],
 }

@@ -10,9 +10,15 @@ from typing import Any
 from interp_physics.commands import Output, drift, explain, predict, probe, study, sweep, train
 from interp_physics.errors import InputError, RunFailed
 
-_MODEL = "a checkpoint folder, or a shipped model such as baseline, enrichment, newtonian or balls-best"
+_MODEL = "a checkpoint folder, hf:NAME, or a shipped model such as baseline, enrichment, newtonian or balls-best"
 _VARIANT = "baseline, enrichment, cross-attention, bottleneck, newtonian, rnn, lstm, image, ..."
 _WORLD = "kepler (the default), kepler-mass, two-suns, spring, three-bodies, balls, balls-varied, ..."
+_COLUMNS = {
+    "coordinates": "what to predict (default: x, y, z)",
+    "inputs": "what else the model sees",
+    "angles": "those that wrap around, to be unwrapped",
+    "jumps": "those whose jumps of a whole turn are real",
+}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -33,7 +39,11 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument("--workers", type=int, metavar="N", help="(default: one for each core; 8 on a GPU)")
         if run in (train, probe, explain):
             sub.add_argument("--data", metavar="FILE", help="your own trajectories, as a tidy CSV or an .npz")
+            for name, about in _COLUMNS.items():
+                sub.add_argument(f"--{name}", nargs="+", default=(), metavar="COLUMN", help=f"of --data: {about}")
         if run in (probe, explain):
+            sub.add_argument("--world", help="a built-in world: needed for hf:NAME, and else the model's own")
+            sub.add_argument("--sites", nargs="+", metavar="SITE", help="where to look (default: the model's choice)")
             sub.add_argument("--groups", nargs=2, metavar="NAME", help="two groups or quantities for ΔN to contrast")
         return sub.add_argument
 
@@ -48,8 +58,6 @@ def _parser() -> argparse.ArgumentParser:
     add("variant", metavar="VARIANT", help=_VARIANT)
     add("--out", required=True, metavar="DIR", help="a new folder for the checkpoint")
     add("--world", help=_WORLD)
-    add("--coordinates", nargs="+", metavar="COLUMN", help="of --data: what to predict (default: x, y, z)")
-    add("--inputs", nargs="+", default=(), metavar="COLUMN", help="of --data: what else the model sees")
     add("--seeds", type=int, metavar="N", help="train N seeds side by side, into DIR/seed-0 and on")
     add("--context", type=int, metavar="N", help="(default: the whole trajectory)")
     add("--recipe", help="fast, paper, ... (default: the variant's or the world's own, or else fast)")
@@ -68,7 +76,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--length-unit", choices=["au", "km", "m"], help="of a CSV that does not name its own")
     add("--from-row", type=int, metavar="N", help="use the table's own rows from this one on, with no interpolation")
 
-    add = command(explain, "every causal analysis of a model, on one page", 4000)
+    add = command(explain, "every analysis of a model, on one page")
+    add("--trajectories", type=int, metavar="N", help="test trajectories (default: 4000, or fewer for a large model)")
     add("model", metavar="MODEL", help=_MODEL)
     add("--out", metavar="DIR", help="a new folder (default: runs/explain-MODEL)")
 

@@ -2,6 +2,7 @@
 
 import argparse
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import interp_physics as ip
@@ -11,19 +12,25 @@ Output = tuple[dict[str, Any], str]
 """What a command found, for `--json` and for people."""
 
 
-def _parts(data: Any) -> tuple[Any, Any]:
-    """The trajectories to train on, and the fifth that is kept out."""
-    return data[[row for row in range(len(data)) if row % 5 < 4]], data[4::5]
-
-
-def _test_set(model: Any, args: argparse.Namespace) -> Any:
-    """Fresh trajectories, or a file's. Of the file that the model trained on, only those that were kept out."""
+def _model(args: argparse.Namespace) -> tuple[Any, Any]:
+    """The model, and those trajectories of --data that it did not train on, or else how many to draw."""
+    if args.data and args.world:
+        raise InputError("Give --world or --data, not both.")
     if args.data is None:
-        return model.world.sample(args.trajectories, args.seed)
-    columns = {key: getattr(model.world, key) for key in ("coordinates", "inputs") if hasattr(model.world, key)}
-    data = ip.read_trajectories(args.data, **columns)
-    seen, unseen = _parts(data)
-    return unseen if (model.recipe or {}).get("data") == seen.fingerprint() else data
+        return ip.load(args.model, args.device, world=args.world and ip.world(args.world)), args.trajectories
+    if args.model.startswith("hf:"):
+        data = _read(args)
+        return ip.load(args.model, args.device, world=data.world), data
+    model = ip.load(args.model, args.device)
+    return model, ip.held_out(model, _read(args, model.world))
+
+
+def _read(args: argparse.Namespace, world: Any = None) -> Any:
+    """The columns are those that the arguments name, or else those of the model's own world."""
+    columns = {
+        key: getattr(args, key) or getattr(world, key, ()) for key in ("coordinates", "inputs", "angles", "jumps")
+    }
+    return ip.read_trajectories(args.data, **columns)
 
 
 def study(args: argparse.Namespace) -> Output:
@@ -41,11 +48,12 @@ def study(args: argparse.Namespace) -> Output:
 
 
 def train(args: argparse.Namespace) -> Output:
+    from interp_physics.studies.held_out import training_part
     from interp_physics.training.recipe import usual
 
     if args.data and args.world:
         raise InputError("Give --world or --data, not both.")
-    data = args.data and _parts(ip.read_trajectories(args.data, coordinates=args.coordinates, inputs=args.inputs))[0]
+    data = args.data and training_part(_read(args), Path(args.out))
     world = data.world if data else ip.world(args.world or "kepler")
     config = ip.variant(args.variant, context=world.steps if args.context is None else args.context)
     changes = {} if args.steps is None else {"steps": args.steps}
@@ -58,15 +66,15 @@ def train(args: argparse.Namespace) -> Output:
         runs = ip.train_seeds(config, seeds=range(args.seed, args.seed + args.seeds), **options)
     last: Any = sum(run.log.iloc[-1] for run in runs) / len(runs)
     found = {"checkpoint": args.out, "steps": recipe.steps, **last.drop("step").to_dict()}
-    return found, f"Training loss {last.loss:.5f} after {recipe.steps:,} steps. Saved to {args.out}"
+    return found, f"Training loss {last.loss:.4g} after {recipe.steps:,} steps. Saved to {args.out}"
 
 
 def probe(args: argparse.Namespace) -> Output:
     from interp_physics.report.page import interval_grid
 
-    model = ip.load(args.model, args.device)
-    result = ip.delta_n(model, _test_set(model, args), groups=args.groups, protocol=args.protocol, seed=args.seed)
-    controls = {name: asdict(result.score(name)) for name in ("untrained", "input", "permuted")}
+    options = {key: getattr(args, key) for key in ("groups", "sites", "protocol", "seed")}
+    result = ip.delta_n(*_model(args), **options)
+    controls = {name: asdict(result.score(name)) for name in result.probes.best if name != "trained"}
     names = {"delta_n": "ΔN", **{group: group.capitalize() for group in result.groups}, "robust_delta_n": "robust ΔN"}
     table = interval_grid(result.table, "condition", "metric").filter(items=names)
     text = table.rename(columns=names).rename_axis(index=None, columns=None).to_string()
@@ -78,7 +86,8 @@ def probe(args: argparse.Namespace) -> Output:
         **controls,
     }
     found["provenance"] = result.provenance
-    return found, f"{text}\n\nProtocol: {args.protocol}. Brackets are 95% intervals over trajectories."
+    footer = f"Protocol: {args.protocol}. Brackets are 95% intervals over trajectories."
+    return found, "\n".join([text, "", footer, *result.notes])
 
 
 def predict(args: argparse.Namespace) -> Output:
@@ -104,10 +113,11 @@ def predict(args: argparse.Namespace) -> Output:
 
 def explain(args: argparse.Namespace) -> Output:
     from interp_physics.report.explain_page import verdict_table
+    from interp_physics.studies.explain import model_name
 
-    options = {key: getattr(args, key) for key in ("out", "groups", "seed", "device")}
-    trajectories = _test_set(ip.load(args.model), args) if args.data else args.trajectories
-    found = ip.explain(args.model, trajectories, progress=True, **options)
+    options = {key: getattr(args, key) for key in ("out", "groups", "sites", "seed")}
+    model, trajectories = _model(args)
+    found = ip.explain(model, trajectories, name=model_name(args.model), progress=True, **options)
     text = f"{verdict_table(found.verdicts).to_string(index=False)}\n\nOpen {found.page}"
     return {"verdicts": found.verdicts.to_dict("records"), "skipped": found.skipped, "report": found.page}, text
 

@@ -18,6 +18,12 @@ Panel = tuple[str, dict[str, Any]]
 
 _SECTIONS: list[tuple[str, str, list[Panel]]] = [
     (
+        "How well it predicts",
+        "Beside predictors that know no physics. The first three errors are of the next step, with the world's "
+        "noise; the rollout is the second half of a trajectory, generated from a clean first half.",
+        [("accuracy", {})],
+    ),
+    (
         "What can be decoded",
         "Held-out R² at the last step, by linear probes and by MLPs. The bottom rows are the controls.",
         [("linear probes", {"title": "Linear probes"}), ("nonlinear probes", {"title": "MLP probes"})],

@@ -29,18 +29,19 @@ class Section:
     gif: bytes = b""
 
 
+def interval_text(number: float, low: float, high: float) -> str:
+    """A value and its interval, to the digits that the interval's width supports, in any units."""
+    if math.isnan(number):
+        return "undefined"
+    if not 1e-6 * abs(number) < high - low < math.inf:
+        return f"{number:.3g}".replace("-", "−")
+    decimals = 1 - math.floor(math.log10(high - low))
+    form = f"z.{max(0, decimals)}f" if -5 <= decimals <= 6 else "z.4g"
+    return f"{number:{form}} [{low:{form}}, {high:{form}}]".replace("-", "−")
+
+
 def with_interval(table: pd.DataFrame, value: str = "value") -> pd.Series:
-    """Each value and its interval as text, to the digits that the interval's width supports."""
-
-    def text(number: float, low: float, high: float) -> str:
-        if math.isnan(number):
-            return "undefined"
-        if not high - low > 1e-6 * abs(number):
-            return f"{number:.3g}".replace("-", "−")
-        digits = min(6, max(0, 1 - math.floor(math.log10(high - low))))
-        return f"{number:z.{digits}f} [{low:z.{digits}f}, {high:z.{digits}f}]".replace("-", "−")
-
-    return pd.Series(map(text, table[value], table.low, table.high), table.index, dtype=object)
+    return pd.Series(map(interval_text, table[value], table.low, table.high), table.index, dtype=object)
 
 
 def interval_grid(table: pd.DataFrame, row: str, column: str) -> pd.DataFrame:

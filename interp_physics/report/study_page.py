@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from interp_physics import plotting
 from interp_physics.analysis.decode.scoring import sites_and_controls
+from interp_physics.report import study_answers
 from interp_physics.report.page import Section, interval_grid, write_page
 
 Tables = Mapping[str, pd.DataFrame]
@@ -18,6 +19,15 @@ _HEADINGS = {
     "untrained_delta_n": "ΔN untrained",
     "distance": "distance",
     "ratio": "over constant velocity's",
+}
+_WHY = {
+    "gate": "widest gate",
+    "reliance": "reliance",
+    "reliance_control": "reliance, control",
+    "benefit": "benefit",
+    "shift": "shift in ΔN",
+    "untrained_shift": "shift in ΔN, before training",
+    "ablated_shift": "shift in ΔN, GNN ablated",
 }
 
 
@@ -74,11 +84,20 @@ def write_study_page(folder: Path, tables: Tables, orbit_name: str, orbit_notes:
     seeds = tables["losses"].seed.nunique()
     spread = f"{seeds} seeds" if seeds > 1 else "test trajectories, for one seed"
     real = tables["real_orbit_errors"].groupby("variant", sort=False).mean().drop(columns="seed").reset_index()
+    why = tables["why"]
     sections = [
+        Section("Why does cross-attention gain nothing?", study_answers.cross_attention(why)),
+        Section("Why does enrichment shift ΔN?", study_answers.enrichment(why)),
+        Section(
+            "Each injection against the baseline",
+            "Each difference is taken within a seed, on the same trajectories. Reliance is the loss added by "
+            "resampling the GNN, as a multiple of the loss; benefit is the share by which the loss is below the "
+            "baseline's.",
+            interval_grid(why, "metric", "variant").loc[list(_WHY)].rename(_WHY).rename_axis("").reset_index(),
+        ),
         Section(
             "Summary",
-            f"Brackets hold a 95% interval over {spread}. ΔN is the Newton probe score (force) minus the Kepler "
-            "one (the ellipse). A probe shows what can be decoded, so read ΔN beside that of the untrained "
+            "A probe shows what can be decoded, so read ΔN beside that of the untrained "
             "model. To see what a model uses, run interp-physics explain on its folder.",
             summary_table(tables["summary"]),
         ),
@@ -102,8 +121,7 @@ def write_study_page(folder: Path, tables: Tables, orbit_name: str, orbit_notes:
         Section(
             "ΔN beside its controls",
             "The controls are the same architecture untrained, the raw input window, and targets permuted "
-            "between trajectories. Force is heavy-tailed, so robust ΔN probes log |F| and its direction instead. "
-            "The tail also makes ΔN's level depend on the sample; --trajectories 20000 narrows it.",
+            "between trajectories. Force is heavy-tailed, so robust ΔN probes log |F| and its direction instead.",
             figure=_delta_n(tables["delta_n"]),
         ),
         Section(
@@ -114,5 +132,9 @@ def write_study_page(folder: Path, tables: Tables, orbit_name: str, orbit_notes:
             orbit_notes,
         ),
     ]
-    lead = "A transformer that predicts orbits, alone and with a graph network injected in three ways."
+    lead = (
+        "A transformer predicts orbits, alone (the baseline) and with a graph network (GNN) that knows the force "
+        "injected in three ways. ΔN is how well a linear probe reads the force out of it (Newton), minus how well "
+        f"one reads the ellipse (Kepler). Brackets hold a 95% interval over {spread}."
+    )
     write_page(folder, "Newton or Kepler?", lead, sections, tables)

@@ -18,6 +18,7 @@ from interp_physics.analysis.core.window import require
 from interp_physics.analysis.decode.delta_n import delta_n
 from interp_physics.analysis.decode.projection import project
 from interp_physics.analysis.decode.similarity import similarity
+from interp_physics.analysis.decode.weighted import weighted_sample
 from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
 from interp_physics.models.native.network import Network
@@ -62,23 +63,28 @@ def _scores(model: Network, variant: str, orbits: Trajectories, step: int = -1, 
 
 
 def _kick_scores(model: Network, variant: str, orbits: Trajectories) -> pd.DataFrame:
-    table = behaviour(model, orbits, positions=orbits.steps * 3 // 5).table
+    table = behaviour(model, orbits).table
     table = table[table.metric.isin(["kick_response", "recovery"]) & (table.k == LAG)]
     return table.assign(variant=variant, series=table.predictor.replace("model", variant)).drop(columns="predictor")
 
 
-def _measure(models: dict[Key, tuple[Network, Path]], orbits: Trajectories, progress: bool) -> dict[str, pd.DataFrame]:
+def _curves(
+    models: dict[Key, tuple[Network, Path]], orbits: Trajectories, seed: int, progress: bool
+) -> dict[str, pd.DataFrame]:
     parts, longest = defaultdict(list), dict(models.keys())
+    last = orbits.steps - 2
+    steps = [step for step in POSITIONS if step <= last]
+    weighted = {step: weighted_sample(orbits.world, len(orbits), step=step, seed=seed) for step in {*steps, last}}
     for (variant, context), (model, folder) in tqdm(models.items(), desc="drift", disable=not progress):
-        parts["delta_n"].append(_scores(model, variant, orbits).assign(context=context))
+        parts["delta_n"].append(_scores(model, variant, weighted[last]).assign(context=context))
         parts["behaviour"].append(_kick_scores(model, variant, orbits[:300]).assign(context=context))
         if context != longest[variant]:
             continue
-        for step in (step for step in POSITIONS if step < orbits.steps - 1):
-            parts["positions"].append(_scores(model, variant, orbits, step).assign(steps_seen=step + 1))
+        for step in steps:
+            parts["positions"].append(_scores(model, variant, weighted[step], step).assign(steps_seen=step + 1))
         if (folder / checkpoint.SNAPSHOTS).is_dir():
             for step, snapshot in checkpoint.snapshots(folder, model.device).items():
-                parts["training"].append(_scores(snapshot, variant, orbits, controls=False).assign(step=step))
+                parts["training"].append(_scores(snapshot, variant, weighted[last], controls=False).assign(step=step))
     tables = {name: pd.concat(part, ignore_index=True) for name, part in parts.items()}
     tables["behaviour"] = tables["behaviour"].drop_duplicates(["series", "context", "metric"])
     return tables
@@ -107,7 +113,7 @@ def drift(
     # UMAP spends most of its time compiling, so it does that on another core while the probes run.
     with files.new_folder(folder) as draft, new_worker() as worker, leaving_a_core():
         projected = worker.submit(project, [cached[site][:, 0].numpy() for cached in caches.values()], seed)
-        tables = _measure(models, orbits, progress)
+        tables = _curves(models, orbits, seed, progress)
         pairs = [
             similarity(caches[a], few, other=caches[b]).table.assign(variant=a[0], context=a[1], other_context=b[1])
             for a, b in itertools.product(caches, repeat=2)

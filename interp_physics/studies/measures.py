@@ -1,15 +1,10 @@
-"""What a sweep can measure of a run. Each is an analysis, flattened to rows of (metric, at, value).
-
-Every run of a world is scored on the same trajectories and noise, so differences between runs are paired.
-"""
+"""What a sweep can measure of a run. Each is an analysis, flattened to rows of (metric, at, value)."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import pandas as pd
-import torch
 from torch.nn.utils import parameters_to_vector
 
 from interp_physics.analysis.behaviour.accuracy import evaluate
@@ -26,7 +21,7 @@ from interp_physics.analysis.intervene.erasure import erase
 from interp_physics.analysis.intervene.steering import steer
 from interp_physics.models import checkpoint
 from interp_physics.models.native.network import Network
-from interp_physics.training.run import LOG
+from interp_physics.studies.measuring import Measures, Subject, training_log
 from interp_physics.training.swap import swap_law
 from interp_physics.worlds.registry import world
 from interp_physics.worlds.trajectories import Trajectories
@@ -42,16 +37,8 @@ SHIFTS = {
 }
 
 
-@dataclass(frozen=True)
-class _Subject:
-    model: Network
-    folder: Path
-    orbits: Trajectories
-
-    @property
-    def few(self) -> Trajectories:
-        """Linear probes get every trajectory, since force is heavy-tailed. The rest get the first 2,000."""
-        return self.orbits[:2000]
+_FEW = 2000
+"""Probes get all of the test trajectories, and other analyses at most this many."""
 
 
 def _rows(table: pd.DataFrame, *keys: str, value: str = "value", prefix: str = "", at: int | None = None) -> Rows:
@@ -63,70 +50,70 @@ def _scores(result: DeltaN, prefix: str = "", at: int | None = None) -> Rows:
     return _rows(result.table, "condition", "metric", prefix=prefix, at=at)
 
 
-def _accuracy(run: _Subject) -> Rows:
-    return _rows(evaluate(run.model, run.few).where(predictor="model"), "metric")
+def _accuracy(run: Subject) -> Rows:
+    return _rows(evaluate(run.model, run.sample(_FEW)).where(predictor="model"), "metric")
 
 
-def _delta_n(run: _Subject) -> Iterator:
+def _delta_n(run: Subject) -> Iterator:
     for prefix, protocol in {"": "held-out", "paper": "paper"}.items():
-        result = delta_n(run.model, run.orbits, protocol=protocol)
+        result = delta_n(run.model, run.count if protocol == "paper" else run.weighted, protocol=protocol)
         yield from _scores(result, prefix)
         probes = result.probes.table.query("condition in ('trained', 'untrained')")
         yield from _rows(probes[probes.best], "condition", "target", value="r2", prefix=prefix)
         before_layers = probes[probes.site == run.model.residual_sites[0]]
-        first = before_layers[before_layers.target.isin(run.orbits.world.group(result.groups[0]))]
+        first = before_layers[before_layers.target.isin(run.model.world.group(result.groups[0]))]
         for condition, r2 in first.groupby("condition").r2.mean().items():
             yield f"{prefix} {condition} {result.groups[0]} before the layers".strip(), None, r2
 
 
-def _gnn_ablated(run: _Subject) -> Rows:
-    return _scores(delta_n(run.model, run.orbits.with_shuffled_graph()), "ablated") if run.model.gnn else []
+def _gnn_ablated(run: Subject) -> Rows:
+    return _scores(delta_n(run.model, run.weighted.with_shuffled_graph()), "ablated") if run.model.gnn else []
 
 
-def _nonlinear(run: _Subject) -> Iterator:
-    probes = probe_nonlinear(run.model, run.orbits, targets=list(contrasted(run.orbits.world)))
-    yield from _scores(DeltaN.of(probes, run.orbits.world), "nonlinear")
+def _nonlinear(run: Subject) -> Iterator:
+    probes = probe_nonlinear(run.model, run.weighted, targets=list(contrasted(run.model.world)))
+    yield from _scores(DeltaN.of(probes, run.model.world), "nonlinear")
 
 
-def _behaviour(run: _Subject) -> Iterator:
-    for row in behaviour(run.model, run.few).table.itertuples():
+def _behaviour(run: Subject) -> Iterator:
+    for row in behaviour(run.model, run.sample(_FEW)).table.itertuples():
         yield f"{row.predictor} {row.metric}", row.k, row.value
 
 
-def _use(run: _Subject) -> Iterator:
-    erased = erase(run.model, run.few, concepts="force").table
+def _use(run: Subject) -> Iterator:
+    erased = erase(run.model, run.sample(_FEW), concepts="force").table
     yield from _rows(erased, "site", "erased", "metric", prefix="erase")
-    steered = steer(run.model, run.few, concepts="force").table
+    steered = steer(run.model, run.sample(_FEW), concepts="force").table
     for column in ("gain", "error"):
         yield from _rows(steered, "site", "condition", value=column, prefix=f"steer {column}")
-    yield from _rows(patch_paths(run.model, run.few[:500]).table, "path", value="effect", prefix="path")
+    yield from _rows(patch_paths(run.model, run.sample(500)).table, "path", value="effect", prefix="path")
 
 
-def _gates(run: _Subject) -> Rows:
+def _gates(run: Subject) -> Rows:
     if not run.model.gnn:
         return []
-    return _rows(gate_usage(run.model, run.few[:500]).table.query("metric != 'benefit'"), "metric", "site")
+    return _rows(gate_usage(run.model, run.sample(500)).table.query("metric != 'benefit'"), "metric", "site")
 
 
-def _bottleneck(run: _Subject) -> Rows:
+def _bottleneck(run: Subject) -> Rows:
     if not run.model.config.bottleneck:
         return []
-    return _rows(bottleneck_content(run.model, run.few).table, "condition", "part", "metric")
+    return _rows(bottleneck_content(run.model, run.sample(_FEW)).table, "condition", "part", "metric")
 
 
-def _along_positions(run: _Subject) -> Iterator:
-    for step in (step for step in POSITIONS if step < run.orbits.steps - 1):
-        yield from _scores(delta_n(run.model, run.orbits, positions=step), "position", step + 1)
+def _along_positions(run: Subject) -> Iterator:
+    for step in (step for step in POSITIONS if step < run.model.world.steps - 1):
+        yield from _scores(delta_n(run.model, run.count, positions=step), "position", step + 1)
 
 
-def _over_training(run: _Subject) -> Iterator:
+def _over_training(run: Subject) -> Iterator:
     for step, model in checkpoint.snapshots(run.folder, run.model.device).items():
-        yield from _scores(delta_n(model, run.orbits, controls=False), "snapshot", step)
+        yield from _scores(delta_n(model, run.weighted, controls=False), "snapshot", step)
 
 
-def _gates_over_training(run: _Subject) -> Iterator:
+def _gates_over_training(run: Subject) -> Iterator:
     for step, model in checkpoint.snapshots(run.folder, run.model.device).items():
-        rows = _gates(_Subject(model, run.folder, run.orbits[:200]))
+        rows = _gates(Subject(model, run.folder, 200))
         yield from ((f"snapshot {metric}", step, value) for metric, _, value in rows)
 
 
@@ -134,7 +121,7 @@ _SWAPPED: dict[tuple, Network] = {}
 """Runs that share a GNN go to one worker, and share its swapped forms too."""
 
 
-def _law_swap(run: _Subject) -> Iterator:
+def _law_swap(run: Subject) -> Iterator:
     """Without a GNN there is nothing to swap, and the model stands in for its swapped self."""
     for name in ("two-suns", "uniform-field"):
         field, swapped, gnn = world(name), run.model, run.model.gnn
@@ -142,12 +129,12 @@ def _law_swap(run: _Subject) -> Iterator:
             key = name, swapped.device, swapped.seed, parameters_to_vector(gnn.parameters()).cpu().numpy().tobytes()
             options: dict[str, Any] = {"steps": min(5000, gnn.config.steps), "seed": swapped.seed}
             swapped = _SWAPPED[key] = swap_law(run.model, field, like=_SWAPPED.get(key), **options)
-        table = law_transfer(run.model, field.sample(min(500, len(run.orbits))), swapped=swapped).table
+        table = law_transfer(run.model, field.sample(min(500, run.count)), swapped=swapped).table
         yield from _rows(table, "predictor", "metric", prefix=name)
 
 
-def _by_step(run: _Subject) -> Iterator:
-    for row in error_by_step(run.model, run.few).where(metric="distance").itertuples():
+def _by_step(run: Subject) -> Iterator:
+    for row in error_by_step(run.model, run.sample(_FEW)).where(metric="distance").itertuples():
         yield f"{row.predictor} distance", row.step, row.value
 
 
@@ -157,23 +144,27 @@ def shifts(model: Network, trajectories: Trajectories) -> pd.DataFrame:
     world, tables = trajectories.world, []
     steps = range(world.steps // 5, world.steps - 1)[-model.window :]
     for option in (option for option in SHIFTS if option in type(world).model_fields):
-        errors = error_map(model, trajectories[:500], grid={option: SHIFTS[option]}, positions=steps).table
+        errors = error_map(model, trajectories, grid={option: SHIFTS[option]}, positions=steps).table
         tables.append(errors.rename(columns={option: "at"}).assign(option=option))
     return pd.concat(tables, ignore_index=True)
 
 
-def _shifts(run: _Subject) -> Iterator:
-    for row in shifts(run.model, run.orbits).itertuples():
+def _shifts(run: Subject) -> Iterator:
+    for row in shifts(run.model, run.sample(500)).itertuples():
         yield f"{row.option} {row.predictor} {row.metric}", row.at, row.value
 
 
-def _training_loss(run: _Subject) -> Iterator:
-    log = pd.read_csv(run.folder / LOG)
+def _training_loss(run: Subject) -> Iterator:
+    log = training_log(run)
     for _, part in log.groupby(log.index * 40 // len(log)):
         yield "training loss", part.step.max(), part.loss.mean()
 
 
-MEASURES: dict[str, Callable[[_Subject], Rows]] = {
+def _table(rows: Callable[[Subject], Rows], run: Subject) -> pd.DataFrame:
+    return pd.DataFrame(list(rows(run)), columns=["metric", "at", "value"])
+
+
+_ROWS: dict[str, Callable[[Subject], Rows]] = {
     "accuracy": _accuracy,
     "delta_n": _delta_n,
     "gnn_ablated": _gnn_ablated,
@@ -190,9 +181,4 @@ MEASURES: dict[str, Callable[[_Subject], Rows]] = {
     "shifts": _shifts,
     "training_loss": _training_loss,
 }
-
-
-def measure(name: str, folder: Path, device: torch.device, trajectories: int) -> pd.DataFrame:
-    model = checkpoint.load(folder, device)
-    rows = MEASURES[name](_Subject(model, folder, model.world.sample(trajectories)))
-    return pd.DataFrame(list(rows), columns=["metric", "at", "value"])
+MEASURES: Measures = {name: partial(_table, rows) for name, rows in _ROWS.items()}

@@ -1,7 +1,6 @@
-"""Train planned runs over worker processes. Studies and sweeps differ only in what they measure afterwards."""
+"""Train planned runs over worker processes. Studies and sweeps differ only in their measures."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from tqdm.auto import tqdm
 from interp_physics.models import checkpoint
 from interp_physics.models.native.build import build_model
 from interp_physics.models.native.gnn import GraphNetwork, build_gnn
+from interp_physics.studies.measuring import FORMAT_VERSION, Measures, measure, measure_files
 from interp_physics.studies.run_names import gnn_name
 from interp_physics.studies.sweep_file import RunPlan
 from interp_physics.studies.workers import Workers, run_jobs
@@ -21,8 +21,6 @@ from interp_physics.training.loop import train_together
 from interp_physics.training.pretrain import pretrain_gnn
 from interp_physics.training.run import LOG
 
-Measure = Callable[[RunPlan, Path, torch.device], None]
-"""Saves what it measures in the trained run's folder."""
 _MOST_IN_A_JOB = 32
 
 
@@ -36,6 +34,12 @@ def is_trained(out: Path, plan: RunPlan) -> bool:
     if not plan.world.is_built_in() and (folder / checkpoint.PLAN).exists():
         check_world(folder, plan.world)
     return (folder / checkpoint.CONFIG).exists()
+
+
+def is_finished(out: Path, plan: RunPlan, version: int = FORMAT_VERSION) -> bool:
+    """Trained, and measured by this version of the measures."""
+    saved = measure_files(plan, run_folder(out, plan), version).values()
+    return is_trained(out, plan) and all(path.exists() for path in saved)
 
 
 def _gnn_file(out: Path, plan: RunPlan) -> Path | None:
@@ -56,7 +60,7 @@ def _pretrained(path: Path, plan: RunPlan, device: torch.device) -> GraphNetwork
     return gnn
 
 
-def _work(out: Path, device: torch.device, measure: Measure, plans: list[RunPlan]) -> None:
+def _work(out: Path, device: torch.device, measures: Measures, plans: list[RunPlan]) -> None:
     # A worker gets a user's class as a copy, which checkpoints must find by its name.
     plans[0].world.register_kind()
     if untrained := {run_folder(out, plan): plan for plan in plans if not is_trained(out, plan)}:
@@ -69,7 +73,7 @@ def _work(out: Path, device: torch.device, measure: Measure, plans: list[RunPlan
         options = first.options
         train_together(models, first.recipe, list(untrained), snapshots=first.snapshots, compile=options.compile)
     for plan in plans:
-        measure(plan, run_folder(out, plan), device)
+        measure(measures, plan, run_folder(out, plan), device)
 
 
 def _jobs(plans: list[RunPlan], device: torch.device, apart: bool = False) -> list[list[RunPlan]]:
@@ -97,7 +101,7 @@ def _share_trained(out: Path, plan: RunPlan) -> float:
 
 
 def run_plans(
-    plans: list[RunPlan], out: Path, measure: Measure, device: torch.device, workers: Workers, progress: bool
+    plans: list[RunPlan], out: Path, measures: Measures, device: torch.device, workers: Workers, progress: bool
 ) -> dict[str, str]:
     """Train what is untrained, measure every run, and give the error of each that failed, by name."""
     if not plans:
@@ -116,7 +120,7 @@ def run_plans(
             bar.update(max(0, len(plans) - sum(map(len, waiting)) + under_way - bar.n))
 
         while jobs:
-            ended, jobs = run_jobs(partial(_work, out, device, measure), jobs, workers, show_progress), []
+            ended, jobs = run_jobs(partial(_work, out, device, measures), jobs, workers, show_progress), []
             for job, error in ended:
                 waiting.remove(job)
                 if error is not None and len(job) > 1:

@@ -11,8 +11,9 @@ import torch
 from interp_physics import files
 from interp_physics.errors import InputError, unknown
 from interp_physics.models import checkpoint
-from interp_physics.studies.measures import MEASURES, measure
-from interp_physics.studies.runner import is_trained, run_folder, run_plans
+from interp_physics.studies.measures import MEASURES
+from interp_physics.studies.measuring import FORMAT_VERSION, measure_files
+from interp_physics.studies.runner import is_finished, run_folder, run_plans
 from interp_physics.studies.slurm import await_files, cluster
 from interp_physics.studies.sweep_file import RunPlan, read_sweep
 from interp_physics.studies.workers import Workers
@@ -30,22 +31,13 @@ class Sweep:
     """Where the table is saved."""
 
 
-def _measure_files(plan: RunPlan, folder: Path) -> dict[str, Path]:
-    count = plan.options.test_trajectories
-    return {name: folder / "measures" / f"{name}-{count}.csv" for name in plan.options.measures}
+def _version(out: Path, plans: list[RunPlan]) -> int:
+    """A sweep that an earlier release finished stands as it is. Any other is measured by today's methods."""
+    finished = (v for v in range(FORMAT_VERSION, 0, -1) if all(is_finished(out, plan, v) for plan in plans))
+    return next(finished, FORMAT_VERSION)
 
 
-def _is_finished(out: Path, plan: RunPlan) -> bool:
-    return is_trained(out, plan) and all(map(Path.exists, _measure_files(plan, run_folder(out, plan)).values()))
-
-
-def _measure(plan: RunPlan, folder: Path, device: torch.device) -> None:
-    for name, path in _measure_files(plan, folder).items():
-        if not path.exists():
-            files.write_table(path, measure(name, folder, device, plan.options.test_trajectories))
-
-
-def _gather(out: Path, plans: list[RunPlan], errors: dict[str, str]) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _gather(out: Path, plans: list[RunPlan], errors: dict[str, str], version: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     def described(plan: RunPlan) -> dict[str, Any]:
         flat = {key: str(value) if isinstance(value, list) else value for key, value in plan.settings.items()}
         return {"run": plan.name, **flat}
@@ -53,7 +45,7 @@ def _gather(out: Path, plans: list[RunPlan], errors: dict[str, str]) -> tuple[pd
     rows = [
         {**described(plan), "metric": metric, "at": at, "value": value}
         for plan in plans
-        for path in _measure_files(plan, run_folder(out, plan)).values()
+        for path in measure_files(plan, run_folder(out, plan), version).values()
         if path.exists()
         for metric, at, value in pd.read_csv(path).itertuples(index=False)
     ]
@@ -89,10 +81,11 @@ def sweep(
             if name.endswith("over_training") and not plan.snapshots:
                 raise InputError(f"{file}: the measure {name!r} needs the key 'snapshots'.")
     files.claim(out, "sweep.json", '{"format_version": 1}\n')
-    waiting = [plan for plan in plans if not _is_finished(out, plan)]
-    errors = run_plans(waiting, out.resolve(), _measure, target, pool, progress)
+    version = _version(out, plans)
+    waiting = [plan for plan in plans if not is_finished(out, plan, version)]
+    errors = run_plans(waiting, out.resolve(), MEASURES, target, pool, progress)
     if pool.cluster:
-        await_files(lambda: all(_is_finished(out, plan) for plan in waiting if plan.name not in errors))
-    table, runs = _gather(out, plans, errors)
+        await_files(lambda: all(is_finished(out, plan) for plan in waiting if plan.name not in errors))
+    table, runs = _gather(out, plans, errors, version)
     files.write_table(out / f"{file.stem}.csv", table)
     return Sweep(table, runs, len(plans) - len(waiting), out / f"{file.stem}.csv")

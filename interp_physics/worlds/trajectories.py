@@ -58,8 +58,7 @@ class Trajectories:
             return picked
         if len(strides) > 1 or strides[0] < 1:
             return replace(picked, evenly_spaced=False)
-        slower = {"dt": self.world.dt * strides[0], "steps": -(-self.world.steps // strides[0])}
-        return replace(picked, world=self.world.model_copy(update=slower))
+        return replace(picked, world=self.world.strided(strides[0]))
 
     def _mapped(self, change: Callable[[Tensor], Tensor]) -> "Trajectories":
         return replace(
