@@ -6,6 +6,7 @@ import inspect
 import pandas as pd
 import pytest
 import torch
+from tables import assert_sound_intervals
 
 import interp_physics as ip
 from interp_physics import plotting
@@ -39,7 +40,7 @@ def run(name, model, orbits, **options):
 @pytest.mark.parametrize("name", ANALYSES)
 def test_a_frozen_table_with_intervals_and_a_labelled_plot(name, context, small, orbits):
     result = run(name, small(context), orbits)
-    assert len(result.table) and not (result.table.low > result.table.high).any()
+    assert_sound_intervals(result.table)
     with pytest.raises(dataclasses.FrozenInstanceError):
         result.table = None
     ax = plotting.figure()[1][0]

@@ -62,7 +62,7 @@ def test_train_then_probe(cli, capfd):
     assert (model.window, model.seed, model.recipe["steps"]) == (5, 2, 30) and trained["loss"] > 0
     for protocol in ("held-out", "paper"):
         found = cli("probe", "m", "--protocol", protocol, "--trajectories", 400)
-        expected = ip.delta_n(model, model.world.sample(400), protocol=protocol)
+        expected = ip.delta_n(model, 400, protocol=protocol)
         assert (found["delta_n"], found["interval"]) == (expected.delta_n, list(expected.interval))
         assert found["untrained"]["newton"] == expected.untrained.newton != found["newton"]
     assert main(["probe", "m", "--trajectories", "400"]) == 0 and "untrained" in capfd.readouterr().out
@@ -141,7 +141,7 @@ def test_study(study, monkeypatch):
 def test_the_page_of_a_study(study, open_page):
     folder, found = study
     page = open_page(folder / found["report"])
-    assert page.locator("img").count() == 5 and page.locator("table").first.locator("tr").count() == 5
+    assert page.locator("img").count() == 5 and page.locator("table").nth(1).locator("tr").count() == 5
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,7 @@
 import pandas as pd
 import pytest
 import torch
+from tables import assert_same_scores
 from test_analyses import ANALYSES, WORLD, run
 from torch.testing import assert_close
 
@@ -26,7 +27,7 @@ def test_devices_may_be_mixed(name, model_on, data_on, build):
     options = {"enrichment": True, "cross_attention": True, "gate_start": 0.7, "bottleneck": True}
     model, orbits = build(WORLD, context=24, d_model=8, **options), WORLD.sample(64)
     on_cpu, mixed = run(name, model, orbits).table, run(name, model.to(model_on), orbits.to(data_on)).table
-    assert mixed.shape == on_cpu.shape
+    assert_same_scores(mixed, on_cpu)
     if name in EXACT:
         pd.testing.assert_frame_equal(mixed, on_cpu, atol=1e-3, rtol=1e-2)
 

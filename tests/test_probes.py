@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 from sklearn.linear_model import LinearRegression, Ridge
-from sklearn.metrics import r2_score
+from sklearn.metrics import mean_squared_error, r2_score
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -10,6 +11,7 @@ from torch.testing import assert_close
 
 import interp_physics as ip
 from interp_physics.analysis.core import activations, statistics
+from interp_physics.worlds import sampling
 
 SITES = ["blocks.0.hook_attn_out", "blocks.1.hook_resid_post"]
 TARGETS = ["force_x", "semi_major_axis"]
@@ -31,19 +33,24 @@ def test_the_paper_protocol_agrees_with_scikit_learn(build, orbits):
 def test_the_held_out_protocol_agrees_with_scikit_learn(build, orbits, steps):
     model, ridges = build(), [1e-4, 1e-2, 1.0]
     probes = ip.probe(model, orbits, targets=TARGETS, sites=SITES, positions=steps, ridge=ridges)
+    choosing, *folds = sampling.split_rows(orbits, (1, 1, 1, 1), 0)
     for target in TARGETS:
-        scores, y = {}, orbits.quantities[target][:, steps].double()
+        y, errors = orbits.quantities[target][:, steps].double(), {}
         for site in SITES:
             x = seen_at(model, orbits, site, steps)
-            fit, choose, score = (
-                (x[a:b].flatten(0, 1), y[a:b].flatten()) for a, b in [(0, 200), (200, 300), (300, 400)]
+
+            def guess(ridge, fitted, scored, x=x, y=y):
+                rows = torch.cat(fitted)
+                pipeline = make_pipeline(StandardScaler(), Ridge(ridge * len(rows) * len(steps)))
+                return pipeline.fit(x[rows].flatten(0, 1), y[rows].flatten()).predict(x[scored].flatten(0, 1))
+
+            errors[site], ridge = min(
+                (mean_squared_error(y[choosing].flatten(), guess(r, folds, choosing)), r) for r in ridges
             )
-            fits = [make_pipeline(StandardScaler(), Ridge(r * len(fit[0]))).fit(*fit) for r in ridges]
-            scores[site] = max((one.score(*choose), one.score(*score)) for one in fits)
-            assert probes.row(condition="trained", site=site, target=target).r2 == pytest.approx(
-                scores[site][1], abs=1e-4
-            )
-        assert probes.row(condition="trained", target=target, best=True).site == max(scores, key=scores.get)
+            guesses = [guess(ridge, [choosing, *(f for f in folds if f is not fold)], fold) for fold in folds]
+            expected = r2_score(y[torch.cat(folds)].flatten(), np.concatenate(guesses))
+            assert probes.row(condition="trained", site=site, target=target).r2 == pytest.approx(expected, abs=1e-4)
+        assert probes.row(condition="trained", target=target, best=True).site == min(errors, key=errors.get)
 
 
 def test_delta_n_is_newton_minus_kepler(build, orbits):
@@ -94,8 +101,11 @@ def test_mlp_probes_find_what_linear_ones_cannot(build, orbits):
 def test_any_scikit_learn_regressor(build, orbits):
     model, x, y = build(), seen_at(build(), orbits, SITES[0], 98), orbits.quantities["radius"][:, 98]
     probes = ip.probe_nonlinear(model, orbits, targets="radius", sites=SITES[0], regressor=KNeighborsRegressor())
-    expected = make_pipeline(StandardScaler(), KNeighborsRegressor()).fit(x[:200], y[:200]).predict(x[300:])
-    assert probes.row(condition="trained").r2 == pytest.approx(r2_score(y[300:], expected), abs=1e-3)
+    folds = sampling.split_rows(orbits, (1, 1, 1, 1), 0)[1:]
+    rows, fold_of = torch.cat(folds), np.repeat(range(3), 100)
+    pipeline = make_pipeline(StandardScaler(), KNeighborsRegressor())
+    expected = cross_val_predict(pipeline, x[rows].detach().numpy(), y[rows].numpy(), cv=PredefinedSplit(fold_of))
+    assert probes.row(condition="trained").r2 == pytest.approx(r2_score(y[rows], expected), abs=1e-3)
 
 
 @pytest.mark.parametrize("on_disk", [False, True])

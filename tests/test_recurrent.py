@@ -1,5 +1,6 @@
 import pytest
 import torch
+from tables import assert_sound_intervals
 from test_analyses import ANALYSES, NEEDED
 from torch.testing import assert_close
 
@@ -61,7 +62,7 @@ def test_every_analysis_runs_or_says_why_not(name, recurrent, data):
         with pytest.raises(ip.Unsupported, match=r"transformer|no GNN|self-attention|no output bottleneck"):
             getattr(ip, name)(recurrent, data)
     else:
-        assert getattr(ip, name)(recurrent, data, **NEEDED.get(name, {})).table.low.notna().any()
+        assert_sound_intervals(getattr(ip, name)(recurrent, data, **NEEDED.get(name, {})).table)
 
 
 @pytest.mark.parametrize("injection", ["enrichment", "cross_attention", "bottleneck"])

@@ -1,0 +1,36 @@
+"""What the tests ask of any result's table."""
+
+import numpy as np
+import pandas as pd
+
+
+def scores(table):
+    """The column that `low` and `high` belong to, which stands before them."""
+    return table[table.columns[table.columns.get_loc("low") - 1]].astype(float)
+
+
+def assert_sound_intervals(table):
+    """Every defined score has a finite interval around it, and most scores are defined and have some width."""
+    values = scores(table)
+    defined = table[values.notna()]
+    width = defined.high - defined.low
+    assert len(defined) > 0.6 * len(table), table
+    assert np.isfinite(defined[["low", "high"]].astype(float)).all(axis=None) and (width >= 0).all(), defined
+    assert (width > 0).mean() > 0.1, defined
+    slack = 0.5 * width + 1e-6 * values.abs().max()
+    assert values.dropna().between(defined.low - slack, defined.high + slack).all(), defined
+
+
+def assert_same_scores(found, expected, *, widths=0.5, length=1.0):
+    """Each score is within so many widths of its expected interval from its expected value.
+
+    The trajectories behind `found` may be `length` times as large. A score is then a pure number, a length or a
+    squared length, and `length` must be so far from 1 that only one of the three can fit.
+    """
+    labels = [name for name in expected if not pd.api.types.is_numeric_dtype(expected[name]) and name != "verdict"]
+    pd.testing.assert_frame_equal(found[labels], expected[labels])
+    ours, theirs = scores(found), scores(expected)
+    assert ours.isna().equals(theirs.isna()) and theirs.notna().any()
+    gap = pd.concat([(ours / length**power - theirs).abs() for power in (0, 1, 2)], axis=1).min(axis=1)
+    allowed = widths * (expected.high - expected.low).fillna(0) + 1e-3 * theirs.abs() + 1e-5
+    assert not (gap > allowed).any(), expected.assign(found=ours)[gap > allowed].to_string()
