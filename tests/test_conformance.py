@@ -7,6 +7,7 @@ from pathlib import Path
 
 import adapters
 import pytest
+import tiny_pretrained
 import torch
 from torch import nn
 from torch.testing import assert_close
@@ -37,6 +38,9 @@ KINDS = {
     "wrapped": (wrapped, "1"),
     "digits": (lambda: adapters.built(adapters.Digits, WORLD), "embed"),
     "patches": (lambda: adapters.built(adapters.Patches, WORLD), "encoder"),
+    # A window's mean and spread go round a Chronos network.
+    "chronos-bolt": (lambda: tiny_pretrained.load("bolt", WORLD), "hook_input"),
+    "language model": (lambda: tiny_pretrained.load("gpt2", WORLD, window=19, digits=2, reach=5), "hook_embed"),
     "no control": (lambda: adapters.built(adapters.Frozen, WORLD), "hidden"),
     "bins": (lambda: adapters.built(adapters.Bins, WORLD), "hidden"),
 }
@@ -88,9 +92,9 @@ def test_a_self_patch_moves_nothing(model, orbits):
 
 
 def test_a_full_patch_gives_the_donor(model, kind, orbits):
-    sites = ["hook_input", KINDS[kind][1]]
+    sites = sorted({"hook_input", KINDS[kind][1]})
     table = ip.patch(model, orbits[:8], donors=orbits[8:16], sites=sites, together=True).table
-    assert table[table.direction != "control"].effect.tolist() == pytest.approx([1] * 4, abs=1e-4)
+    assert table[table.direction != "control"].effect.tolist() == pytest.approx([1, 1] * len(sites), abs=1e-4)
 
 
 def test_nothing_depends_on_later_steps(model, orbits):

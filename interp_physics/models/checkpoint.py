@@ -141,12 +141,7 @@ def _unchanged_world(folder: Path, saved: dict[str, Any]) -> World:
 
 
 def load(name: str | Path, device: str | torch.device = "cpu", *, world: World | None = None) -> Network:
-    """Load a shipped model by name, or a checkpoint folder. A `world` takes the place of the one that it trained in.
-
-    >>> import interp_physics as ip
-    >>> ip.load("baseline").window
-    99
-    """
+    """A shipped model or a checkpoint folder. A `world` takes the place of the one that it trained in."""
     folder = locate(name)
     target = resolve_device(device)
     saved = read_description(folder / CONFIG)

@@ -19,7 +19,7 @@ from interp_physics.analysis.decode.scoring import Groups, contrasted, target_na
 from interp_physics.analysis.decode.weighted import weighted_sample
 from interp_physics.analysis.verdict import verdicts
 from interp_physics.errors import Unsupported
-from interp_physics.models import checkpoint
+from interp_physics.models import checkpoint, loading
 from interp_physics.models.model import Model
 from interp_physics.report.explain_page import write_explain_page
 from interp_physics.report.page import PAGE
@@ -88,7 +88,7 @@ def explain(
     files.require_empty(folder)
     given = None if trajectories is None or isinstance(trajectories, int) else trajectories
     if not isinstance(model, Model):
-        model = checkpoint.load(model, device)
+        model = loading.load(model, device)
     if given is not None:
         check_subjects(model, given)
     world = model.world if given is None else given.world

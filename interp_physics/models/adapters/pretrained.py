@@ -1,0 +1,42 @@
+"""`hf:NAME`: which adapter a pretrained model gets."""
+
+from importlib import import_module
+from typing import Any
+
+from interp_physics.errors import InputError, Unsupported
+from interp_physics.models.adapters.hub import Source
+from interp_physics.models.model import Model
+from interp_physics.worlds.base import World
+
+_FORECASTERS = {"ChronosBoltModelForForecasting": "Bolt", "Chronos2Model": "Chronos2"}
+
+
+def _adapters(module: str, library: str, extra: str, name: str) -> Any:
+    try:
+        return import_module(f"{__package__}.{module}")
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] != library.partition("-")[0]:
+            raise
+        raise InputError(
+            f'{name} needs the {library} library. Run `pip install {library}`, or `pip install ".[{extra}]"` '
+            "in a clone of interp-physics."
+        ) from None
+
+
+def load_pretrained(name: str, world: World | None, **options: Any) -> Model:
+    if not isinstance(world, World):
+        raise InputError(
+            f"hf:{name} was not trained in any of these worlds, so it needs one to work in: "
+            '`world=ip.world("kepler")`, or `--world kepler`.'
+        )
+    source = Source.of(name)
+    if source.architecture in _FORECASTERS:
+        adapters = _adapters("chronos", "chronos-forecasting", "chronos", name)
+        return getattr(adapters, _FORECASTERS[source.architecture]).load(source, world, **options)
+    if "chronos_config" in source.config:
+        raise Unsupported(
+            f"{name} is a {source.architecture}. Of the Chronos families, only Chronos-Bolt and Chronos-2 are "
+            "supported, and the original Chronos (chronos-t5), which draws samples, is not. "
+            "Try hf:amazon/chronos-bolt-tiny."
+        )
+    return _adapters("language", "transformers", "language", name).Language.load(source, world, **options)
