@@ -13,6 +13,7 @@ TABLES = {
     "Ten times the trajectories": ["scaling"],
     "Whole commands": ["commands"],
     "The shipped models": ["accuracy"],
+    "Steadiness and coverage": ["steadiness"],
     "On a GPU": ["gpu"],
 }
 

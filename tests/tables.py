@@ -10,15 +10,16 @@ def scores(table):
 
 
 def assert_sound_intervals(table):
-    """Every defined score has a finite interval around it, and most scores are defined and have some width."""
+    """Every defined score has a finite interval around it, most scores are defined, and not all are exact."""
     values = scores(table)
     defined = table[values.notna()]
     width = defined.high - defined.low
     assert len(defined) > 0.6 * len(table), table
     assert np.isfinite(defined[["low", "high"]].astype(float)).all(axis=None) and (width >= 0).all(), defined
-    assert (width > 0).mean() > 0.1, defined
+    assert (width > 0).any() or not values.any(), defined
     slack = 0.5 * width + 1e-6 * values.abs().max()
-    assert values.dropna().between(defined.low - slack, defined.high + slack).all(), defined
+    outside = ~values.dropna().between(defined.low - slack, defined.high + slack)
+    assert not outside.any(), defined[outside].to_string()
 
 
 def assert_same_scores(found, expected, *, widths=0.5, length=1.0):

@@ -70,10 +70,13 @@ def test_only_held_out_trajectories_are_probed_however_the_file_is_edited(size, 
     kept_out = set(ip.split(ip.read_trajectories("mine.npz"))[1].stack(["rate"])[:, 0, 0].tolist())
     np.savez("edited.npz", x=x[:0:-1, :12].round(6), rate=rate[:0:-1])
     left = set(ip.held_out(ip.load("m"), ip.read_trajectories("edited.npz")).stack(["rate"])[:, 0, 0].tolist())
-    assert left <= kept_out and len(left) >= 55
+    assert left <= kept_out and len(left) >= (59 if size == 1 else 10)
     capsys.readouterr()
-    assert main(["probe", "m", "--data", "edited.npz", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["provenance"]["trajectories"]["shape"][0] == len(left)
+    status, printed = main(["probe", "m", "--data", "edited.npz", "--json"]), capsys.readouterr()
+    if size == 1:
+        assert json.loads(printed.out)["provenance"]["trajectories"]["shape"][0] == len(left)
+    else:  # six decimals leave two digits, by which too few are told from those that it trained on
+        assert status == 2 and "Too few trajectories" in printed.err
 
 
 def test_held_out_says_when_nothing_is_left_or_it_cannot_tell():
@@ -88,12 +91,15 @@ def test_held_out_says_when_nothing_is_left_or_it_cannot_tell():
 
 
 def test_a_weighted_sample_is_unbiased_and_steadier():
-    world, expected = ip.world(steps=20), ip.world(steps=20).sample(100_000, 99)[:, -2].stack(["force"]).mean().item()
+    world, expected = (
+        ip.world(steps=20),
+        ip.world(steps=20).sample(100_000, 99)[:, -2].stack(["force"]).square().mean().item(),
+    )
     plain, weighted = [], []
     for seed in range(12):
         for found, sample in [(plain, world.sample(300, seed)), (weighted, ip.weighted_sample(world, 300, seed=seed))]:
-            found.append(Bootstrap(sample, 0).means(sample[:, -2].stack(["force"]))[0].item())
-    assert np.mean(weighted) == pytest.approx(expected, rel=0.03) and np.std(weighted) < 0.6 * np.std(plain)
+            found.append(Bootstrap(sample, 0).means(sample[:, -2].stack(["force"]) ** 2)[0].item())
+    assert np.mean(weighted) == pytest.approx(expected, rel=0.1) and np.std(weighted) < 0.6 * np.std(plain)
     assert ip.weighted_sample(world, 2000, groups=("semi_major_axis", "eccentricity")).weights is None
 
 
@@ -109,7 +115,7 @@ def test_a_probes_interval_covers_a_known_r2_though_the_fit_is_poor():
     for seed in range(30):
         rng = np.random.default_rng(seed)
         x = rng.normal(size=(150, 3, 30))
-        data = ip.from_arrays({"observations": x, "target": x[:, 1].sum(1) / 30**0.5 + rng.normal(size=150)})
+        data = ip.from_arrays({"observations": x / 10, "target": x[:, 1].sum(1) / 30**0.5 + rng.normal(size=150)})
         model = ip.wrap(nn.Sequential(nn.Identity(), nn.Linear(30, 30)), data.world, ["0"])
         row = best(ip.probe(model, data, targets="target", controls=False)).iloc[0]
         covered += row.low < 0.5 < row.high

@@ -147,9 +147,11 @@ def unseen(trajectories: Trajectories, seen: Float[Tensor, "trajectory landmark"
     own, seen = own[:, :width], seen[:, :width].cpu().double()
     by_coordinate = seen.view(-1, len(trajectories.world.position_columns))
     spread = by_coordinate.std(0).repeat(width // by_coordinate.shape[1])
-    tolerance = (_RESAVED * spread).clamp_min(0.51 * max(_last_decimal(own), _last_decimal(seen), 1e-300))
+    rounding = 0.51 * max(_last_decimal(own), _last_decimal(seen))
+    tolerance = (_RESAVED * spread).clamp_min(max(rounding, 1e-300))
     # Each seen trajectory claims only its nearest, so that a dense family keeps those that were held out.
     distance, nearest = KDTree(own / tolerance).query(seen / tolerance, p=torch.inf, distance_upper_bound=1)
     claimed = own[torch.from_numpy(nearest[distance <= 1])]
-    kinds = torch.cat([own, claimed]).unique(dim=0, return_inverse=True)[1]
-    return trajectories[~torch.isin(kinds[: len(own)], kinds[len(own) :])]
+    # Copies of those go too, and so does whatever rounding may have made of a seen one.
+    to_known, _ = KDTree(torch.cat([claimed, seen])).query(own, p=torch.inf)
+    return trajectories[torch.from_numpy(to_known > rounding)]

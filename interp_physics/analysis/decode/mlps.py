@@ -29,7 +29,9 @@ def whitened(x: Tensor, fit: int) -> Tensor:
     x = standardised_features(x, fit)
     variances, axes = torch.linalg.eigh(x[:fit].T @ x[:fit] / fit)
     scale = (variances.clamp_min(0) + 1e-2).rsqrt()
-    x = (x @ (axes * scale / (variances * scale**2).sum().clamp_min(1e-12).sqrt() * 2)).float()
+    size = (variances * scale**2).sum().clamp_min(1e-12).sqrt()
+    # Turning back from the axes leaves nothing to their signs and order, which rounding decides.
+    x = (x @ (axes * scale * 2 / size) @ axes.T).float()
     return x.clamp(x[:fit].amin(0), x[:fit].amax(0))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from interp_physics import seeds
@@ -16,12 +17,14 @@ from interp_physics.analysis.core.window import Positions, Sites, require
 from interp_physics.analysis.decode.features import Features, Source
 from interp_physics.analysis.decode.mlps import Layout, standardised_features, train_mlps, whitened
 from interp_physics.analysis.decode.probes import RIDGES, Decoders
-from interp_physics.analysis.decode.r_squared import Scorer
+from interp_physics.analysis.decode.r_squared import Scorer, bracketed
 from interp_physics.analysis.decode.scoring import Folds, Key, Probes, Targets, tabulate, target_names
 from interp_physics.errors import InputError
 from interp_physics.worlds.trajectories import Trajectories
 
 MAX_ROWS = 200_000
+Guesses = Float[Tensor, "row column"]
+"""For every row, by a probe that was not fitted on it."""
 
 
 class _Rows:
@@ -76,19 +79,35 @@ class _Rows:
             guesses[key] = torch.from_numpy(np.stack(found, -1)).to(self.y)
         return guesses
 
-    def blended(self, key: Key, guesses: list[Tensor]) -> list[Tensor]:
-        """The mix of each fold's guesses with the linear probe's that does best on the choosing rows."""
-        x, y, count = self.x[key], self.wanted(key), len(self.choosing)
+    def by_linear_probe(self, key: Key) -> Guesses:
+        x, y = self.x[key], self.wanted(key)
         choosing, *folds = (Moments.of(x[rows], y[rows], self.weights[rows]) for rows in (self.choosing, *self.folds))
         decoders = Decoders.fit(choosing, folds, RIDGES["held-out"])
-        for_choosing = decoders.candidates.pick(decoders.strengths)(x[:count])
-        lead = torch.stack([guess[:count] for guess in guesses]) - for_choosing
-        weighted = self.weights[:count, None] * lead
-        share = (weighted * (y[:count] - for_choosing)).sum((0, 1)) / (weighted * lead).sum((0, 1))
-        return [
-            torch.cat([for_choosing, decode(x[rows])]).lerp(guess, share.nan_to_num().clamp(0, 1))
-            for guess, decode, rows in zip(guesses, decoders.held_out, self.folds, strict=True)
-        ]
+        scored = [decode(x[rows]) for decode, rows in zip(decoders.held_out, self.folds, strict=True)]
+        return torch.cat([decoders.candidates.pick(decoders.strengths)(x[self.choosing]), *scored])
+
+    def joined(self, turns: list[Tensor]) -> Guesses:
+        """From each turn's guesses: their mean on the choosing rows, and each one's own fold."""
+        count = len(self.choosing)
+        return torch.cat([torch.stack([turn[:count] for turn in turns]).mean(0), *(turn[count:] for turn in turns)])
+
+    def mixed(self, key: Key, linear: Guesses, nonlinear: Guesses, rows: Tensor) -> Guesses:
+        """The mix of two probes that does best on some rows."""
+        lead = (nonlinear - linear)[rows]
+        weighted = self.weights[rows, None] * lead
+        share = (weighted * (self.wanted(key) - linear)[rows]).sum(0) / (weighted * lead).sum(0)
+        return linear.lerp(nonlinear, share.nan_to_num().clamp(0, 1))
+
+    def r2(self, guesses: dict[Key, Guesses], bootstrap: Bootstrap, unseen_tail: bool) -> dict[Key, Tensor]:
+        def by_trajectory(values: Tensor) -> Tensor:
+            return values[len(self.choosing) :].unflatten(0, (len(bootstrap.families), -1))
+
+        scorer = Scorer(bootstrap)
+        scorer.add(by_trajectory(self.y), {key: by_trajectory(guess) for key, guess in guesses.items()})
+        return scorer.r2(unseen_tail)
+
+    def choosing_error(self, key: Key, guesses: Guesses) -> Tensor:
+        return self.weights[self.choosing] @ (guesses - self.wanted(key))[self.choosing].square()
 
 
 @analysis
@@ -128,19 +147,17 @@ def probe_nonlinear(
     folds = Folds.of(trajectories, seed)
     rows = _Rows(features, Targets(features, names, [folds.choosing, *folds.scored], seed), folds, seed)
     layouts = [rows.layout(fold) for fold in range(len(folds.scored))]
-    if regressor is None:
-        turns = [rows.by_mlps(layout) for layout in layouts]
-        guesses = {key: rows.blended(key, [turn[key] for turn in turns]) for key in rows.x}
-    else:
-        turns = [rows.by_regressor(layout, regressor) for layout in layouts]
-        guesses = {key: [turn[key] for turn in turns] for key in rows.x}
+    turns = [rows.by_mlps(layout) if regressor is None else rows.by_regressor(layout, regressor) for layout in layouts]
+    guesses = {key: rows.joined([turn[key] for turn in turns]) for key in rows.x}
+    # The choosing rows may well choose the wrong mix, so the interval reaches up to the one that scores best.
+    luckiest = dict(guesses)
+    for key in rows.x if regressor is None else ():
+        linear = rows.by_linear_probe(key)
+        luckiest[key] = rows.mixed(key, linear, guesses[key], torch.cat(rows.folds))
+        guesses[key] = rows.mixed(key, linear, guesses[key], rows.choosing)
 
-    count = len(rows.choosing)
-    errors, scored = {}, {}
-    for key, by_fold in guesses.items():
-        misses = torch.stack([guess[:count] - rows.wanted(key)[:count] for guess in by_fold])
-        errors[key] = rows.weights[:count] @ misses.square().mean(0)
-        scored[key] = torch.cat([guess[count:] for guess in by_fold]).unflatten(0, (-1, steps))
-    scorer = Scorer(Bootstrap(trajectories, seed, torch.cat(folds.scored)))
-    scorer.add(rows.y[count:].unflatten(0, (-1, steps)), scored)
-    return tabulate(names, scorer.r2(unseen_tail=True), errors)
+    bootstrap = Bootstrap(trajectories, seed, torch.cat(folds.scored))
+    low = rows.r2(guesses, bootstrap, unseen_tail=True)
+    high = rows.r2(luckiest, bootstrap, unseen_tail=False)
+    scores = {key: bracketed(low[key], high[key]) for key in rows.x}
+    return tabulate(names, scores, {key: rows.choosing_error(key, guess) for key, guess in guesses.items()})

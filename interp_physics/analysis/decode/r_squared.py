@@ -53,7 +53,8 @@ class Scorer:
         scores = {}
         for key, (error, distance) in self.worst.items():
             own_spread = spread[:, : error.shape[1]] + extra * torch.maximum(error, distance)
-            scores[key] = (1 - (self.sums[key] + extra * error) / own_spread).cpu()
+            unexplained = self.sums[key] / spread[:, : error.shape[1]]
+            scores[key] = 1 - torch.maximum(unexplained, (self.sums[key] + extra * error) / own_spread).cpu()
         return scores
 
 
