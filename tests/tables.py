@@ -22,16 +22,18 @@ def assert_sound_intervals(table):
     assert not outside.any(), defined[outside].to_string()
 
 
-def assert_same_scores(found, expected, *, widths=0.5, length=1.0):
-    """Each score is within so many widths of its expected interval from its expected value.
+def assert_same_scores(found, expected, *, exactly=False, length=1.0):
+    """Each score lies in its expected interval, or is `exactly` the expected value, up to rounding.
 
     The trajectories behind `found` may be `length` times as large. A score is then a pure number, a length or a
     squared length, and `length` must be so far from 1 that only one of the three can fit.
     """
-    labels = [name for name in expected if not pd.api.types.is_numeric_dtype(expected[name]) and name != "verdict"]
+    labels = [name for name in expected if not pd.api.types.is_numeric_dtype(expected[name])]
     pd.testing.assert_frame_equal(found[labels], expected[labels])
     ours, theirs = scores(found), scores(expected)
     assert ours.isna().equals(theirs.isna()) and theirs.notna().any()
-    gap = pd.concat([(ours / length**power - theirs).abs() for power in (0, 1, 2)], axis=1).min(axis=1)
-    allowed = widths * (expected.high - expected.low).fillna(0) + 1e-3 * theirs.abs() + 1e-5
-    assert not (gap > allowed).any(), expected.assign(found=ours)[gap > allowed].to_string()
+    ends = pd.concat([theirs] if exactly else [theirs, expected.low, expected.high], axis=1)
+    rounding = 1e-3 * theirs.abs() + 1e-5
+    low, high = ends.min(axis=1) - rounding, ends.max(axis=1) + rounding
+    fits = pd.concat([(ours / length**power).between(low, high) for power in (0, 1, 2)], axis=1).any(axis=1)
+    assert fits[theirs.notna()].all(), expected.assign(found=ours)[~fits].to_string()

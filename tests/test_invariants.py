@@ -73,7 +73,7 @@ def examples(count):
 @given(sorted_by=st.sampled_from(["semi_major_axis", "force", "x"]), descending=st.booleans())
 def test_the_order_of_the_trajectories(name, sorted_by, descending):
     order = Restated(steps=24).sample(64).quantities[sorted_by][:, -2].argsort(descending=descending)
-    assert_same_scores(table(name, order), plain(name), widths=0)
+    assert_same_scores(table(name, order), plain(name), exactly=True)
 
 
 @pytest.mark.parametrize("name", ANALYSES)
