@@ -10,14 +10,20 @@ from tables import assert_sound_intervals
 
 import interp_physics as ip
 from interp_physics import plotting
+from interp_physics.analysis.law.uses import Uses
 
 ANALYSES = [
     *("evaluate", "probe", "delta_n", "probe_nonlinear", "similarity", "patch", "patch_paths", "attribution_patch"),
     *("attribute", "ablate", "erase", "steer", "align", "behaviour", "gate_usage", "attention_stats", "force_law"),
-    *("bottleneck_content", "error_by_step", "error_map"),
+    *("bottleneck_content", "error_by_step", "error_map", "locate"),
 ]
 WITH_SITES = [name for name in ANALYSES if {"sites", "options"} & set(inspect.signature(getattr(ip, name)).parameters)]
-NEEDED = {"behaviour": {"positions": 10}, "error_map": {"grid": {"noise": [0, 0.1]}}}
+FORCE_IS_USED = Uses(pd.DataFrame({"concept": ["force"], "used": ["yes"]}))
+NEEDED = {
+    "locate": {"concepts": ["force", "energy"], "pairs": 30, "uses": FORCE_IS_USED},
+    "behaviour": {"positions": 10},
+    "error_map": {"grid": {"noise": [0, 0.1]}},
+}
 WORLD = ip.world(steps=24)
 
 

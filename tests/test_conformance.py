@@ -9,6 +9,7 @@ import adapters
 import pytest
 import tiny_pretrained
 import torch
+from test_analyses import FORCE_IS_USED
 from torch import nn
 from torch.testing import assert_close
 
@@ -59,6 +60,7 @@ ANALYSES = {
     "ablate": ({}, []),
     "erase": ({"concepts": "force"}, []),
     "steer": ({"concepts": "force"}, []),
+    "locate": ({"concepts": ["force", "energy"], "pairs": 30, "uses": FORCE_IS_USED}, []),
     "align": ({"hypotheses": "force"}, ["differentiable"]),
     "gate_usage": ({}, ["GNN branch"]),
     "bottleneck_content": ({}, ["GNN branch"]),

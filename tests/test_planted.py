@@ -135,13 +135,3 @@ def test_the_content_of_a_planted_bottleneck(build, holds):
     found = ip.bottleneck_content(model, orbits).where(condition="trained").set_index(["metric", "part"]).value
     assert found["share", holds] == pytest.approx(1, abs=1e-3) and found["share"].drop(holds).item() < 0.01
     assert found["cancelled"].item() == pytest.approx(float(holds != "force"), abs=1e-3)
-
-
-@pytest.mark.parametrize(("kind", "used"), list(zip(KINDS, ["yes", "no", "no"], strict=True)))
-def test_the_verdicts(kind, used, orbits):
-    model = ip.planted(kind)
-    results = [ip.probe(model, orbits), ip.erase(model, orbits), ip.steer(model, orbits), ip.align(model, orbits)]
-    force, geometry = ip.verdicts(model.world, *results).to_dict("records")
-    assert [force[test] for test in ("used", "erasure", "steering", "alignment")] == [used] * 4
-    assert geometry["used"] != "yes" and (kind == "shut" or force["decodable"] == "yes")
-    assert ip.verdicts(model.world, results[0], results[1], None, None).used[0] == "inconclusive"

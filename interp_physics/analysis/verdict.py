@@ -1,4 +1,7 @@
-"""From measurements to "yes", "no" or "inconclusive", by rules that look only at 95% intervals."""
+"""The verdict table. Whether a concept is used is settled by behaviour, and where by interventions.
+
+An answer needs its whole 95% interval on one side of a bar.
+"""
 
 import math
 from collections.abc import Iterable
@@ -10,47 +13,66 @@ from interp_physics.analysis.core.statistics import estimate
 from interp_physics.analysis.decode.scoring import Probes
 from interp_physics.analysis.intervene.alignment import Alignment
 from interp_physics.analysis.intervene.erasure import Erasure
+from interp_physics.analysis.intervene.locate import Location, judged_concepts, locate
 from interp_physics.analysis.intervene.steering import Steering
+from interp_physics.analysis.law.force_law import force_law
+from interp_physics.analysis.law.result import ForceLaw
+from interp_physics.analysis.law.uses import USED_BY_VERDICT, Uses, uses
+from interp_physics.models.model import Model
 from interp_physics.worlds.base import World
+from interp_physics.worlds.trajectories import Trajectories
 
 YES, NO, INCONCLUSIVE = "yes", "no", "inconclusive"
+NOT_FOUND, NOT_RUN, UNDEFINED = "not found", "not run", "undefined"
 DECODABLE, ABOVE_CONTROL, ERASURE = 0.5, 0.01, 0.05
 STEERS, DOES_NOT_STEER, ALIGNED, NOT_ALIGNED = 0.75, 0.9, 0.5, 0.1
+FROM_HISTORY = 0.25
+"""A model whose force follows its earlier points with more gain than this may only be extrapolating."""
 
 RULES = {
+    "used": "Whether the predictions follow the concept as physics does, on histories that mislead an extrapolator. "
+    'Only behaviour gives "no". Where behaviour was not tested, steering and alignment together can give "yes".',
+    "sites": "The sites that hold the concept and pass it on to the prediction. A concept can be used and not found.",
+    "law": "For the force: whether the model goes by the true law, by another law, or by no law.",
     "decodable": f"The linear probe's held-out R² is above {DECODABLE} (yes) or below it (no).",
     "above control": f"That R² beats each of the untrained model, the raw input and permuted targets by more than "
     f"{ABOVE_CONTROL} (yes), or one of them by less (no).",
     "erasure": f"Erasing it adds more than {ERASURE:.0%} of the loss beyond what erasing another function of "
-    "position adds (yes), or less (no).",
+    "position adds (yes), or less (not found). It has no vote: it also removes whatever shares those directions.",
     "steering": f"Pushing it moves the prediction as physics says, with a relative error below {STEERS} and "
-    f"below that of both controls (yes); or the error is above {DOES_NOT_STEER} (no).",
+    f"below that of the controls (yes); or the error is above {DOES_NOT_STEER} (not found).",
     "alignment": f"Swapping its subspace scores above {ALIGNED} and above the untrained model (yes), or below "
-    f"{NOT_ALIGNED} (no).",
-    "used": "The answer that at least two of erasure, steering and alignment give. Each of the three says yes if "
-    "it does at any site tested, and no if it does at all of them. Erasure alone cannot settle it, since it "
-    'also removes whatever shares the concept\'s directions. A "no" is about those sites and that step: a later '
-    "layer may still work the concept out afresh from earlier steps.",
+    f"{NOT_ALIGNED} (not found).",
 }
+COLUMNS = [
+    *("concept", "used", "sites", "located", "law", "decodable", "above control"),
+    *("erasure", "steering", "alignment", "r2", "low", "high", "reason"),
+]
 
 
-def _answer(yes: bool, no: bool) -> str:
-    return YES if yes else NO if no else INCONCLUSIVE
+def _answer(passes: bool, fails: bool, failure: str = NOT_FOUND) -> str:
+    if passes:
+        return YES
+    return failure if fails else INCONCLUSIVE
 
 
 def _at_any_site(answers: Iterable[str]) -> str:
+    """A test passes if it passes at one site or more. It fails only if it fails at every site."""
     given = set(answers)
-    return _answer(YES in given, given == {NO})
+    return _answer(YES in given, given == {NOT_FOUND}) if given else NOT_RUN
 
 
-def _decoding(probes: Probes, quantities: tuple[str, ...]) -> dict[str, Any]:
+def _decoding(probes: Probes | None, quantities: tuple[str, ...]) -> dict[str, Any]:
+    if probes is None or not set(quantities) <= set(probes.table.target):
+        return dict.fromkeys(["decodable", "above control"], NOT_RUN)
     draws = probes.score("trained", quantities)
     score = estimate(draws, "r2")
     leads = [estimate(draws - probes.score(control, quantities)) for control in probes.best if control != "trained"]
-    beats_all = bool(leads) and all(lead["low"] > ABOVE_CONTROL for lead in leads)
+    beats_all = all(lead["low"] > ABOVE_CONTROL for lead in leads)
+    above = _answer(beats_all, any(lead["high"] < ABOVE_CONTROL for lead in leads), NO)
     return {
-        "decodable": _answer(score["low"] > DECODABLE, score["high"] < DECODABLE),
-        "above control": _answer(beats_all, any(lead["high"] < ABOVE_CONTROL for lead in leads)),
+        "decodable": _answer(score["low"] > DECODABLE, score["high"] < DECODABLE, NO),
+        "above control": above if leads else NOT_RUN,
         **score,
     }
 
@@ -63,41 +85,102 @@ def _erasure(result: Erasure, concept: str) -> str:
 
 def _steering(result: Steering, concept: str) -> str:
     def at_site(rows: pd.DataFrame) -> str:
-        own, controls = rows.loc["trained"], rows.drop("trained")
-        return _answer(own.error_high < min(STEERS, *controls.error_low), own.error_low > DOES_NOT_STEER)
+        own = rows.loc["trained"]
+        bar = min(STEERS, *rows.drop("trained").error_low)
+        return _answer(own.error_high < bar, own.error_low > DOES_NOT_STEER)
 
-    return _at_any_site(
-        at_site(rows) for _, rows in result.where(concept=concept).set_index("condition").groupby("site")
-    )
+    rows = result.where(concept=concept).query("expected != 'unknown'").set_index("condition")
+    return _at_any_site(at_site(at_one) for _, at_one in rows.groupby("site"))
 
 
-def _alignment(result: Alignment, variable: str | None) -> str:
+def _alignment(result: Alignment, variables: list[str]) -> str:
     def at_site(rows: pd.DataFrame) -> str:
         own = rows.loc["aligned"]
         return _answer(own.low > max([ALIGNED, *rows.high[rows.index == "untrained"]]), own.high < NOT_ALIGNED)
 
-    return _at_any_site(
-        at_site(rows) for _, rows in result.where(variable=variable).set_index("condition").groupby("site")
-    )
+    rows = result.table[result.table.variable.isin(variables)].set_index("condition")
+    return _at_any_site(at_site(at_one) for _, at_one in rows.groupby(["site", "variable"]))
+
+
+def _is_force(world: World, concept: str) -> bool:
+    return "force" in (concept, world.concept_variables.get(concept))
+
+
+def _from_behaviour(world: World, concept: str, law: ForceLaw | None, used: Uses | None) -> dict[str, str] | None:
+    if law is not None and _is_force(world, concept):
+        return {"used": USED_BY_VERDICT.get(law.verdict, INCONCLUSIVE), "law": law.verdict, "reason": law.summary}
+    if used is not None and len(rows := used.where(concept=concept).query("used != 'not tested'")):
+        return {"used": rows.used.iloc[0], "reason": rows.reason.iloc[0]}
+    return None
+
+
+def _from_interventions(world: World, concept: str, tests: dict[str, str], steering: Steering | None) -> dict[str, str]:
+    """Without behaviour there is no "no", and a "yes" needs what physics expects, not what a fit does."""
+    if steering is None or not len(steering.where(concept=concept, expected="physics")):
+        return {"used": NOT_RUN, "reason": "Its use was not tested by behaviour."}
+    extrapolates = _is_force(world, concept) and not abs(steering.history_gain.get(concept, 0)) < FROM_HISTORY
+    if tests["steering"] == tests["alignment"] == YES and not extrapolates:
+        return {"used": YES, "reason": "Steering and alignment both move it. Its use was not tested by behaviour."}
+    return {"used": INCONCLUSIVE, "reason": "Its use was not tested by behaviour, and interventions do not settle it."}
+
+
+def _place(location: Location | None, concept: str) -> dict[str, Any]:
+    if location is None or concept not in location.sites:
+        return {"sites": (), "located": NOT_RUN}
+    return {"sites": location.sites[concept], "located": "found" if location.sites[concept] else NOT_FOUND}
 
 
 def verdicts(
-    world: World, probes: Probes, erasure: Erasure | None, steering: Steering | None, alignment: Alignment | None
+    world: World,
+    probes: Probes | None = None,
+    erasure: Erasure | None = None,
+    steering: Steering | None = None,
+    alignment: Alignment | None = None,
+    *,
+    law: ForceLaw | None = None,
+    uses: Uses | None = None,
+    location: Location | None = None,
 ) -> pd.DataFrame:
-    """A row for each of the world's concepts, by `RULES`. A test that was not run is inconclusive, and
-    every answer about a concept that never varies is undefined."""
+    """A row for each of the world's concepts, and for any other that was judged or located, by `RULES`.
+
+    A test whose result is None is "not run". Every answer about a concept that never varies is "undefined", unless
+    behaviour could still test it.
+    """
+    concepts = list(world.concepts)
+    if law is not None and not any(_is_force(world, concept) for concept in concepts) and not world.can("motion"):
+        concepts.append("force")
+    if uses is not None:
+        concepts += list(uses.table.query("used != 'not tested'").concept)
+    if location is not None:
+        concepts += list(location.sites)
     rows = []
-    for concept, group in world.concepts.items():
+    for concept in dict.fromkeys(concepts):
+        variables = [concept, world.concept_variables.get(concept, concept)]
         tests = {
-            "erasure": _erasure(erasure, concept) if erasure else INCONCLUSIVE,
-            "steering": _steering(steering, concept) if steering else INCONCLUSIVE,
-            "alignment": _alignment(alignment, world.concept_variables.get(concept)) if alignment else INCONCLUSIVE,
+            "erasure": NOT_RUN if erasure is None else _erasure(erasure, concept),
+            "steering": NOT_RUN if steering is None else _steering(steering, concept),
+            "alignment": NOT_RUN if alignment is None else _alignment(alignment, variables),
         }
-        votes = list(tests.values())
-        used = _answer(votes.count(YES) >= 2, votes.count(NO) >= 2)
-        row = {**_decoding(probes, world.group(group)), "used": used, **tests}
-        if math.isnan(row["r2"]):
-            row |= dict.fromkeys(["decodable", "above control", "used", *tests], "undefined")
-        rows.append({"concept": concept, **row})
-    columns = ["concept", "decodable", "above control", "used", "erasure", "steering", "alignment", "r2", "low", "high"]
-    return pd.DataFrame(rows, columns=columns)
+        decoding = _decoding(probes, world.group(world.concepts.get(concept, concept)))
+        use = _from_interventions(world, concept, tests, steering)
+        if math.isnan(decoding.get("r2", 0)):
+            tests = dict.fromkeys(tests, UNDEFINED)
+            decoding |= dict.fromkeys(["decodable", "above control"], UNDEFINED)
+            use = {"used": UNDEFINED, "reason": "It is the same in all of these trajectories."}
+        use = _from_behaviour(world, concept, law, uses) or use
+        rows.append({"concept": concept, "law": "", **use, **_place(location, concept), **decoding, **tests})
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def judge(model: Model, trajectories: Trajectories, *, seed: int = 0) -> pd.DataFrame:
+    """The verdict table from `force_law`, `uses` and `locate` alone, which are all that decide it.
+
+    >>> import interp_physics as ip
+    >>> carrier = ip.planted("carrier")
+    >>> ip.judge(carrier, carrier.world.sample(100)).loc[0, ["concept", "used", "sites", "law"]].tolist()
+    ['force', 'no', (), 'no law']
+    """
+    law = force_law(model, trajectories, seed=seed)
+    used = uses(model, trajectories, concepts=judged_concepts(trajectories), law=law, seed=seed)
+    location = locate(model, trajectories, uses=used, seed=seed)
+    return verdicts(trajectories.world, law=law, uses=used, location=location)

@@ -1,7 +1,7 @@
 """Distributed alignment search (Geiger et al., arXiv:2303.02536), with a regression loss."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import einops
 import pandas as pd
@@ -18,12 +18,13 @@ from interp_physics.analysis.core.passes import passes, require_gradients
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.core.window import Positions, Sites, Window, one_step, require
-from interp_physics.analysis.intervene.concepts import middle_site
+from interp_physics.analysis.intervene.concepts import Concepts, concept_quantities, middle_site
+from interp_physics.analysis.intervene.outcomes import Outcomes
+from interp_physics.analysis.intervene.reuse import Subspace
 from interp_physics.errors import InputError, Unsupported, unknown
 from interp_physics.models.model import Model
 from interp_physics.models.replay import Replay
 from interp_physics.worlds import sampling
-from interp_physics.worlds.base import Counterfactual
 from interp_physics.worlds.trajectories import Trajectories
 
 MAX_TRAJECTORIES = 10_000
@@ -38,8 +39,11 @@ class Alignment(Result):
     al., arXiv:2311.17030). So "searched" is followed by "natural", which makes the same change in the
     subspace by moving the activations as they do move with it. "aligned", the lower of the two, is the finding.
     `gain` is the size of the move along the physical one, as a fraction of it. Both are NaN for a variable
-    whose swap changes nothing.
+    whose swap changes nothing. `expected` says whether "physics" or a "fit" to the trajectories gave the outcomes.
     """
+
+    subspaces: Mapping[tuple[str, str], Subspace] = field(default_factory=dict)
+    """By variable and site."""
 
     def plot(self, ax: Axes | None = None) -> Axes:
         rows = self.table[self.table.condition != "aligned"]
@@ -55,7 +59,7 @@ class _Swaps:
     """Trajectories, each with the next as its donor, and what physics says of swapping each variable."""
 
     def __init__(
-        self, model: Model, trajectories: Trajectories, window: Window, site: str, variables: list[str], seed: int
+        self, model: Model, trajectories: Trajectories, window: Window, site: str, variables: list[Outcomes], seed: int
     ) -> None:
         self.site, self.replays, self.bootstrap = site, [], Bootstrap(trajectories, seed)
         for start in range(0, len(trajectories), _ROWS_IN_A_STEP):
@@ -66,11 +70,8 @@ class _Swaps:
         token = spans.count + spans.last(window.positions)[0]
         self.span = range(token, token + 1)
         self.own = torch.cat([replay.activations[site][:, token].flatten(1) for _, replay in self.replays])
-        self.change, state = self.own.roll(-1, 0) - self.own, trajectories.state.cpu()
-        self.truths: list[Counterfactual] = [
-            trajectories.world.interchange(variable, state, state.roll(-1, 0), window.steps[0])
-            for variable in variables
-        ]
+        self.change = self.own.roll(-1, 0) - self.own
+        self.truths = [variable.swap(trajectories) for variable in variables]
         # Lengths are in units of a typical step, so that the search's gradients are near 1 in any world.
         self.unit = float(trajectories.world.moves(trajectories.observations.double()).abs().mean()) or 1.0
         self.outcomes = (torch.stack([truth.outcome for truth in self.truths], 1) / self.unit).to(self.own)
@@ -124,7 +125,8 @@ def _search(swaps: _Swaps, start: Tensor, used: Tensor, outcomes: Tensor) -> Ten
     return _orthonormal(raw.detach(), used)
 
 
-def _align_site(fitting: _Swaps, scoring: _Swaps, controls: bool, seed: int) -> dict[str, Tensor]:
+def _align_site(fitting: _Swaps, scoring: _Swaps, controls: bool, seed: int) -> tuple[dict[str, Tensor], list[Tensor]]:
+    """The draws of each condition, and each variable's basis."""
     count, width = len(fitting.truths), fitting.own.shape[1]
     ranks = torch.tensor([min(truth.variable.shape[1], width) for truth in fitting.truths])
     rank = int(ranks.max())
@@ -151,12 +153,29 @@ def _align_site(fitting: _Swaps, scoring: _Swaps, controls: bool, seed: int) -> 
         return {"searched": searched, "natural": natural, "aligned": aligned}
 
     first, second = (judged(fitting, basis)["aligned"][0, 0] for basis in found[:2])
-    draws = judged(scoring, torch.where((first >= second).to(noise.device)[:, None, None], found[0], found[1]))
+    best = torch.where((first >= second).to(noise.device)[:, None, None], found[0], found[1])
+    draws = judged(scoring, best)
     if controls:
         random = _orthonormal(noise, used)
         draws["arbitrary labels"] = scoring.scores(found[2], found[2], scoring.outcomes.roll(2, 0))
         draws["random subspace"] = scoring.scores(random, random, scoring.outcomes)
-    return draws
+    return draws, [basis[:, :size] for basis, size in zip(best, ranks, strict=True)]
+
+
+def _variables(trajectories: Trajectories, hypotheses: Concepts, concepts: Concepts) -> dict[str, str]:
+    """The hypothesis of each variable. A concept, or any other quantity, is a hypothesis of its own."""
+    known = trajectories.world.hypotheses
+    if hypotheses is None and concepts is None and known:
+        hypotheses = list(known)
+    variables = {}
+    if hypotheses is not None:
+        for name in [hypotheses] if isinstance(hypotheses, str) else hypotheses or [""]:
+            if name not in known:
+                raise unknown("hypothesis", name, known)
+            variables |= dict.fromkeys(known[name], name)
+    if hypotheses is None or concepts is not None:
+        variables |= {name: name for name in concept_quantities(trajectories, concepts)}
+    return variables
 
 
 @analysis
@@ -165,14 +184,16 @@ def align(
     trajectories: Trajectories,
     *,
     hypotheses: str | Sequence[str] | None = None,
+    concepts: Concepts = None,
     sites: Sites = None,
     positions: Positions = "last",
     seed: int = 0,
 ) -> Alignment:
     """For each variable of each hypothesis, search for a subspace whose swap acts as swapping the variable.
 
-    The hypotheses for orbits are "position and velocity", "ellipse and phase" and "force". Two thirds of the
-    trajectories train the search and choose between its two starts; the rest score it.
+    The hypotheses for orbits are "position and velocity", "ellipse and phase" and "force"; `concepts` names any
+    other quantities. Two thirds of the trajectories train the search and choose between its two starts; the rest
+    score it.
     The controls are arbitrary labels, a random subspace, and the "aligned" score of the untrained model.
 
     >>> import interp_physics as ip
@@ -180,28 +201,43 @@ def align(
     >>> bool(ip.align(reader, reader.world.sample(200), hypotheses="force").row(condition="aligned").score > 0.8)
     True
     """
-    window, known = (one_step(model, trajectories, positions, "Alignment search"), trajectories.world.hypotheses)
+    window = one_step(model, trajectories, positions, "Alignment search")
     require(trajectories, 60, "alignment search")
     if len(trajectories) > MAX_TRAJECTORIES:
         raise InputError(f"Alignment search keeps its runs in memory: at most {MAX_TRAJECTORIES:,} trajectories.")
-    if not known:
-        raise Unsupported(f"The {trajectories.world.name} world has no hypotheses about its state to search for.")
-    chosen = list(known) if hypotheses is None else [hypotheses] if isinstance(hypotheses, str) else hypotheses
-    for name in set(chosen or [""]) - known.keys():
-        raise unknown("hypothesis", name, known)
-    variables = {variable: name for name in chosen for variable in known[name]}
-    parts, tables = sampling.split(trajectories, (2, 1), seed), []
+    hypothesis_of = _variables(trajectories, hypotheses, concepts)
     names = model.site_names(middle_site(model) if sites is None else sites)
     require_gradients(model, names, "Alignment search")
+    variables = {name: Outcomes(trajectories, name, window.steps[0], seed) for name in hypothesis_of}
+    variables = {name: outcomes for name, outcomes in variables.items() if outcomes.source != "unknown"}
+    if not variables:
+        raise Unsupported(
+            f"Alignment search needs to know what a swap of {', '.join(hypothesis_of)} would do, and neither a law "
+            "nor a fit to the trajectories says."
+        )
+    described = {
+        "hypothesis": [hypothesis_of[name] for name in variables],
+        "variable": list(variables),
+    }
+    sources = [outcomes.source for outcomes in variables.values()]
+    parts = sampling.split(trajectories, (2, 1), seed)
+    tables = []
+    subspaces = {}
     for site in names:
         draws: dict[str, Tensor] = {}
         for label, which in with_control(model, seed).items():
-            trained = label == "trained"
-            fitting, scoring = (_Swaps(which, part, window, site, list(variables), seed) for part in parts)
-            found = _align_site(fitting, scoring, trained, seed)
-            draws |= found if trained else {"untrained": found["aligned"]}
-        described = {"site": site, "hypothesis": list(variables.values()), "variable": list(variables)}
+            fitting, scoring = (_Swaps(which, part, window, site, list(variables.values()), seed) for part in parts)
+            found, bases = _align_site(fitting, scoring, label == "trained", seed)
+            if label == "untrained":
+                draws[label] = found["aligned"]
+                continue
+            draws |= found
+            for name, basis in zip(variables, bases, strict=True):
+                subspaces[name, site] = Subspace(basis, model.sites[site].token_axis)
         for condition, both in draws.items():
+            score = estimate(both[:, 0], "score")
             gain = dict(zip(["gain", "gain_low", "gain_high"], estimate(both[:, 1]).values(), strict=True))
-            tables.append(pd.DataFrame({**described, "condition": condition, **estimate(both[:, 0], "score"), **gain}))
-    return Alignment(pd.concat(tables, ignore_index=True))
+            tables.append(
+                pd.DataFrame({"site": site, **described, "condition": condition, **score, **gain, "expected": sources})
+            )
+    return Alignment(pd.concat(tables, ignore_index=True), subspaces)

@@ -3,7 +3,8 @@
 import itertools
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import pandas as pd
 import torch
@@ -18,7 +19,15 @@ from interp_physics.analysis.core.passes import passes
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.core.window import Positions, Sites, Window, ready, sites_in, window_at
-from interp_physics.analysis.intervene.concepts import Concepts, concept_quantities, concept_sites, usual
+from interp_physics.analysis.intervene.concepts import (
+    Concepts,
+    concept_quantities,
+    concept_sites,
+    held_beside,
+    held_values,
+    usual,
+)
+from interp_physics.analysis.intervene.reuse import Eraser
 from interp_physics.models.inputs import AtLastTokens
 from interp_physics.models.model import Model
 from interp_physics.worlds import sampling
@@ -33,6 +42,8 @@ class Erasure(Result):
     for the concept that is refitted afterwards. "concept − other function" is the paired difference."""
 
     intact_loss: float
+    erasers: Mapping[tuple[str, str], Eraser] = field(default_factory=dict)
+    """By concept and site. Each is a hook: `model.add_hook(site, eraser)`."""
 
     def plot(self, ax: Axes | None = None) -> Axes:
         rows = self.where(metric="loss_added")
@@ -50,8 +61,16 @@ class _Rows:
     activations: dict[str, Tensor]
     points: Trajectories
     """One step each."""
-    recent: Tensor
-    """The last two positions, both as observed and as they are."""
+    position: Tensor
+    move: Tensor
+    """The last position and the last move, each as observed and then as it is."""
+
+    def concept(self, quantities: tuple[str, ...]) -> tuple[Tensor, Tensor]:
+        """The concept's values, and what is to stay when it is erased."""
+        values = self.points.stack(quantities)[:, 0]
+        kept = usual(values)
+        held = held_beside(values[kept], self.position[kept], self.move[kept])
+        return values, held_values(held, self.position, self.move)
 
 
 def _sample_rows(model: Model, noisy: Trajectories, window: Window, sites: list[str], seed: int) -> _Rows:
@@ -63,9 +82,13 @@ def _sample_rows(model: Model, noisy: Trajectories, window: Window, sites: list[
             parts[site].append(seen.flatten(2)[torch.arange(len(seen))[:, None], picks[one.rows]].flatten(0, 1))
     rows, steps = torch.arange(len(noisy))[:, None], torch.tensor(window.steps)[picks]
     both = torch.cat([noisy.world.positions(noisy.observations), noisy.positions], -1)
-    recent = torch.cat([both[rows, steps], both[rows, (steps - 1).clamp_min(0)]], -1).flatten(0, 1)
-    points = noisy.world.trajectories(noisy.state[rows, steps].flatten(0, 1)[:, None]).to(model.device)
-    return _Rows({site: torch.cat(part).double() for site, part in parts.items()}, points, recent.to(model.device))
+    position, before = (
+        both[rows, at].flatten(0, 1).double().to(model.device) for at in (steps, (steps - 1).clamp_min(0))
+    )
+    points = noisy.world.trajectories(noisy.state[rows, steps].flatten(0, 1)[:, None])
+    points = points.with_quantities(**{name: values[rows, steps].flatten() for name, values in noisy.labels.items()})
+    activations = {site: torch.cat(part).double() for site, part in parts.items()}
+    return _Rows(activations, points.to(model.device), position, position - before)
 
 
 def _left_over(values: Tensor, known: Tensor) -> Tensor:
@@ -82,10 +105,11 @@ def _leace(x: Tensor, z: Tensor, rng: torch.Generator) -> LeaceEraser:
 
 
 def _erasers(rows: _Rows, site: str, quantities: tuple[str, ...], seed: int) -> dict[str, LeaceEraser]:
-    concept, rng = rows.points.stack(quantities)[:, 0], seeds.generator(seed, "erasure")
+    concept, held = rows.concept(quantities)
+    rng = seeds.generator(seed, "erasure")
     kept = usual(concept)
     x, concept, position, recent = (
-        values[kept] for values in (rows.activations[site], concept, rows.points.positions[:, 0], rows.recent)
+        values[kept] for values in (rows.activations[site], concept, rows.points.positions[:, 0], held)
     )
     position = standardised(position) / math.sqrt(rows.points.world.bodies)
     waves = torch.randn(position.shape[1] + 1, len(quantities), generator=rng).to(position)
@@ -98,17 +122,11 @@ def _erasers(rows: _Rows, site: str, quantities: tuple[str, ...], seed: int) -> 
     }
 
 
-def _on_activations(eraser: LeaceEraser) -> AtLastTokens:
-    assert eraser.bias is not None
-    single = LeaceEraser(eraser.proj_left.float(), eraser.proj_right.float(), eraser.bias.float())
-    return AtLastTokens(lambda seen: single(seen.flatten(2).float()).view(seen.shape).to(seen))
-
-
 def _refitted_r2(x: Tensor, rows: _Rows, quantities: tuple[str, ...], scored: Trajectories, seed: int) -> Tensor:
     """Fit on half of the scored trajectories, and score on the other half."""
-    concept = rows.points.stack(quantities)[:, 0]
+    concept, held = rows.concept(quantities)
     kept = usual(concept)
-    z = x.new_zeros(concept.shape).index_put([kept], _left_over(concept[kept], rows.recent[kept]))
+    z = x.new_zeros(concept.shape).index_put([kept], _left_over(concept[kept], held[kept]))
     x, z, kept = (values.unflatten(0, (len(scored), -1)) for values in (x, z, kept))
     fit, score = sampling.split_rows(scored, (1, 1), seed)
     decoder = regress(x[fit][kept[fit]], z[fit][kept[fit]], ridge=1e-4)
@@ -127,7 +145,7 @@ def erase(
     positions: Positions = "all",
     seed: int = 0,
 ) -> Erasure:
-    """Erase each of the world's concepts, such as "force", from each site, and measure the noisy loss at `positions`.
+    """Erase each concept, such as "force", or any other quantity, and measure the noisy loss at `positions`.
 
     A concept is correlated with position, so only the part that is left after regressing on the last two
     positions is erased. The controls erase another nonlinear function of position, and a random subspace of the
@@ -152,14 +170,17 @@ def erase(
 
     draws: dict[tuple[str, str, str], dict[str, Tensor]] = defaultdict(dict)
     changes = {}
+    found = {}
     for (concept, quantities), (label, group) in itertools.product(wanted.items(), groups.items()):
         erasers = {site: _erasers(fitting, site, quantities, seed) for site in group}
+        for site in group:
+            found[concept, site] = Eraser(erasers[site]["concept"], model.sites[site].token_axis)
         for erased in ["nothing", *erasers[group[0]]]:
             chosen = {} if erased == "nothing" else {site: erasers[site][erased] for site in group}
             left = [chosen.get(site, lambda x: x)(scoring.activations[site]) for site in group]
             draws[concept, label, erased]["r2"] = _refitted_r2(torch.cat(left, 1), scoring, quantities, scored, seed)
             if chosen:
-                changes[concept, label, erased] = {site: _on_activations(e) for site, e in chosen.items()}
+                changes[concept, label, erased] = {site: AtLastTokens(Eraser(e)) for site, e in chosen.items()}
 
     intact, losses = [], defaultdict(list)
     for one in passes(model, scored, window, names):
@@ -180,4 +201,4 @@ def erase(
         for (concept, label, erased), metrics in draws.items()
         for metric, values in metrics.items()
     ]
-    return Erasure(pd.DataFrame(table), float(bootstrap.means(torch.cat(intact))[0]))
+    return Erasure(pd.DataFrame(table), float(bootstrap.means(torch.cat(intact))[0]), found)

@@ -2,8 +2,8 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import pandas as pd
 import torch
@@ -14,34 +14,60 @@ from interp_physics import plotting, seeds
 from interp_physics.analysis.core.controls import with_control
 from interp_physics.analysis.core.linear import directions
 from interp_physics.analysis.core.passes import Pass, passes, read_all
-from interp_physics.analysis.core.result import Result, analysis, note
+from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import Bootstrap, estimate, fraction_along
-from interp_physics.analysis.core.window import Positions, Sites, one_step, require, sites_in
+from interp_physics.analysis.core.window import Positions, Sites, Window, one_step, require, sites_in
 from interp_physics.analysis.intervene.concepts import Concepts, concept_quantities, concept_sites, usual
-from interp_physics.errors import Unsupported
-from interp_physics.models.model import Model
+from interp_physics.analysis.intervene.effects import step_sizes
+from interp_physics.analysis.intervene.outcomes import Outcomes
+from interp_physics.analysis.intervene.reuse import Direction
+from interp_physics.models.model import INPUT, Model
 from interp_physics.worlds import sampling
 from interp_physics.worlds.capabilities import Counterfactual
 from interp_physics.worlds.trajectories import Trajectories
 
+_EARLIER_POINTS = 8
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Steering(Result):
-    """`gain` is the median change in the prediction along the physical one, as a fraction of it.
+    """`gain` is the median change in the prediction along the expected one, as a fraction of it.
 
     A large push can have a gain near 1 by chance, so read it with `error`, the median distance between the two
-    changes over the physical one's length: 0 is exact, and 1 is no nearer than not steering.
+    changes over the expected one's length: 0 is exact, and 1 is no nearer than not steering. `expected` says where
+    that change comes from: "physics" or a "fit" to the trajectories. Where it is "unknown" there is only `moved`,
+    the size of the change in typical steps.
     """
+
+    directions: Mapping[tuple[str, str], Direction] = field(default_factory=dict)
+    """By concept and site."""
+    history_gain: Mapping[str, float] = field(default_factory=dict)
+    """By concept, the gain of moving only the points before the last two, as they move with it in the data. A model
+    that extrapolates has a gain near 1 for the force, and can be steered without ever computing one."""
 
     def plot(self, ax: Axes | None = None, metric: str = "gain") -> Axes:
         rows = self.table.assign(label=self.table.concept + " at " + self.table.site)
-        rows = rows.assign(low=rows.error_low, high=rows.error_high) if metric == "error" else rows
-        axis = {"gain": "gain (1 is what physics says)", "error": "relative error (0 is what physics says)"}[metric]
+        if rows[metric].isna().all():
+            metric = "moved"
+        if metric != "gain":
+            rows = rows.assign(low=rows[f"{metric}_low"], high=rows[f"{metric}_high"])
+        axis = {
+            "gain": "gain (1 is what physics says)",
+            "error": "relative error (0 is what physics says)",
+            "moved": "change of the prediction, in typical steps",
+        }[metric]
         ax = plotting.dots(rows, "label", metric, "condition", ax=ax, title="Steering", axis=axis, marks=(0, 1))
         if rows[metric].abs().max() > 10:
             ax.set_xscale("symlog", linthresh=1)
             ax.autoscale(axis="x")
         return ax
+
+
+def scrambled(axes: Tensor, rng: torch.Generator) -> Tensor:
+    """Directions with the same lengths and angles, in a random subspace."""
+    inner = torch.linalg.qr(axes.T).R
+    basis = torch.linalg.qr(torch.randn(axes.shape[1], len(inner), generator=rng)).Q
+    return inner.T @ basis.T.to(axes)
 
 
 def _at_last(one: Pass, site: str, push: Tensor) -> Callable[[Tensor], Tensor]:
@@ -50,26 +76,43 @@ def _at_last(one: Pass, site: str, push: Tensor) -> Callable[[Tensor], Tensor]:
     return lambda seen: seen.select_scatter(seen[:, token] + push.to(seen).view(seen[:, token].shape), 1, token)
 
 
-def _scrambled(axes: Tensor, rng: torch.Generator) -> Tensor:
-    """Directions with the same lengths and angles, in a random subspace."""
-    basis = torch.linalg.qr(torch.randn(axes.shape[1], axes.shape[1], generator=rng)).Q
-    return axes @ basis.to(axes)
+@dataclass(frozen=True)
+class _Concept:
+    """A concept's values in the fitting half, and its nudges in the scoring half."""
+
+    values: Tensor
+    held: Tensor
+    nudge: Counterfactual
+    expected: str
+
+    def axes(self, activations: Tensor) -> Tensor:
+        kept = usual(self.values)
+        return directions(self.values[kept], self.held[kept], activations.flatten(1)[kept])
 
 
-def _nudges(
-    trajectories: Trajectories, concepts: list[str], step: int, seed: int, all_needed: bool
-) -> dict[str, Counterfactual]:
-    """A concept whose effect the world cannot tell is left out, unless it is needed or the only one."""
-    nudges, refusals = {}, []
-    for concept in concepts:
-        try:
-            nudges[concept] = trajectories.world.nudge(concept, trajectories.state.cpu(), step, seed)
-        except Unsupported as refusal:
-            refusals.append(refusal)
-            note(str(refusal))
-    if refusals and (all_needed or not nudges):
-        raise refusals[0]
-    return nudges
+def _history_gain(
+    model: Model, fitting: Trajectories, scoring: Trajectories, window: Window, concept: _Concept
+) -> float:
+    earlier = slice(-2 - _EARLIER_POINTS, -2)
+    history = fitting.observations[:, window.start : window.stop][:, earlier]
+    if not history.numel():
+        return 0.0
+    pushes = (concept.nudge.variable.double() @ concept.axes(history).cpu()).view(-1, *history.shape[1:])
+    moves = []
+    for one in passes(model, scoring, window):
+        pushed = one.x.clone()
+        pushed[:, earlier] += pushes[one.rows].to(pushed)
+        moves.append((one.run({INPUT: lambda _, x=pushed: x}, last=True)[0] - one.run(last=True)[0])[:, -1])  # type: ignore[misc]
+    return float(fraction_along(torch.cat(moves).cpu(), concept.nudge.outcome).nanmedian())
+
+
+def _scores(moved: Tensor, outcome: Tensor, unit: Tensor, bootstrap: Bootstrap) -> list[float]:
+    """The gain, the error and the size, each with its interval."""
+    # Where physics says that nothing changes, as for elasticity without a bounce, the first two are undefined.
+    size = outcome.norm(dim=-1)
+    errors = (moved - outcome).norm(dim=-1) / size.where(size > 0, torch.nan)
+    measured = (fraction_along(moved, outcome), errors, (moved / unit).norm(dim=-1))
+    return [value for values in measured for value in estimate(bootstrap.medians(values)).values()]
 
 
 @analysis
@@ -82,12 +125,12 @@ def steer(
     positions: Positions = "last",
     seed: int = 0,
 ) -> Steering:
-    """Push each site, at one step, along the directions in which it moves with a concept, such as "force".
+    """Push each site, at one step, along the directions in which it moves with a concept or any other quantity.
 
     A change ΔF should move the prediction by ΔF·dt²; a change of ellipse, to where that ellipse leads. The
     directions come from a regression on half of the trajectories that holds the present position fixed. The
-    tenth with the most unusual values is left out of it. The controls are
-    random directions of the same length, and the untrained model.
+    tenth with the most unusual values is left out of it. The controls are random directions of the same length,
+    and the untrained model.
 
     >>> import interp_physics as ip
     >>> reader = ip.planted("reader")
@@ -97,41 +140,42 @@ def steer(
     """
     window = one_step(model, trajectories, positions, "Steering")
     require(trajectories, 40, "steering")
-    world, step = trajectories.world, window.steps[0]
+    step = window.steps[0]
     fitting, scoring = sampling.split(trajectories, (1, 1), seed)
-    bootstrap = Bootstrap(scoring, seed)
-    wanted, groups = concept_quantities(trajectories, concepts), concept_sites(model, sites)
-    names, rng = sites_in(groups), seeds.generator(seed, "steering")
-    nudges = _nudges(scoring, list(wanted), step, seed, all_needed=concepts is not None)
-    wanted = {concept: wanted[concept] for concept in nudges}
-    held = {concept: world.nudge(concept, fitting.state.cpu(), step, seed).held for concept in wanted}
+    quantities = concept_quantities(trajectories, concepts)
+    groups = concept_sites(model, sites)
+    names = sites_in(groups)
+    rng = seeds.generator(seed, "steering")
+    wanted = {}
+    for name in quantities:
+        outcomes = Outcomes(trajectories, name, step, seed)
+        values = fitting[:, step].stack(quantities[name])[:, 0].cpu()
+        wanted[name] = _Concept(values, outcomes.nudge(fitting).held, outcomes.nudge(scoring), outcomes.source)
 
-    gains, errors = defaultdict(list), defaultdict(list)
+    moves = defaultdict(list)
+    found = {}
     for condition, which in with_control(model, seed).items():
-        seen, axes = read_all(which, fitting, window, names), {}
-        for concept, site in itertools.product(wanted, names):
-            values = fitting[:, step].stack(wanted[concept])[:, 0].cpu()
-            kept = usual(values)
-            found = directions(values[kept], held[concept][kept], seen[site].flatten(1)[kept])
-            axes[concept, condition, site] = found
+        seen = read_all(which, fitting, window, names)
+        axes: dict[tuple[str, str], dict[str, Tensor]] = defaultdict(dict)
+        for name, site in itertools.product(wanted, names):
+            own = axes[name, condition][site] = wanted[name].axes(seen[site])
             if condition == "trained":
-                axes[concept, "random directions", site] = _scrambled(found, rng)
+                axes[name, "random directions"][site] = scrambled(own, rng)
+                found[name, site] = Direction(quantities[name], own, model.sites[site].token_axis)
         for one in passes(which, scoring, window, names):
             before = one.run(last=True)[0][:, -1]
-            for (concept, kind), (label, group) in itertools.product(
-                dict.fromkeys(key[:2] for key in axes), groups.items()
-            ):
-                nudge = nudges[concept]
-                change, outcome = (part[one.rows].to(before) for part in (nudge.variable, nudge.outcome))
-                changes = {site: _at_last(one, site, change @ axes[concept, kind, site]) for site in group}
-                moved = one.run(changes, last=True)[0][:, -1] - before
-                gains[concept, label, kind].append(fraction_along(moved, outcome))
-                # Where physics says that nothing changes, as for elasticity without a bounce, both are undefined.
-                size = outcome.norm(dim=-1)
-                errors[concept, label, kind].append((moved - outcome).norm(dim=-1) / size.where(size > 0, torch.nan))
+            for (name, kind), (label, group) in itertools.product(axes, groups.items()):
+                change = wanted[name].nudge.variable[one.rows].to(before)
+                edits = {site: _at_last(one, site, change @ axes[name, kind][site]) for site in group}
+                moves[name, label, kind].append(one.run(edits, last=True)[0][:, -1] - before)
+
+    bootstrap = Bootstrap(scoring, seed)
+    unit = step_sizes(trajectories)
     rows = []
-    for key, parts in gains.items():
-        gain, error = (bootstrap.medians(torch.cat(values)) for values in (parts, errors[key]))
-        rows.append([*key, *estimate(gain).values(), *estimate(error).values()])
-    columns = ["concept", "site", "condition", "gain", "low", "high", "error", "error_low", "error_high"]
-    return Steering(pd.DataFrame(rows, columns=columns))
+    for (name, label, kind), parts in moves.items():
+        scores = _scores(torch.cat(parts).cpu(), wanted[name].nudge.outcome.double(), unit, bootstrap)
+        rows.append([name, label, kind, *scores, wanted[name].expected])
+    measures = ["gain", "low", "high", "error", "error_low", "error_high", "moved", "moved_low", "moved_high"]
+    table = pd.DataFrame(rows, columns=["concept", "site", "condition", *measures, "expected"])
+    from_history = {name: _history_gain(model, fitting, scoring, window, concept) for name, concept in wanted.items()}
+    return Steering(table, found, from_history)

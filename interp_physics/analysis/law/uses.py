@@ -31,7 +31,7 @@ from interp_physics.worlds.trajectories import Trajectories
 FOLLOWS, IGNORES = 0.25, 0.1
 """Bars on the gain: the change of the prediction, as a fraction of the change that physics makes."""
 _FEWEST_PAIRS, _MOST_PAIRS = 15, 200
-_OF_VERDICT = dict.fromkeys(LAWFUL, "yes") | {"no law": "no"}
+USED_BY_VERDICT = dict.fromkeys(LAWFUL, "yes") | {"no law": "no"}
 
 Answer = tuple[str, Interval, str]
 
@@ -67,7 +67,7 @@ def _force(law: ForceLaw) -> Answer:
     saved = UNDEFINED
     for error in errors.itertuples():
         saved = Interval(1 - error.value, 1 - error.high, 1 - error.low)
-    return _OF_VERDICT.get(law.verdict, "inconclusive"), saved, law.reason
+    return USED_BY_VERDICT.get(law.verdict, "inconclusive"), saved, law.reason
 
 
 def _velocity(subject: Subject, moments: Moments, seed: int) -> Answer:

@@ -1,0 +1,202 @@
+"""Where inside a model a concept is held, from interventions at every site."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from interp_physics import plotting
+from interp_physics.analysis.core.result import Result, analysis, note
+from interp_physics.analysis.core.statistics import estimate
+from interp_physics.analysis.core.window import Positions, Sites, Window, check_subjects, one_step, ready, sites_in
+from interp_physics.analysis.intervene.code_scan import FOLLOWED, Readings, scan_for_code
+from interp_physics.analysis.intervene.concepts import Concepts, concept_quantities, concept_sites, varies
+from interp_physics.analysis.intervene.effects import Scan
+from interp_physics.analysis.intervene.force_scan import scan_for_force
+from interp_physics.analysis.intervene.outcomes import Outcomes
+from interp_physics.analysis.law import uses as behaviour
+from interp_physics.errors import InputError
+from interp_physics.models.model import INPUT, Model
+from interp_physics.worlds import sampling
+from interp_physics.worlds.trajectories import Trajectories
+from interp_physics.worlds.twins import parting_step
+
+FEWEST_PAIRS, MOST_PAIRS = 30, 10_000
+_FEWEST_TRAJECTORIES = 20
+_FITTED_FOR_A_PAIR = 5
+_SHOWN = ("computed", "alone", "followed", "random directions")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Location(Result):
+    """For each concept and site, a `finding`, whether the site is `named`, and the measurements behind that.
+
+    For the force, `computed` is the share of it that has been worked out by this site, and `alone` the share that
+    the site carries without the motion. `nonlinear` and `moved` are the sizes of those two effects. The input is
+    their control. For any other concept, `followed` is the share of the expected change that the code of another
+    value makes, and `random directions` is its control.
+    """
+
+    sites: Mapping[str, tuple[str, ...]]
+    """The sites that are named, by concept. None at all means "not found", and never "not used"."""
+
+    def __repr__(self) -> str:
+        lines = [f"{concept}: {', '.join(sites) or 'not found'}" for concept, sites in self.sites.items()]
+        wide = self.table.pivot_table("value", ["concept", "site", "finding"], "metric", sort=False)
+        return "\n".join(["Location", *lines, wide.round(2).to_string(na_rep=""), *self.notes])
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        rows = self.table[self.table.metric.isin(_SHOWN)]
+        if self.table.named.any() and rows.concept.nunique() > 1:
+            rows = rows[rows.named]
+        place = rows.concept + " at " + rows.site if len(self.sites) > 1 else rows.site
+        rows = rows.assign(label=place + ": " + rows.finding, **rows[["value", "low", "high"]].clip(lower=-0.5))
+        axis = "share of the expected change (below −0.5 is drawn at −0.5)"
+        return plotting.dots(rows, "label", hue="metric", ax=ax, title="Where", axis=axis, marks=(0, FOLLOWED, 1))
+
+
+def judged_concepts(trajectories: Trajectories) -> list[str]:
+    """The world's concepts and its hidden parameters that vary. A world with no law of its own adds the force."""
+    world = trajectories.world
+    names = [name for name in behaviour.testable(world) if name in world.concepts or varies(trajectories, name)]
+    return list(dict.fromkeys(names if world.can("motion") else [*names, "force"]))
+
+
+def is_force(trajectories: Trajectories, concept: str) -> bool:
+    world = trajectories.world
+    if concept in trajectories.labels:
+        return False
+    groups = [world.concepts.get(name) for name, variable in world.concept_variables.items() if variable == "force"]
+    return concept == "force" or world.concepts.get(concept, concept) in groups
+
+
+def _wanted(trajectories: Trajectories, concepts: Concepts) -> list[str]:
+    if concepts is None:
+        names = judged_concepts(trajectories)
+        return [name for name in names if is_force(trajectories, name) or varies(trajectories, name)]
+    names = [concepts] if isinstance(concepts, str) else list(dict.fromkeys(concepts))
+    others = [name for name in names if not is_force(trajectories, name)]
+    if others or not names:
+        concept_quantities(trajectories, others)
+    return names
+
+
+def _scanned_sites(model: Model, sites: Sites) -> list[str]:
+    """In the order of a pass. By default all are scanned but the insides of attention and of norms."""
+    if sites is None:
+        branches = model.sites_of("enrichment", "acceleration")
+        sites = [*model.probe_sites, *model.residual_sites, *model.term_sites, *model.gnn_sites, *branches]
+    chosen = {INPUT, *sites_in(concept_sites(model, sites))}
+    return [site for site in model.sites if site in chosen]
+
+
+def _used(
+    model: Model, trajectories: Trajectories, concepts: list[str], given: behaviour.Uses | None, seed: int
+) -> dict[str, str]:
+    """What behaviour says of each concept, as far as it has a test."""
+    testable = {*behaviour.testable(trajectories.world), "force", "velocity"} - trajectories.labels.keys()
+    tests = {name: name for name in concepts if name in testable}
+    tests |= {name: "force" for name in concepts if name not in tests and is_force(trajectories, name)}
+    answers = {} if given is None else dict(zip(given.table.concept, given.table.used, strict=True))
+    if missing := [test for test in dict.fromkeys(tests.values()) if test not in answers]:
+        table = behaviour.uses(model, trajectories, concepts=missing, seed=seed).table
+        answers |= zip(table.concept, table.used, strict=True)
+    return {name: answers[test] for name, test in tests.items()}
+
+
+def _confirmed(scan: Scan, used: str) -> Scan:
+    """A model with no law computes something too, so only behaviour can say that what was found is the concept."""
+    if used == "no":
+        return replace(scan, finding="not used")
+    if used == "inconclusive" and scan.finding in ("holds it", "folded in"):
+        return replace(scan, finding="unconfirmed")
+    return scan
+
+
+def _named(scans: dict[str, Scan]) -> tuple[str, ...]:
+    """The sites that hold the concept; failing those, the first into which it has been folded."""
+    inside = {site: scan.finding for site, scan in scans.items() if site != INPUT}
+    holding = [site for site, finding in inside.items() if finding == "holds it"]
+    return tuple(holding or [site for site, finding in inside.items() if finding == "folded in"][:1])
+
+
+@dataclass(frozen=True)
+class _Search:
+    model: Model
+    trajectories: Trajectories
+    sites: list[str]
+    window: Window
+    pairs: int
+    seed: int
+
+    @cached_property
+    def _halves(self) -> tuple[Readings, Trajectories]:
+        """The readings to which codes are fitted, and other trajectories to score them on."""
+        scored = min(self.pairs / len(self.trajectories), 1 / 2)
+        fitting, scoring = sampling.split(self.trajectories, (1 - scored, scored), self.seed)
+        inside = [site for site in self.sites if site != INPUT]
+        return Readings.of(self.model, fitting, self.window, inside or self.sites), scoring
+
+    def scans(self, concept: str) -> dict[str, Scan]:
+        if is_force(self.trajectories, concept):
+            scans = scan_for_force(self.model, self.trajectories, self.sites, self.pairs, self.seed)
+            if scans is not None:
+                return scans
+            if concept not in self.trajectories.world.concepts or not varies(self.trajectories, concept):
+                note("The model's acceleration is the same at every step, so no patch can move it.")
+                return {}
+        (quantities,) = concept_quantities(self.trajectories, concept).values()
+        outcomes = Outcomes(self.trajectories, concept, self.window.steps[0], self.seed)
+        return scan_for_code(self.model, *self._halves, outcomes, quantities, self.seed)
+
+
+@analysis
+def locate(
+    model: Model,
+    trajectories: Trajectories,
+    *,
+    concepts: Concepts = None,
+    sites: Sites = None,
+    positions: Positions | None = None,
+    uses: behaviour.Uses | None = None,
+    pairs: int = 120,
+    seed: int = 0,
+) -> Location:
+    """Name the sites that hold each concept, by changing one site at a time. It needs no gradients.
+
+    A site is named only if behaviour shows that the concept is used, or has no test for it; `uses` is a result of
+    `uses` to take that from. Each patch is made in `pairs` trajectories. The force is sought at three steps, and any
+    other concept at `positions`: by default, where twins part.
+
+    >>> import interp_physics as ip
+    >>> reader = ip.planted("reader")
+    >>> ip.locate(reader, reader.world.sample(100), concepts="force").sites["force"]
+    ('hook_gnn_nodes', 'hook_xattn_out', 'hook_resid_post')
+    """
+    check_subjects(model, trajectories)
+    if not isinstance(pairs, int) or not FEWEST_PAIRS <= pairs <= MOST_PAIRS:
+        raise InputError(f"pairs must be a whole number from {FEWEST_PAIRS} to {MOST_PAIRS:,}, got {pairs!r}.")
+    if not isinstance(uses, behaviour.Uses | None):
+        raise InputError(f"`uses` must be the result of `ip.uses`, got {type(uses).__name__}.")
+    if positions is None:
+        positions = min(max(parting_step(trajectories.steps), model.first_trained_position), trajectories.steps - 2)
+    window = one_step(model, trajectories, positions, "Locating")
+    names = _scanned_sites(model, sites)
+    few = sampling.subsample(trajectories, (1 + _FITTED_FOR_A_PAIR) * pairs, seed)
+    few = ready(few, _FEWEST_TRAJECTORIES, "locating", seed)
+    wanted = _wanted(trajectories, concepts)
+    used = _used(model, trajectories, wanted, uses, seed)
+    search = _Search(model, few, names, window, pairs, seed)
+
+    rows = []
+    named = {}
+    for concept in wanted:
+        scans = {site: _confirmed(scan, used.get(concept, "")) for site, scan in search.scans(concept).items()}
+        named[concept] = _named(scans)
+        for site, scan in scans.items():
+            found = {"concept": concept, "site": site, "finding": scan.finding, "named": site in named[concept]}
+            rows += [{**found, "metric": metric, **estimate(draws)} for metric, draws in scan.draws.items()]
+    columns = ["concept", "site", "finding", "named", "metric", "value", "low", "high"]
+    return Location(pd.DataFrame(rows, columns=columns), named)

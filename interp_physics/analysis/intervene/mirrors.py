@@ -1,0 +1,90 @@
+"""Pairs of histories that lie to either side of a given one, so that their mean is that one again."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+from torch.nn import functional as F
+
+from interp_physics import seeds
+from interp_physics.analysis.core.window import Window
+from interp_physics.models.model import Model
+from interp_physics.worlds.trajectories import Trajectories
+
+Mirror = Literal["position", "velocity"]
+"""What the twins differ in. Every bend of their histories is the original's."""
+
+_SHIFT, _SHEAR = 0.5, 0.3
+"""As shares of the positions' spread, and of a typical move."""
+_SHOTS = 4
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """One window of some trajectories, and the step after it."""
+
+    own: Trajectories
+    later: Trajectories
+    """The same trajectories a few steps on: another force, and the same hidden parameters."""
+    shift: Float[Tensor, "trajectory coordinate"]
+    shear: Float[Tensor, "trajectory coordinate"]
+
+    @classmethod
+    def of(cls, model: Model, trajectories: Trajectories, rows: Tensor, step: int, lag: int, seed: int) -> Self:
+        start = max(0, step + 1 - model.window)
+        positions = trajectories.positions.cpu().double()
+        drawn = torch.randn(len(rows), positions.shape[-1], generator=seeds.generator(seed, "mirrors", step, lag))
+        directions = F.normalize(drawn.double().unflatten(1, (trajectories.world.bodies, -1)), dim=-1).flatten(1)
+        return cls(
+            own=trajectories[rows, start : step + 2],
+            later=trajectories[rows, start + lag : step + lag + 2],
+            shift=_SHIFT * positions.std((0, 1)) * directions,
+            shear=_SHEAR * positions.diff(dim=1).square().mean((0, 1)).sqrt() * directions,
+        )
+
+    @property
+    def window(self) -> Window:
+        return Window(0, (self.own.steps - 2,))
+
+    def _mirrored(self, mirror: Mirror) -> list[Tensor]:
+        if mirror == "position":
+            offsets = self.shift[:, None]
+        else:
+            offsets = (torch.arange(self.own.steps) - self.window.steps[0])[:, None] * self.shear[:, None]
+        positions = self.own.world.positions(self.own.observations).cpu().double()
+        return [positions + offsets, positions - offsets]
+
+    def _shown_at(self, trajectories: Trajectories, positions: Tensor) -> Trajectories:
+        seen = trajectories.observations
+        return replace(trajectories, observations=trajectories.world.with_positions(seen, positions.to(seen)))
+
+    def rigid(self, mirror: Mirror) -> list[Trajectories]:
+        """Each whole history is moved, so whatever is linear in any of the positions averages out."""
+        return [self._shown_at(self.own, positions) for positions in self._mirrored(mirror)]
+
+    def simulated(self, mirror: Mirror) -> tuple[list[Trajectories], Bool[Tensor, "trajectory"]]:
+        """The same last two points, reached by the world's own motion, so that hidden parameters read the same.
+
+        Also the rows for which such a past exists. The others keep their own.
+        """
+        world = self.own.world
+        last = self.window.steps[0]
+        own = self.own.state.cpu().double()
+        exists = torch.ones(len(own), dtype=torch.bool)
+        twins = []
+        for wanted in self._mirrored(mirror):
+            before, now = wanted[:, last - 1], wanted[:, last]
+            present = world.with_motion(own[:, last], now, (now - before) / world.dt)
+            for _ in range(_SHOTS):
+                reached = world.positions(world.observe(world.states_from(present, -1)[:, 1]))
+                present = world.with_velocity_added(present, (reached - before).nan_to_num() / world.dt)
+            states = torch.cat([world.states_from(present, -last).flip(1), present[:, None]], 1)
+            found = states.isfinite().flatten(1).all(1)
+            exists &= found
+            states = torch.where(found[:, None, None], states, own)
+            positions = world.positions(world.observe(states))
+            positions[:, last - 1] = before
+            twins.append(self._shown_at(replace(self.own, state=states.to(self.own.state)), positions))
+        return twins, exists
