@@ -1,7 +1,7 @@
 """What `explain` runs, and on how many trajectories."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 import pandas as pd
@@ -41,6 +41,8 @@ class Step:
     trajectories: int
     weighted: bool = False
     """Whether it probes, and so gets the weighted sample where the trajectories are drawn here."""
+    given: Mapping[str, str] = field(default_factory=dict)
+    """By keyword, the earlier step whose result it takes, if that step was run."""
 
 
 @dataclass(frozen=True)
