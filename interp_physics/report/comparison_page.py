@@ -1,13 +1,13 @@
 """The page that compares architectures in one world, drawn from its tables alone."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from interp_physics import plotting
-from interp_physics.report.page import Section, write_page
+from interp_physics.report.page import Section, listed, with_interval, write_page
 from interp_physics.report.study_page import probe_maps, summary_table
 from interp_physics.worlds.base import World
 from interp_physics.worlds.twins import parting_step
@@ -29,6 +29,20 @@ def _shifts(table: pd.DataFrame, world: World) -> Figure:
         plotting.lines(rows, "at", hue="variant", ax=ax, xlabel=option, ylabel="mean distance", yscale="log")
         plotting.mark_range(ax, getattr(world, option))
     return canvas
+
+
+def _opening(summary: pd.DataFrame, models: Sequence[str]) -> str:
+    rows = summary[summary.metric == "ratio"].set_index("variant").loc[list(models)].sort_values("value")
+    best, second = rows.index[:2]
+    errors = listed([f"{text} for the {name}" for name, text in with_interval(rows).items()])
+    if rows.high[best] < rows.low[second]:
+        ranking = f"The {best} predicts best."
+    else:
+        ranking = f"This run does not tell the {best} from the {second}."
+    return (
+        "A transformer and two recurrent networks, an RNN and an LSTM, learn to predict the next step. "
+        f"As a multiple of constant velocity's, the error is {errors}. {ranking}"
+    )
 
 
 def write_comparison_page(
@@ -61,5 +75,5 @@ def write_comparison_page(
         text = "The transformer of seed 0 on the first test sequence. Rings are predicted from the frames before."
         sections.append(Section("Predicted against true motion", text, gif=gif))
     write_page(
-        folder, f"In context: {name}", "A transformer, an RNN and an LSTM predict the next step.", sections, tables
+        folder, f"In context: {name}", _opening(tables["summary"], tables["losses"].variant.unique()), sections, tables
     )

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from interp_physics import plotting
-from interp_physics.report.page import Section, interval_grid, write_page
+from interp_physics.report.page import Section, interval_grid, with_interval, write_page
 
 Tables = Mapping[str, pd.DataFrame]
 COLOURED_BY = ("log_force", "eccentricity")
@@ -49,6 +49,23 @@ def _numbers(scores: pd.DataFrame, behaviour: pd.DataFrame) -> pd.DataFrame:
     return interval_grid(rows, "variant", "column").reset_index()
 
 
+def _opening(scores: pd.DataFrame) -> str:
+    def change(series: str) -> str:
+        rows = scores[(scores.series == series) & (scores.metric == "delta_n")].sort_values("context")
+        ends = rows.drop_duplicates("context").iloc[sorted({0, len(rows) - 1})]
+        return " and ".join(
+            f"{text} at context {context}" for text, context in zip(with_interval(ends), ends.context, strict=True)
+        )
+
+    sentences = [
+        "A model's context is how many steps it looks back on, and ΔN is how well a linear probe reads the force out "
+        "of it, minus how well one reads the ellipse."
+    ]
+    for variant in scores.variant.unique():
+        sentences.append(f"For {variant}, ΔN is {change(variant)}; untrained, it is {change(f'{variant}, untrained')}.")
+    return " ".join([*sentences, "Bands and brackets are 95% intervals over trajectories."])
+
+
 def write_drift_page(folder: Path, tables: Tables, site: str, lag: int) -> None:
     scores, behaviour = tables["delta_n"], tables["behaviour"]
     both = {"delta_n": "ΔN", "robust_delta_n": "robust ΔN"}
@@ -85,7 +102,8 @@ def write_drift_page(folder: Path, tables: Tables, site: str, lag: int) -> None:
         ),
         Section(
             "After a kick",
-            "A response of 1 follows the new orbit. Recovery is the next-step error over constant velocity's.",
+            "A response of 1 follows the new orbit. Recovery is the next-step error over constant velocity's. "
+            "This many steps on, both measure how fast a model forgets, and not whether it has a law.",
             figure=figures["behaviour"],
         ),
         Section(
@@ -101,5 +119,4 @@ def write_drift_page(folder: Path, tables: Tables, site: str, lag: int) -> None:
         ),
         training,
     ]
-    lead = "One model for each variant and context. Bands and brackets are 95% intervals over trajectories."
-    write_page(folder, "Drift with context", lead, sections, tables, figures)
+    write_page(folder, "Drift with context", _opening(scores), sections, tables, figures)

@@ -29,6 +29,11 @@ class Section:
     gif: bytes = b""
 
 
+def listed(names: Sequence[str], word: str = "and") -> str:
+    words = [name.replace("_", " ") for name in names]
+    return f" {word} ".join([", ".join(words[:-1]), words[-1]] if len(words) > 1 else words)
+
+
 def interval_text(number: float, low: float, high: float) -> str:
     """A value and its interval, to the digits that the interval's width supports, in any units."""
     if math.isnan(number):

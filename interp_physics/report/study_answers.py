@@ -55,3 +55,30 @@ def enrichment(why: pd.DataFrame) -> str:
     else:
         answer = "This run does not show that the shift is the GNN's own force."
     return f"{answer} {measured}"
+
+
+def law_verdicts(laws: pd.DataFrame) -> pd.Series:
+    """By variant. Where the seeds disagree, each verdict has its count."""
+
+    def text(verdicts: pd.Series) -> str:
+        counts = verdicts.value_counts()
+        if len(counts) == 1:
+            return str(counts.index[0])
+        return ", ".join(f"{verdict} ({count} of {len(verdicts)} seeds)" for verdict, count in counts.items())
+
+    return laws.groupby("variant", sort=False).verdict.agg(text)
+
+
+def laws(table: pd.DataFrame) -> str:
+    verdicts = law_verdicts(table)
+    test = (
+        "A probe shows what can be decoded, and not what is used. So each model's orbit is kicked, and it is asked for "
+        "the second point after the kick, which only a rule from state to acceleration gets right. The error is a "
+        "multiple of constant velocity's, and a law brings it near 0."
+    )
+    if (verdicts == "no law").all():
+        return f"None does, whatever its ΔN. {test}"
+    lawful = verdicts.index[verdicts == "true law"]
+    if lawful.empty:
+        return f"None was shown to. {test}"
+    return f"Yes: {', '.join(lawful)}. {test}"

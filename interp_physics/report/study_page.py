@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from interp_physics import plotting
 from interp_physics.analysis.decode.scoring import sites_and_controls
 from interp_physics.report import study_answers
-from interp_physics.report.page import Section, interval_grid, write_page
+from interp_physics.report.page import Section, interval_grid, with_interval, write_page
 
 Tables = Mapping[str, pd.DataFrame]
 _HEADINGS = {
@@ -35,6 +35,16 @@ def summary_table(summary: pd.DataFrame) -> pd.DataFrame:
     """A row of text for each variant."""
     shown = ["distance", "ratio"] if "ratio" in set(summary.metric) else list(_HEADINGS)[:4]
     return interval_grid(summary, "variant", "metric")[shown].rename(columns=_HEADINGS).reset_index()
+
+
+def _law_table(tables: Tables) -> pd.DataFrame:
+    instead = tables["law"].groupby("variant", sort=False).instead.agg(lambda ways: "; ".join(ways.dropna().unique()))
+    columns = {
+        "verdict": study_answers.law_verdicts(tables["law"]),
+        "error after a kick": with_interval(tables["law_error"].set_index("variant")),
+        "instead, it": instead,
+    }
+    return pd.DataFrame(columns).reset_index()
 
 
 def _losses(tables: Tables) -> Figure:
@@ -88,6 +98,7 @@ def write_study_page(folder: Path, tables: Tables, orbit_name: str, orbit_notes:
     sections = [
         Section("Why does cross-attention gain nothing?", study_answers.cross_attention(why)),
         Section("Why does enrichment shift ΔN?", study_answers.enrichment(why)),
+        Section("Does any of them follow Newton's law?", study_answers.laws(tables["law"]), _law_table(tables)),
         Section(
             "Each injection against the baseline",
             "Each difference is taken within a seed, on the same trajectories. Reliance is the loss added by "
@@ -97,8 +108,8 @@ def write_study_page(folder: Path, tables: Tables, orbit_name: str, orbit_notes:
         ),
         Section(
             "Summary",
-            "A probe shows what can be decoded, so read ΔN beside that of the untrained "
-            "model. To see what a model uses, run interp-physics explain on its folder.",
+            "Read ΔN beside that of the untrained model. "
+            "To see what a model uses, and where, run interp-physics explain on its folder.",
             summary_table(tables["summary"]),
         ),
         Section(

@@ -17,6 +17,7 @@ from interp_physics.analysis.core.window import check_subjects, require
 from interp_physics.analysis.decode.delta_n import DeltaN
 from interp_physics.analysis.decode.scoring import Groups, contrasted, target_names
 from interp_physics.analysis.decode.weighted import weighted_sample
+from interp_physics.analysis.intervene.locate import judged_concepts
 from interp_physics.analysis.verdict import verdicts
 from interp_physics.errors import Unsupported
 from interp_physics.models import checkpoint, loading
@@ -50,6 +51,16 @@ def model_name(model: Model | str | Path) -> str:
 def _contrast(world: World, groups: Groups) -> dict[str, list[str]]:
     """The groups that ΔN contrasts, or none in a world that has no two."""
     return {} if groups is None and len(world.groups) < 2 else contrasted(world, groups)
+
+
+def _targets(examples: Trajectories, contrast: dict[str, list[str]]) -> list[str]:
+    """What to probe for: each concept that gets a verdict, and the groups that ΔN contrasts."""
+    world = examples.world
+    parameters = [
+        name for name in judged_concepts(examples) if name not in world.concepts and name in examples.quantities
+    ]
+    wanted = [*world.concepts.values(), *parameters, *itertools.chain(*contrast.values())]
+    return target_names(world, wanted or list(world.groups) or list(examples.quantities))
 
 
 def _drawn(world: World, plan: Plan, groups: Groups, seed: int) -> tuple[Trajectories, Trajectories]:
@@ -93,8 +104,7 @@ def explain(
         check_subjects(model, given)
     world = model.world if given is None else given.world
     contrast = _contrast(world, groups)
-    wanted = [*world.concepts.values(), *itertools.chain(*contrast.values())]
-    targets = target_names(world, wanted or list(world.groups) or list(world.columns))
+    targets = _targets(world.sample(explain_plan.FEWEST, seed) if given is None else given, contrast)
     count = len(trajectories) if isinstance(trajectories, Trajectories) else trajectories
     plan = explain_plan.plan(model, count, targets, None if sites is None else model.site_names(sites))
     plain, weighted = _drawn(world, plan, groups, seed) if given is None else (given, given)
@@ -108,7 +118,8 @@ def explain(
             bar.set_postfix_str(key)
             sample = sampling.subsample(weighted if step.weighted else plain, step.trajectories, seed)
             try:
-                results[key] = step.run(model, sample, seed=seed)
+                earlier = {option: results[source] for option, source in step.given.items() if source in results}
+                results[key] = step.run(model, sample, seed=seed, **earlier)
             except Unsupported as error:
                 skipped[key] = str(error)
         probes = results["linear probes"]
@@ -116,6 +127,8 @@ def explain(
             results["delta_n"] = replace(DeltaN.of(probes, world, groups), provenance=probes.provenance)
         else:
             skipped["delta_n"] = "A contrast needs two groups of quantities. Name them with `groups=`."
-        found = verdicts(world, probes, *map(results.get, ["erasure", "steering", "alignment"]))
+        interventions = map(results.get, ["erasure", "steering", "alignment"])
+        evidence = {"law": results.get("force law"), "uses": results.get("uses"), "location": results.get("location")}
+        found = verdicts(world, probes, *interventions, **evidence)
         write_explain_page(draft, name, world, found, results, skipped)
     return Explanation(found, results, skipped, folder / PAGE)

@@ -13,6 +13,7 @@ from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.core.window import window_at
 from interp_physics.analysis.decode.delta_n import DeltaN, delta_n
 from interp_physics.analysis.injection.gates import gate_usage
+from interp_physics.analysis.law.force_law import force_law
 from interp_physics.studies.measuring import Measures, Subject, training_log
 from interp_physics.studies.variants import pooled
 
@@ -64,6 +65,13 @@ def _usage(run: Subject) -> pd.DataFrame:
     return rows.reset_index()
 
 
+def _law(run: Subject) -> pd.DataFrame:
+    """One row: the verdict, and the error at the first step after a kick."""
+    law = force_law(run.model, run.sample(400))
+    error = law.where(metric="error", predictor="model", k=1)[_SCORE_COLUMNS]
+    return error.assign(verdict=law.verdict, instead=law.instead)
+
+
 def _rollouts(run: Subject) -> pd.DataFrame:
     orbits, paths = run.sample(2), []
     for row, generated in enumerate(roll_out(run.model, orbits)):
@@ -90,6 +98,7 @@ def measures(orbit: Path | None) -> Measures:
         "probes": _probes,
         "draws": _draws,
         "usage": _usage,
+        "law": _law,
         "rollouts": _rollouts,
         "real_orbit": partial(_real_orbit, orbit),
         "real_orbit_errors": partial(_real_orbit_errors, orbit),

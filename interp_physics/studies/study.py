@@ -74,6 +74,7 @@ def study(
     with files.locked(out):
         tables = train_and_measure(runs, out, measures, target, pool, progress)
         tables["why"] = injections.against_baseline(tables.pop("draws"), tables.pop("usage"))
+        tables["law_error"] = pooled(tables["law"], ["variant"])
         tables["summary"] = _summary(tables)
         tables["floor"] = bayes_floor(orbits.sample(min(300, trajectories // 10)))
         tables["delta_n_by_seed"] = tables["delta_n"]
