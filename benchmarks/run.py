@@ -14,6 +14,7 @@ TABLES = {
     "Whole commands": ["commands"],
     "The shipped models": ["accuracy"],
     "Steadiness and coverage": ["steadiness"],
+    "Laws": ["laws"],
     "On a GPU": ["gpu"],
 }
 
