@@ -15,12 +15,12 @@ def shipped():
     for name in ("baseline", "enrichment", "kepler-best", "newtonian"):
         model, few = ip.load(name, experiment.device), orbits[: experiment.size(2000, 40)]
         scores = ip.behaviour(model, few).where(predictor="model").query("k == 3 or metric.str.contains('gain')")
-        law = ip.force_law(model, few).where(predictor="model")
+        law = ip.force_law(model, few, queries=experiment.size(2000, 150)).where(metric="error", predictor="model", k=1)
         probes = ip.delta_n(model, orbits).table.query("metric.str.contains('delta_n')")
         tables = [
             ip.evaluate(model, few).where(predictor="model"),
             scores,
-            law.assign(metric=law.metric + " on " + law.histories),
+            law.assign(metric="error after a kick"),
             probes.assign(metric=probes.condition + " " + probes.metric),
         ]
         parts += [table.assign(label=name) for table in tables]
@@ -49,8 +49,9 @@ scores = table[table.measure.isin(["rollout_error", "recovery", "force_gain_erro
 plotting.dots(scores, "measure", hue="label", ax=axes[0], title="Less is better", axis="error", marks=()).set(
     xscale="log"
 )
-laws = table[table.measure.str.startswith("exponent")].replace("exponent on ", "", regex=True)
-plotting.dots(laws, "measure", hue="label", ax=axes[1], title="The implied law", axis="exponent of r", marks=(-2,))
+laws = table[table.measure == "error after a kick"]
+title, scale = "The first step after a kick", "error over constant velocity's"
+plotting.dots(laws, "label", ax=axes[1], title=title, axis=scale, marks=(1,)).set(xscale="log")
 swaps = table[table.measure.str.endswith(" rollout_error")].replace(" rollout_error", "", regex=True)
 plotting.dots(swaps, "measure", hue="label", ax=axes[2], title="A swapped law", axis="20-step rollout error", marks=())
 axes[2].set(xscale="log")

@@ -75,7 +75,7 @@ def held_out_verdicts():
 
 
 def shipped_laws():
-    """In CPU seconds. The first includes importing SymPy and scikit-learn."""
+    """The time is in CPU seconds."""
     for name in ("newtonian", "baseline", "enrichment", "kepler-best", "balls-best"):
         model = ip.load(name)
         trajectories = model.world.sample(320, 11)

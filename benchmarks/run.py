@@ -24,8 +24,10 @@ def cell(value):
 
 
 def print_table(title, rows):
-    for number, row in enumerate(rows):
-        if number == 0:
+    columns = None
+    for row in rows:
+        if list(row) != columns:
+            columns = list(row)
             print(f"\n{title}\n\n| {' | '.join(row)} |\n{'|---' * len(row)}|")
         print(f"| {' | '.join(map(cell, row.values()))} |", flush=True)
 

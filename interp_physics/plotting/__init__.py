@@ -1,6 +1,19 @@
 """Figures from tidy tables. Nothing here knows of models."""
 
 from interp_physics.plotting.charts import dots, heatmap, lines, mark_range, paths, points, ratio_map
+from interp_physics.plotting.fields import field
 from interp_physics.plotting.style import FORMATS, figure, save
 
-__all__ = ["FORMATS", "dots", "figure", "heatmap", "lines", "mark_range", "paths", "points", "ratio_map", "save"]
+__all__ = [
+    "FORMATS",
+    "dots",
+    "field",
+    "figure",
+    "heatmap",
+    "lines",
+    "mark_range",
+    "paths",
+    "points",
+    "ratio_map",
+    "save",
+]

@@ -16,7 +16,7 @@ from interp_physics import seeds
 from interp_physics.analysis.core.statistics import fraction_along
 from interp_physics.analysis.core.window import require
 from interp_physics.analysis.law.histories import Histories, around, positions_of
-from interp_physics.errors import InputError
+from interp_physics.errors import Unsupported
 from interp_physics.models.model import Model
 from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
@@ -69,12 +69,12 @@ class Moments:
     @classmethod
     def of(cls, model: Model, trajectories: Trajectories, count: int, seed: int) -> Self:
         if trajectories.steps < _FEWEST_STEPS:
-            raise InputError(f"A test for a law needs trajectories of at least {_FEWEST_STEPS} steps: {trajectories}.")
+            raise Unsupported(f"A test for a law needs trajectories of at least {_FEWEST_STEPS} steps: {trajectories}.")
         rows, steps = _candidates(model, trajectories, _SPARE * count, seed)
         moves, bends = _nearby_differences(trajectories, rows, steps)
         unit = moves.square().mean(1).sqrt().quantile(0.9, dim=0)
         if not unit.any():
-            raise InputError("Nothing moves in nine tenths of these trajectories, so they cannot show a law.")
+            raise Unsupported("Nothing moves in nine tenths of these trajectories, so they cannot show a law.")
         unit = torch.where(unit > 0, unit, unit.max())
 
         def usual(differences: Tensor) -> Tensor:

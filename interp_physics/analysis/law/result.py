@@ -10,8 +10,7 @@ from sympy import Expr
 from interp_physics import plotting
 from interp_physics.analysis.core.result import Result
 from interp_physics.analysis.law.rules import Verdict
-from interp_physics.errors import Unsupported, unknown
-from interp_physics.plotting import fields
+from interp_physics.errors import unknown
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,11 +66,9 @@ class ForceLaw(Result):
     def plot(self, ax: Axes | None = None, show: str = "field") -> Axes:
         """The implied "field" beside the true one, or the "error" by the steps since the kick."""
         if show == "field":
-            return fields.field(self.accelerations, ax=ax, title=f"Implied acceleration after a kick: {self.verdict}")
+            return plotting.field(self.accelerations, ax=ax, title=f"Implied acceleration after a kick: {self.verdict}")
         if show != "error":
             raise unknown("plot", show, ("field", "error"))
         errors = self.where(metric="error")
-        if not (errors.k > 0).any():
-            raise Unsupported("The error after a kick needs a world with an equation of motion.")
         labels = {"xlabel": "k, steps since the kick (0: no kick)", "ylabel": "error over constant velocity's"}
         return plotting.lines(errors, "k", hue="predictor", ax=ax, title="Error after a kick", yscale="log", **labels)
