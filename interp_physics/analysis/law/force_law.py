@@ -1,6 +1,7 @@
 """Whether a model goes by a law, and by which: the first step after a kick."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import einops
@@ -53,7 +54,7 @@ def _measurements(judge: rules.Judge, verdict: rules.Verdict, seed: int) -> Iter
     yield row("inertia", symptoms.inertia)
     yield row("memory", symptoms.memory)
     # A formula in the velocity fits even a copy of the last point, so without a law there is nothing to explain.
-    left = rules.UNDEFINED if verdict == "no law" else judge.unexplained
+    left = rules.UNDEFINED if verdict == "no law" or trial.moments.forceless else judge.unexplained
     explained = {"value": 1 - left.value, "low": 1 - left.high, "high": 1 - left.low}
     yield {"metric": "explained", "predictor": "model", "k": 1, **explained}
 
@@ -109,15 +110,16 @@ def force_law(
     symptoms = Symptoms(trial, followed_up)
     reading = Reading(trial, order=1 if rules.is_first_order(symptoms, seed) else 2)
     given = [terms] if isinstance(terms, str | Expr) else terms
-    formula = find_formula(reading, [reading.parsed(term, guesses or {}) for term in given], regressor)
-    judge = rules.Judge(symptoms, formula, seed)
+    extra = [reading.parsed(term, guesses or {}) for term in given]
+    judge = rules.Judge(symptoms, partial(find_formula, reading, extra, regressor), seed)
     finding = judge.finding()
 
     rows = list(_measurements(judge, finding.verdict, seed))
     reason = finding.reason
     expressions = {}
     ranges = pd.DataFrame(columns=validity.COLUMNS)
-    if formula is not None and judge.has_formula and finding.verdict in rules.LAWFUL:
+    formula = judge.formula if finding.verdict in rules.LAWFUL and judge.has_formula else None
+    if formula is not None:
         if formula.read.rule == "exact" and trial.unresolved(with_field=True) > _COARSEST:
             reason += " The steps are too long for a formula to be read from them."
         else:

@@ -43,9 +43,14 @@ def _candidates(model: Model, trajectories: Trajectories, count: int, seed: int)
 
 
 def _nearby_differences(trajectories: Trajectories, rows: Tensor, steps: Tensor) -> tuple[Tensor, Tensor]:
+    """Moves and bends. Where the force is known, the bends are its own, without any kick or bounce."""
     width = min(2 * _NEARBY + 1, trajectories.steps)
     starts = (steps - _NEARBY).clamp(0, trajectories.steps - width)
-    moves = positions_of(trajectories.world, around(trajectories.state, rows, starts, 0, width - 1)).diff(dim=1)
+    world = trajectories.world
+    states = around(trajectories.state, rows, starts, 0, width - 1)
+    moves = positions_of(world, states).diff(dim=1)
+    if world.can("motion"):
+        return moves, world.accelerations(states) * world.dt**2
     return moves, moves.diff(dim=1)
 
 

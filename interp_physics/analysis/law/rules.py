@@ -1,5 +1,6 @@
 """From a trial's measurements to a verdict. A bar is passed only by a whole 95% interval."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -66,11 +67,16 @@ def is_first_order(symptoms: Symptoms, seed: int) -> bool:
 
 
 class Judge:
-    def __init__(self, symptoms: Symptoms, formula: Formula | None, seed: int) -> None:
+    def __init__(self, symptoms: Symptoms, find_formula: Callable[[], Formula | None], seed: int) -> None:
         self.symptoms = symptoms
         self.trial = symptoms.trial
-        self.formula = formula
+        self._find_formula = find_formula
         self.seed = seed
+
+    @cached_property
+    def formula(self) -> Formula | None:
+        """The search for it is most of the work, and a model that plainly has no law needs none."""
+        return self._find_formula()
 
     def _median(self, values: Tensor) -> Interval:
         return median(values, self.seed)
@@ -141,9 +147,11 @@ class Judge:
         return Finding("a law", "It predicts well from the last point alone, by a first-order law: one for velocity.")
 
     def _true_law(self) -> Finding | None:
-        if not self.trial.has_truth or self.departs:
+        if not self.trial.has_truth:
             return None
         error = self._median(self.errors)
+        if not error.high < ACCURATE_BUT_NOISY or self.departs:
+            return None
         departure, scatter = self.departure
         only_noisy = self.has_formula and departure.high < 2 * DEPARTURE
         if not error.high < (ACCURATE_BUT_NOISY if only_noisy else ACCURATE):
@@ -168,10 +176,10 @@ class Judge:
         )
 
     def _true_in_part(self) -> Finding | None:
-        if not self.trial.has_truth or (self.departs and self._formula_covers_most):
+        if not self.trial.has_truth:
             return None
         share = share_below(self.errors, ACCURATE, self.seed)
-        if not share.low > SOME or self._carries_acceleration():
+        if not share.low > SOME or (self.departs and self._formula_covers_most) or self._carries_acceleration():
             return None
         reason = (
             f"It is within {ACCURATE:.0%} of the true force after {share.value:.0%} of the kicks, and not the rest."
@@ -186,8 +194,9 @@ class Judge:
 
     def _carries_acceleration(self) -> Finding | None:
         """With short steps, an acceleration measured before the kick is nearly right after it too."""
-        uniform = self.formula is not None and self.has_formula and self.formula.is_uniform
-        if uniform or self.trial.moments.steady_force or not self.symptoms.blind:
+        if self.trial.moments.steady_force or not self.symptoms.blind:
+            return None
+        if self.formula is not None and self.has_formula and self.formula.is_uniform:
             return None
         reason = "Its acceleration does not depend on where the body is: it is carried over from before the kick."
         return Finding("no law", reason, self._instead())

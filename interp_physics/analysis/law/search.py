@@ -1,5 +1,6 @@
 """A sparse, robust fit of one coordinate's acceleration by a sum of terms, whose own constants are fitted too."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -197,6 +198,16 @@ class Search:
                 return self._pruned(shorter)
         return fit
 
+    def _merged(self, fit: Fit) -> Fit:
+        """Two pieces give way to one, as x and x³ may to a sine."""
+        for pair in itertools.combinations(fit.pieces, 2):
+            others = [piece for piece in fit.pieces if piece not in pair]
+            shorter = self._best_addition(others, fit.trust, fit.problem)
+            is_new = all(shorter.pieces[-1].term is not piece.term for piece in pair)
+            if is_new and shorter.score < fit.score:
+                return self._merged(shorter)
+        return fit
+
     def _pursued(self, count: int, trust: Array) -> Fit:
         candidates, target = self._unexplained([], trust)
         chosen = np.flatnonzero(orthogonal_mp(candidates, target, n_nonzero_coefs=count))
@@ -205,8 +216,9 @@ class Search:
     def run(self) -> Fit:
         best = current = _linear(self.problem, [], np.ones_like(self.problem.target))
         floor = self.problem.floor
+        most = min(MOST_TERMS, len(self.candidates))
         idle = 0
-        while len(current.pieces) < MOST_TERMS and idle < 2 and current.loss(floor) > np.log(floor) + _PRICE:
+        while len(current.pieces) < most and idle < 2 and current.loss(floor) > np.log(floor) + _PRICE:
             options = [self._best_addition(current.pieces, current.trust, self.problem)]
             if current.pieces:
                 options.append(self._pursued(len(current.pieces) + 1, current.trust))
@@ -216,6 +228,7 @@ class Search:
             best = min(best, current, key=lambda fit: fit.score)
         best = self._pruned(best)
         lenient = replace(best, problem=replace(self.problem, floor=max(floor, _PLAINER)))
-        plainest = self._exchanged(lenient, len(best.pieces))
+        merged = self._merged(lenient)
+        plainest = self._exchanged(merged, len(merged.pieces))
         best = self._pruned(replace(plainest, problem=self.problem))
         return refined(self.problem, best.pieces, best.trust, rounds=3)

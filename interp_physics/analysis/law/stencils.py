@@ -70,6 +70,8 @@ def stencil(rule: Rule, points: Float[Tensor, "3 row coordinate"], dt: float, fi
         return Stencil(rule, points.new_tensor([0.5, 0.5]), points[1:], ahead.expand(2, -1, -1), ahead)
     positions, velocities = _path(points, dt, 0, 0)
     if field is not None:
-        first, middle, last = field(positions[::2], velocities[::2]) * dt**2
-        positions, velocities = _path(points, dt, (last - first) / 2, (last - 2 * middle + first) / 2)
+        # The second round has better velocities to give the field.
+        for _ in range(2):
+            first, middle, last = field(positions[::2], velocities[::2]) * dt**2
+            positions, velocities = _path(points, dt, (last - first) / 2, (last - 2 * middle + first) / 2)
     return Stencil(rule, points.new_tensor(_WEIGHTS), positions, velocities, acceleration)

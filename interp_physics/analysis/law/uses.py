@@ -111,7 +111,7 @@ def _geometry(subject: Subject, moments: Moments, seed: int) -> Answer:
     )
     if gain.low > FOLLOWS and median(contrast.miss, seed).high < 1 and not symptoms.copies:
         return "yes", gain, reason
-    if _ignores(contrast.gain, seed) and median(symptoms.memory, seed).high < FORGETS:
+    if median(symptoms.memory, seed).high < FORGETS:
         return "no", gain, f"{reason} It is a function of the last two points."
     return "inconclusive", gain, reason
 
