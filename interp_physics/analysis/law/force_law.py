@@ -12,6 +12,7 @@ from sympy import Expr
 from interp_physics.analysis.core.result import analysis
 from interp_physics.analysis.core.window import check_subjects
 from interp_physics.analysis.law import rules, validity
+from interp_physics.analysis.law.evidence import UNDEFINED, median
 from interp_physics.analysis.law.formula import find_formula
 from interp_physics.analysis.law.histories import Histories, Subject
 from interp_physics.analysis.law.moments import Moments
@@ -25,7 +26,7 @@ from interp_physics.worlds.trajectories import Trajectories
 
 FEWEST_QUERIES, MOST_QUERIES = 150, 100_000
 _LATER = (2, 3, HORIZON)
-_FOLLOW_UPS = 6 + len(_LATER)
+_FOLLOW_UPS = 7 + len(_LATER)
 """The most further predictions that are asked about one of the kicks that are followed up."""
 _COARSEST = 0.02
 """Where the stencil is further off than this on the true path, a formula's constants would be too."""
@@ -42,7 +43,7 @@ def _measurements(judge: rules.Judge, verdict: rules.Verdict, seed: int) -> Iter
     trial = judge.trial
 
     def row(metric: str, values: torch.Tensor, predictor: str = "model", k: int = 1) -> dict[str, Any]:
-        return {"metric": metric, "predictor": predictor, "k": k, **rules.median(values, seed)._asdict()}
+        return {"metric": metric, "predictor": predictor, "k": k, **median(values, seed)._asdict()}
 
     yield row("error", symptoms.unkicked_error, k=0)
     if trial.has_truth:
@@ -54,7 +55,7 @@ def _measurements(judge: rules.Judge, verdict: rules.Verdict, seed: int) -> Iter
     yield row("inertia", symptoms.inertia)
     yield row("memory", symptoms.memory)
     # A formula in the velocity fits even a copy of the last point, so without a law there is nothing to explain.
-    left = rules.UNDEFINED if verdict == "no law" or trial.moments.forceless else judge.unexplained
+    left = UNDEFINED if verdict == "no law" or trial.moments.forceless else judge.unexplained
     explained = {"value": 1 - left.value, "low": 1 - left.high, "high": 1 - left.low}
     yield {"metric": "explained", "predictor": "model", "k": 1, **explained}
 
@@ -103,7 +104,7 @@ def force_law(
     check_queries(queries)
     if regressor is not None and not callable(regressor):
         raise InputError("A regressor is a function from a table of the variables and the accelerations to a formula.")
-    followed_up = min(queries // 15, 100)
+    followed_up = min(max(10, queries // 16), 100)
     moments = Moments.of(model, trajectories, queries - _FOLLOW_UPS * followed_up, seed)
     subject = Subject(model)
     trial = Trial(subject, moments, seed)

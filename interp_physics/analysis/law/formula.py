@@ -19,7 +19,7 @@ from interp_physics.analysis.law.stencils import FIRST_ORDER, SECOND_ORDER, Rule
 from interp_physics.analysis.law.terms import Term
 
 _FEWEST_ROWS = 20
-_ROUGH = 0.1
+_ROUGH, _NEARLY_TRUE = 0.1, 0.05
 _BETTER = 0.1
 """How much better a later rule for a step must score to be taken. On a linear force, all rules fit alike."""
 
@@ -158,7 +158,7 @@ def _rules(reading: Reading) -> Sequence[Rule]:
     trial = reading.trial
     if reading.order == 1:
         return FIRST_ORDER
-    if not trial.has_truth or not trial.relative(trial.miss).nanmedian() < _ROUGH:
+    if not trial.has_truth or not trial.relative(trial.miss).nanmedian() < _NEARLY_TRUE:
         return SECOND_ORDER
     errors = {rule: trial.relative(miss).nanmedian() for rule, miss in trial.misses.items()}
     return [rule for rule, error in errors.items() if error <= 3 * min(errors.values())]

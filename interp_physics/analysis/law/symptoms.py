@@ -59,6 +59,16 @@ class Symptoms:
         return self._per_kick(self._past_moved)
 
     @cached_property
+    def inertia_slope(self) -> Tensor:
+        """That error along the change. Noise adds to `inertia`, and not to this."""
+        return self.trial.moments.along(self._past_moved, self.kick, self.counted)
+
+    @cached_property
+    def noise(self) -> Tensor:
+        """How much the answer changes when the very same question is asked again."""
+        return self.trial.relative(self._change(self.kicked))
+
+    @cached_property
     def uses_velocity(self) -> Tensor:
         """How far the prediction itself moves in that test."""
         return self._per_kick(self._past_moved - self.kick)
@@ -132,18 +142,21 @@ class Symptoms:
         relative = self.trial.relative
         return bool(relative(self._mirrored[1]).nanmean() < 0.001 and relative(self._shifted[1]).nanmean() < 0.01)
 
-    def only_mimics(self, law: Field) -> bool:
-        """Whether the model answers neither a shift of the whole path nor the opposite kick as this law does.
-
-        One that reads a hidden parameter or centre from the history may fail the first, and a noisy one the second.
-        """
+    def ignores_a_shift(self, law: Field | None) -> bool:
+        """Whether a shift of the whole path changes the implied acceleration far less than it changes this law's,
+        or with no law at hand, not at all."""
         shifted, change = self._shifted
+        seen = self.trial.relative(change).nanmedian()
+        if law is None:
+            return bool(seen < 0.001)
         expected = self.trial.relative(self._change_by_law(shifted, law)).nanmedian()
-        if not (expected > 0.01 and self.trial.relative(change).nanmedian() < 0.2 * expected):
-            return False
+        return bool(expected > 0.01 and seen < 0.2 * expected)
+
+    def follows_the_kick(self, law: Field) -> bool:
+        """Whether the opposite kick changes the implied acceleration about as it changes this law's."""
         mirrored, change = self._mirrored
         gain = self.trial.moments.along(change, self._change_by_law(mirrored, law), self.counted).nanmedian()
-        return not 0.5 < gain < 2
+        return bool(0.5 < gain < 2)
 
     @cached_property
     def copies(self) -> bool:

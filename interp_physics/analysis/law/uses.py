@@ -16,11 +16,12 @@ from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.core.window import check_subjects
 from interp_physics.analysis.law import contrasts
 from interp_physics.analysis.law.contrasts import Contrast
+from interp_physics.analysis.law.evidence import FORGETS, UNDEFINED, Interval, median
 from interp_physics.analysis.law.force_law import check_queries, force_law
 from interp_physics.analysis.law.histories import Subject
 from interp_physics.analysis.law.moments import Moments
 from interp_physics.analysis.law.result import ForceLaw
-from interp_physics.analysis.law.rules import FORGETS, LAWFUL, UNDEFINED, Interval, median
+from interp_physics.analysis.law.rules import LAWFUL
 from interp_physics.analysis.law.symptoms import Symptoms
 from interp_physics.analysis.law.trial import Trial
 from interp_physics.errors import unknown

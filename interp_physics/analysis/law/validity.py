@@ -5,7 +5,7 @@ import itertools
 import pandas as pd
 from torch import Tensor
 
-from interp_physics.analysis.law.rules import ACCURATE
+from interp_physics.analysis.law.evidence import ACCURATE
 from interp_physics.analysis.law.trial import Trial
 
 COLUMNS = ["variable", "start", "stop", "tested_start", "tested_stop"]

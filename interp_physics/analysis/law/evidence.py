@@ -1,0 +1,120 @@
+"""What a trial shows, with intervals, and the bars that it is held against."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from interp_physics.analysis.core.statistics import Bootstrap, estimate
+from interp_physics.analysis.law.formula import Formula
+from interp_physics.analysis.law.symptoms import Symptoms
+
+ACCURATE, ACCURATE_BUT_NOISY, FAR = 0.1, 0.2, 0.3
+"""Bars on the error after the kick, as a share of constant velocity's."""
+EXPLAINED = 0.85
+DEPARTURE = 0.025
+"""A law is another if it is further from the truth than this, beyond the model's own scatter about it."""
+MOST, SOME = 0.75, 0.15
+"""Shares of the kicks."""
+NO_FORCE = 0.05
+INERT, NOT_INERT = 0.25, 0.5
+"""Bars on `Symptoms.inertia`."""
+FORGETS, REMEMBERS, ONLY_REMEMBERS = 0.1, 0.2, 0.75
+"""Bars on how much the past matters."""
+
+
+class Interval(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+UNDEFINED = Interval(torch.nan, torch.nan, torch.nan)
+
+
+def median(values: Tensor, seed: int) -> Interval:
+    """Over the kicks. NaNs are left out, and an interval of NaNs passes no bar."""
+    return Interval(**estimate(Bootstrap(len(values), seed).medians(values)))
+
+
+def share_below(values: Tensor, bar: float, seed: int) -> Interval:
+    defined = values[~values.isnan()]
+    if not len(defined):
+        return UNDEFINED
+    return Interval(**estimate(Bootstrap(len(defined), seed).means(defined < bar)))
+
+
+class Evidence:
+    """A trial's measurements, held against the true law and against the best formula."""
+
+    def __init__(self, symptoms: Symptoms, find_formula: Callable[[], Formula | None], seed: int) -> None:
+        self.symptoms = symptoms
+        self.trial = symptoms.trial
+        self._find_formula = find_formula
+        self.seed = seed
+
+    @cached_property
+    def formula(self) -> Formula | None:
+        """The search for it is most of the work, and a model that plainly has no law needs none."""
+        return self._find_formula()
+
+    def median(self, values: Tensor) -> Interval:
+        return median(values, self.seed)
+
+    @cached_property
+    def errors(self) -> Tensor:
+        return self.trial.relative(self.trial.miss)
+
+    @cached_property
+    def unexplained(self) -> Interval:
+        if self.formula is None:
+            return UNDEFINED
+        return self.median(self.formula.unexplained)
+
+    @property
+    def has_formula(self) -> bool:
+        return self.unexplained.value < 1 - EXPLAINED
+
+    @cached_property
+    def _apart(self) -> tuple[Tensor, Tensor]:
+        """At each kick, how far the model's law is from the true one, and how far the model is from its law.
+
+        Its law is the formula, or the true law times a constant if that describes the model better.
+        """
+        trial = self.trial
+        excess = trial.moments.along(trial.miss, trial.true_bend, trial.counted).nanmedian()
+        scatters = [trial.miss - excess * trial.true_bend]
+        if self.formula is not None and self.has_formula:
+            scatters.append(self.formula.residual * trial.world.dt**2)
+        scatter = min(scatters, key=lambda scatter: float(trial.relative(scatter).nanmedian()))
+        return trial.relative(trial.miss - scatter), trial.relative(scatter)
+
+    @property
+    def departure(self) -> tuple[Interval, float]:
+        departures, scatters = self._apart
+        return self.median(departures), self.median(scatters).value
+
+    @cached_property
+    def departs(self) -> bool:
+        if not self.trial.has_truth:
+            return False
+        departures, scatters = self._apart
+        departures = departures.minimum(self.errors)
+        bar = DEPARTURE + self.median(scatters).value
+        if self.median(departures).low > (min(bar, ACCURATE) if self.has_formula else bar):
+            return True
+        # Two laws may part only where the force is strong, as a sine and its angle do.
+        bar = 2 * (DEPARTURE + float(scatters.nanquantile(1 - SOME)))
+        return share_below(departures, bar, self.seed).high < 1 - SOME
+
+    @property
+    def formula_covers_most(self) -> bool:
+        if self.formula is None or not self.has_formula:
+            return False
+        return share_below(self.formula.unexplained, FAR, self.seed).value >= MOST
+
+    @property
+    def nothing_fits(self) -> bool:
+        return self.unexplained.low > ONLY_REMEMBERS
