@@ -21,10 +21,17 @@ def generator(seed: int, *labels: object, device: torch.device | str = "cpu") ->
 
 
 @contextmanager
-def isolated(seed: int) -> Iterator[None]:
-    """Seed torch's global stream, from which layers draw their first weights, and give it back as it was."""
-    with _GLOBAL_STREAM, torch.random.fork_rng(devices=[]):
+def isolated(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """Seed torch's global stream, from which layers draw their first weights, and give it back as it was.
+
+    A GPU has a stream of its own, which is seeded too if it is the `device`.
+    """
+    gpus = [device] if device is not None and device.type == "cuda" else []
+    with _GLOBAL_STREAM, torch.random.fork_rng(devices=gpus):
         torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(seed)
         yield
 
 

@@ -36,3 +36,26 @@ class AroundBackbone(nn.Module):
 
     def forward(self, x):
         return self.head(self.body(inputs_embeds=self.read_in(x)).last_hidden_state)
+
+
+class Of(nn.Module):
+    """Some layers, and a function of the module and its input."""
+
+    def __init__(self, function, **layers):
+        super().__init__()
+        self.function = function
+        for name, layer in layers.items():
+            setattr(self, name, layer)
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def zeroed(layer):
+    for weight in layer.parameters():
+        nn.init.zeros_(weight)
+    return layer
+
+
+def mlp(*between):
+    return nn.Sequential(nn.Linear(2, 16), *between, nn.Tanh(), nn.Linear(16, 2))

@@ -14,10 +14,12 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from interp_physics import files, interrupts, memory
+from interp_physics import files, interrupts, memory, seeds
 from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
+from interp_physics.models.adapters.wrapped import Wrapped
 from interp_physics.models.model import Model
+from interp_physics.models.modes import in_mode
 from interp_physics.models.native.network import Network
 from interp_physics.models.native.transformer import Transformer
 from interp_physics.training import identity
@@ -146,6 +148,13 @@ def _remember(models: Sequence[Model], data: Trajectories) -> None:
             model.trained_on = torch.cat([before[:, :shared], new[:, :shared]]).unique(dim=0)
 
 
+def _start_learning(context: ExitStack, model: Model, seed: int) -> None:
+    """Other people's layers may have dropout, which draws from torch's global stream. Ours have one mode."""
+    if not isinstance(model, Network):
+        context.enter_context(model.learning() if isinstance(model, Wrapped) else in_mode(model, True))
+        context.enter_context(seeds.isolated(seeds.derive(seed, "dropout"), model.device))
+
+
 def train_together(
     models: Sequence[Model],
     recipe: Recipe,
@@ -195,6 +204,8 @@ def train_together(
             _remember(models, data)
         places: Sequence[Path | None] = folders or [None] * len(models)
         runs = [Run(model, work, place) for model, work, place in zip(models, works, places, strict=True)]
+        for run in runs:
+            _start_learning(context, run.model, run.seed)
         if stacks := _stacks(runs, recipe, compile):
             start = min(stack.step for stack in stacks)
             with tqdm(desc="train", total=recipe.steps, initial=start, disable=not progress) as bar:

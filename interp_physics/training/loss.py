@@ -42,8 +42,11 @@ class Loss(nn.Module):
         """`by_step` is what the model has precomputed of this batch."""
         inputs = Inputs(batch["x"], batch.get("graph"), by_step or {})
         targets = batch["targets"]
-        inputs = inputs.asking_last() if targets.shape[1] == 1 else inputs.asking(range(inputs.steps))
-        return self.model.predict(inputs).loss(targets, partial(self._penalty, batch.get("weights"))).mean()
+        positions = self.model.forecast_positions(inputs.steps)
+        inputs = inputs.asking_last() if targets.shape[1] == 1 else inputs.asking(positions)
+        return (
+            self.model.predict(inputs).loss(inputs.wanted(targets), partial(self._penalty, batch.get("weights"))).mean()
+        )
 
     def _penalty(self, weights: Tensor | None, miss: Tensor) -> Tensor:
         if self.stretch is not None:

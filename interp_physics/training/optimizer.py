@@ -37,6 +37,10 @@ class Muon(torch.optim.Optimizer):
             return matrix.mT if matrix.shape[-2] > matrix.shape[-1] else matrix
 
         for group in self.param_groups:
+            for matrix in group["params"]:
+                # A layer that a pass leaves out has no gradient.
+                if matrix.grad is None:
+                    matrix.grad = torch.zeros_like(matrix)
             gradients = torch.stack([wide(matrix.grad) for matrix in group["params"]], -3)
             state = self.state[group["params"][0]]
             momentum = state.setdefault("momentum", torch.zeros_like(gradients)).lerp_(gradients, 0.05)

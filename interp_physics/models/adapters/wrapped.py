@@ -1,103 +1,246 @@
-"""Any `torch.nn.Module` that maps sequences to predictions, with some of its submodules as sites."""
+"""Any `torch.nn.Module` that maps a window of observations to forecasts, with some of its submodules as sites."""
 
-import copy
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
 from typing import Any, Self
 
+import einops
 import torch
 from torch import Tensor, nn
 
 from interp_physics import seeds
-from interp_physics.errors import InputError, unknown
+from interp_physics.errors import InputError, Unsupported
+from interp_physics.models.adapters.backbones import FINAL, backbone_of
+from interp_physics.models.adapters.wrapping import checks, names
+from interp_physics.models.adapters.wrapping.fresh import UnknownStart, is_constant, started_afresh
+from interp_physics.models.adapters.wrapping.outputs import Picked
+from interp_physics.models.adapters.wrapping.runner import Runner
+from interp_physics.models.adapters.wrapping.survey import WHOLE_WINDOW, Survey, looks_ahead, on_other_module, survey
 from interp_physics.models.capabilities import Capability
-from interp_physics.models.forecasts import Forecast
-from interp_physics.models.inputs import Inputs
+from interp_physics.models.forecasts import Bins, Forecast
+from interp_physics.models.inputs import Inputs, Spans
 from interp_physics.models.model import Model
-from interp_physics.models.sites import SiteSpec
-from interp_physics.models.taps import Tap, tapped
+from interp_physics.models.poor_positions import TrainedAt, check_trained_at
+from interp_physics.models.sites import OUTPUT_ROLES
+from interp_physics.models.taps import on_copies
 from interp_physics.worlds.base import World
 
-_ROWS, _STEPS = 3, 5
-_CAPABILITIES: list[Capability] = ["causal", "re-initialisable", "differentiable", "trainable"]
-
-
-def _first(output: Any) -> Any:
-    """Recurrent and attention layers return a tuple that starts with the sequence."""
-    return output[0] if isinstance(output, tuple | list) else output
+OUTSIDE = "outside the backbone"
+"""In direct attribution: the head's bias, and whatever reaches the prediction by another way."""
 
 
 class Wrapped(Model):
-    def __init__(self, module: nn.Module, world: World, sites: Sequence[str], window: int) -> None:
-        super().__init__(world, window, dict.fromkeys(sites, SiteSpec(axes="batch token ...")), _CAPABILITIES)
-        self.module = module
-        self.names = list(sites)
-        self.time_first: set[str] = set()
+    def __init__(
+        self, runner: Runner, found: Survey, make_untrained: Callable[[], nn.Module] | None, trained_at: TrainedAt
+    ) -> None:
+        super().__init__(runner.world, found.window, found.sites, found.capabilities)
+        self.module = runner.module
+        self.runner = runner
+        self.found = found
+        self.make_untrained = make_untrained
+        self.trained_at = trained_at
+        self.backbone: Any = None
+        if found.backbone is not None:
+            self.backbone = backbone_of(names.submodules(self.module)[found.backbone])
+        self._constant = {name for name, weight in self.module.named_parameters() if is_constant(weight)}
+        self._checked = self._weights_now()
         self.eval()
 
-    def _call(self, x: Tensor, hooks: dict[str, Callable[[Any], Any]]) -> Tensor:
-        """The hooks are on the user's module only while it runs."""
-        with ExitStack() as stack:
-            for name, hook in hooks.items():
-                part = self.module.get_submodule(name)
-                stack.enter_context(part.register_forward_hook(lambda _, __, output, hook=hook: hook(output)))
-            return _first(self.module(x))
+    # A pass.
+
+    def tokenise(self, inputs: Inputs) -> Inputs:
+        spans = {"tokens": Spans.even(inputs.steps), WHOLE_WINDOW: Spans.last_step(inputs.steps)}
+        return inputs.tokenised(inputs.observations, **spans)
 
     def forecast(self, inputs: Inputs) -> Forecast:
-        layouts = dict.fromkeys(self.time_first, "token batch ...")
-        taps = {name: Tap(self.module.get_submodule(name), layout=layouts.get(name)) for name in self.names}
-        with tapped(self, taps, len(inputs)):
-            return Forecast(inputs.wanted(_first(self.module(inputs.observations.clone()))))
+        """Only a training step is worth compiling, and it has no trials to trace."""
+        if torch.compiler.is_compiling() and not self.runner.learning:
+            return torch.compiler.disable(self._forecast)(inputs)
+        return self._forecast(inputs)
+
+    def _forecast(self, inputs: Inputs) -> Forecast:
+        if not torch.is_grad_enabled():
+            self._check_again()
+        x, steps, next_step = inputs.observations, inputs.steps, self.found.next_step
+        if not self.runner.takes(steps):
+            if next_step is not None:
+                raise Unsupported(f"This module does not read a window of {steps} steps. Its own has {self.window}.")
+            # Nothing depends on later steps, so it does not matter what fills the window.
+            x = torch.cat([x, x[:, -1:].expand(-1, self.found.length - steps, -1)], 1)
+        hooked = [name for name in self.runner.taps if self.hook_dict[name].hooked]
+        whole = self.runner(x, {name: partial(self._visit, name, steps, x.dtype) for name in hooked})
+        positions = list(inputs.positions) if next_step is None else [next_step] * len(inputs.positions)
+        if type(whole) is Forecast:
+            return Forecast(whole.mean[:, positions])
+        return Picked(whole, positions)
+
+    def _visit(self, name: str, steps: int, dtype: torch.dtype, own: Tensor) -> Tensor:
+        """A site shows the window's own steps, and none that fill it."""
+        tap = partial(on_copies, partial(self.tap, name), dtype)
+        if self.runner.takes(steps):
+            return tap(own)
+        axes = self.sites[name].axes.split()
+        index = tuple(slice(steps if axis in ("token", "key") else None) for axis in axes)
+        changed = own.clone()
+        changed[index] = tap(own[index])
+        return changed
+
+    def _like(self) -> Tensor:
+        return self.runner.like()
 
     @torch.no_grad()
-    def check(self) -> None:
-        """Run once, to learn each site's layout and to refuse what would make an analysis silently wrong."""
-        steps, width = min(_STEPS, self.window), len(self.world.position_columns)
-        rows, units = _ROWS + (steps == _ROWS), self.world.units()
-        x = torch.randn(rows, steps, self.world.d_observation, generator=seeds.generator(0, "wrap"))
-        x = (torch.tensor(units.centre) + torch.tensor(units.spread) * x).to(next(self.parameters()))
-        seen: dict[str, list[Any]] = {name: [] for name in self.names}
-        output = self._call(x.clone(), {name: calls.append for name, calls in seen.items()})
-        if (shape := tuple(getattr(output, "shape", ()))) != (rows, steps, width):
-            raise InputError(
-                f"For inputs of shape {tuple(x.shape)}, the module must give the next positions after every step, "
-                f"{(rows, steps, width)}; it gave {shape or type(output).__name__}."
+    def _weights_now(self) -> list[float]:
+        """An edit through `.data` leaves a tensor's version as it was, and one that moves numbers leaves its norm."""
+        tensors = list(self.runner.tensors().values())
+        norms = torch.stack(torch._foreach_norm(tensors)).nan_to_num().tolist() if tensors else []
+        versions = [0 if tensor.is_inference() else tensor._version for tensor in self.parameters()]
+        return [*versions, *norms]
+
+    def _check_again(self) -> None:
+        """A module may learn to use a later step that it had ignored."""
+        if (now := self._weights_now()) == self._checked:
+            return
+        weights = checks.woken(self.runner)
+        checks.check_rows(self.runner, self.found.length, weights)
+        if "causal" in self.declared:
+            for site in checks.sites_looking_ahead(self.runner, self.found.length, weights):
+                raise looks_ahead(site)
+        self._checked = self._weights_now() if weights else now
+
+    @contextmanager
+    def learning(self) -> Iterator[None]:
+        """Only here does the module run in training mode, whatever mode its owner has put it in."""
+        self.runner.takes(self.window)
+        self.runner.learning = True
+        try:
+            yield
+        finally:
+            self.runner.learning = False
+        self._check_again()
+
+    @property
+    def matrices(self) -> set[str]:
+        tables = {f"{name}.weight" for name, part in self.named_modules() if isinstance(part, nn.Embedding)}
+        return super().matrices - tables
+
+    # The untrained control.
+
+    @cached_property
+    def _why_no_control(self) -> str | None:
+        """Finding out takes a copy of the module, so it waits until somebody asks."""
+        if self.make_untrained is None:
+            try:
+                self.reinitialised(0)
+            except (UnknownStart, InputError) as reason:
+                return str(reason)
+        return None
+
+    @property
+    def capabilities(self) -> frozenset[Capability]:
+        found = set(super().capabilities)
+        if self._why_no_control is None:
+            found.add("re-initialisable")
+        if not any(weight.requires_grad for weight in self.parameters()):
+            found.discard("trainable")
+        return frozenset(found)
+
+    def untrained(self, seed: int = 0) -> Self:
+        if self._why_no_control is not None:
+            raise Unsupported(
+                f"There is no untrained copy of this module: {self._why_no_control}. Give `wrap` a function that "
+                "builds one, as `untrained=`."
             )
-        for name, calls in seen.items():
-            if len(calls) != 1:
-                raise InputError(f"Submodule {name!r} runs {len(calls)} times in a pass, and a site must run once.")
-            shape = tuple(getattr(_first(calls[0]), "shape", ()))
-            if len(shape) < 3 or sorted(shape[:2]) != sorted((rows, steps)):
-                raise InputError(f"Submodule {name!r} gives {shape}; a site needs ({rows}, {steps}, features).")
-            self.time_first |= {name} if shape[0] != rows else set()
-        x[1, -1] = x[0, 0]
-        moved = (self._call(x, {}) - output).abs().amax(-1) > 1e-5 * output.abs().max()
-        if moved[0].any() or moved[2:].any():
-            raise InputError("One trajectory changes the module's predictions for another. Is it batch-first?")
-        if moved[1, :-1].any():
-            raise InputError("The module's predictions depend on later steps, which leaks the answer. Make it causal.")
+        return self.reinitialised(seed)
+
+    @torch.inference_mode(False)
+    def reinitialised(self, seed: int) -> Self:
+        with seeds.isolated(seeds.derive(seed, "untrained"), self.device):
+            module = started_afresh(self.module, self._constant) if self.make_untrained is None else self._made()
+            runner = on_other_module(self.runner, self.found, module.to(self.device))
+        return type(self)(runner, self.found, self.make_untrained, self.trained_at)
+
+    def _made(self) -> nn.Module:
+        module = self.make_untrained and self.make_untrained()
+        if not isinstance(module, nn.Module):
+            raise InputError(f"`untrained` must give a torch.nn.Module, got {type(module).__name__}.")
+        if {weight for weight in module.parameters() if weight.requires_grad} & set(self.parameters()):
+            raise InputError("`untrained` must build a new module, but this one shares weights with the wrapped one.")
+        return module.double() if self.dtype == torch.float64 else module
+
+    # What analyses ask.
+
+    @property
+    def first_trained_position(self) -> int:
+        if self.recipe is None and self.trained_at == "last":
+            return self.window - 1
+        return super().first_trained_position
+
+    @property
+    def probe_sites(self) -> list[str]:
+        return (
+            self.found.chosen
+            or self.sites_of("embedding", "hidden", "block output", *OUTPUT_ROLES)
+            or super().probe_sites
+        )
+
+    @property
+    def term_sites(self) -> list[str]:
+        return self.found.chosen or super().term_sites
+
+    @property
+    def residual_sites(self) -> list[str]:
+        if self.found.chosen or self.backbone is None:
+            return self.probe_sites
+        return [*self.sites_of("block input"), (self.sites_of("residual") or self.sites_of("block output"))[-1]]
+
+    def head_writes(self, site: str, heads: Tensor) -> Tensor:
+        return self.backbone.head_writes(site, heads)
+
+    def read_out(self, inputs: Inputs, terms: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The head is affine in the backbone's output, so its gradient is its matrix, however it was written."""
+        with torch.enable_grad():
+            edits = {FINAL: lambda seen: seen.detach().requires_grad_()}
+            forecast, seen = self.run(inputs.asking_last(), edits, [FINAL])
+            prediction = forecast.mean[:, -1]
+            rows = [torch.autograd.grad(total, seen[FINAL], retain_graph=True)[0][:, -1] for total in prediction.sum(0)]
+        normalised = dict(zip(terms, self.backbone.normalised(torch.stack(list(terms.values()))), strict=True))
+        normalised["bias"] = normalised.get("bias", 0) + seen[FINAL][:, -1].detach() - sum(normalised.values())
+        written = einops.einsum(
+            torch.stack(list(normalised.values())), torch.stack(rows), "term b d, c b d -> term b c"
+        )
+        return dict(zip(normalised, written, strict=True)) | {OUTSIDE: prediction.detach() - written.sum(0)}
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"model": {"module": repr(self.module), "sites": self.names, "window": self.window}}
-
-    def reinitialised(self, seed: int) -> Self:
-        """Layers reset themselves. A bare weight is drawn afresh, with the spread that it has."""
-        module = copy.deepcopy(self.module).cpu()
-        with seeds.isolated(seeds.derive(seed, "untrained")), torch.no_grad():
-            for weight in module.parameters():
-                weight.normal_(float(weight.mean()), float(weight.std(correction=0)))
-            for part in reversed(list(module.modules())):
-                for method in ("reset_parameters", "_reset_parameters"):
-                    getattr(part, method, lambda: None)()
-        model = type(self)(module.to(self.device), self.world, self.names, self.window)
-        model.time_first = self.time_first
-        return model
+        control = "the module's own initialisation" if self.make_untrained is None else "given"
+        if self._why_no_control is not None:
+            control = f"none: {self._why_no_control}"
+        described = {
+            "module": repr(self.module),
+            "sites": self.probe_sites,
+            "window": self.window,
+            "untrained": control,
+        }
+        return super().describe() | {"model": described}
 
 
-def wrap(module: nn.Module, world: World, sites: Sequence[str], context: int | None = None) -> Wrapped:
-    """Hook a module that maps [batch, step, observation] to the next positions after every step.
+def wrap(
+    module: nn.Module,
+    world: World,
+    sites: str | Sequence[str] | None = None,
+    context: int | None = None,
+    *,
+    untrained: Callable[[], nn.Module] | None = None,
+    output: Callable[[Any], Any] | None = None,
+    bins: Bins | None = None,
+    trained_at: TrainedAt = "every",
+) -> Wrapped:
+    """Hook a module that maps [batch, step, observation] to the next positions, after every step or after the last.
 
-    `sites` name submodules, from first to last, as `named_modules` does; each one's output becomes a site.
+    `sites` are names as in `named_modules`, or globs; "NAME.hook_in" is a submodule's input. They are by default its
+    layers. A GPT-2, Llama or Mamba inside it also gets TransformerLens's sites. `context` is the most steps to read.
+    `untrained` builds a new module, as the control. `output` picks the forecast out of what the module returns, and
+    `bins` says that it is logits. With `trained_at="last"`, only a window's last forecast is scored.
     The module is put in evaluation mode, and is otherwise left as it is.
 
     >>> import interp_physics as ip
@@ -105,14 +248,20 @@ def wrap(module: nn.Module, world: World, sites: Sequence[str], context: int | N
     >>> ip.wrap(mine, ip.world("kepler"), ["1"]).run_with_cache(torch.ones(4, 9, 2))[1]["1"].shape
     torch.Size([4, 9, 8])
     """
-    if not isinstance(module, nn.Module) or not isinstance(world, World) or next(module.parameters(), None) is None:
-        raise InputError("`wrap` takes a torch.nn.Module that has weights, and a world (`trajectories.world`).")
-    known = [name for name, _ in module.named_modules() if name]
-    sites = [sites] if isinstance(sites, str) else list(dict.fromkeys(sites))
-    for name in set(sites or [""]) - set(known):
-        raise unknown("submodule", name, known)
+    if not isinstance(module, nn.Module) or not isinstance(world, World):
+        raise InputError("`wrap` takes a torch.nn.Module, and a world (`trajectories.world`).")
+    if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+        raise InputError("TorchScript takes no hooks. Wrap the module that it was made from.")
     if context is not None and context < 1:
         raise InputError(f"The context must be at least 1, got {context}.")
-    model = Wrapped(module, world, sites, min(context or world.steps, world.steps - 1))
-    model.check()
-    return model
+    if untrained is not None and (isinstance(untrained, nn.Module) or not callable(untrained)):
+        raise InputError("`untrained` is a function that builds a new module, such as `lambda: MyModel(width=32)`.")
+    if bins is not None and not isinstance(bins, Bins):
+        raise InputError("`bins` must be an `ip.Bins(low, high, count)`.")
+    check_trained_at(trained_at)
+    patterns = [sites] if isinstance(sites, str) else sites
+    if patterns is not None and not all(isinstance(pattern, str) for pattern in patterns):
+        raise InputError('`sites` are names or globs, such as ["embed", "blocks.*.mlp"].')
+    runner = Runner(module, world, output, bins)
+    window = min(context or world.steps, world.steps - 1)
+    return Wrapped(runner, survey(runner, patterns, window, may_shrink=context is None), untrained, trained_at)
