@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 import adapters
+import foreign
 import pytest
 import tiny_pretrained
 import torch
@@ -31,12 +32,28 @@ def wrapped():
         return ip.wrap(nn.Sequential(nn.Linear(2, 8), nn.Tanh(), nn.Linear(8, 2)), WORLD, ["0", "1"])
 
 
+def around(backbone):
+    return ip.wrap(foreign.seeded(foreign.AroundBackbone, foreign.backbone(backbone)), WORLD)
+
+
+def last_step_only():
+    def make():
+        layers = {"gru": nn.GRU(2, 4, batch_first=True, bidirectional=True), "head": nn.Linear(8, 2)}
+        return foreign.Of(lambda m, x: m.head(m.gru(x)[0].mean(1)), **layers)
+
+    return ip.wrap(foreign.seeded(make), WORLD)
+
+
 KINDS = {
     # How to build one that was never trained, and a site that all of its input passes through.
     "transformer": (lambda: native(n_heads=2), "blocks.0.hook_resid_post"),
     "tokenised": (lambda: native(bins=32), "hook_embed"),
     "lstm": (lambda: native(architecture="lstm"), "hook_embed"),
     "wrapped": (wrapped, "1"),
+    "wrapped, last step only": (last_step_only, "gru"),
+    "gpt2": (lambda: around("gpt2"), "blocks.0.hook_resid_mid"),
+    "llama": (lambda: around("llama"), "blocks.1.hook_resid_pre"),
+    "mamba": (lambda: around("mamba"), "blocks.0.hook_resid_post"),
     "digits": (lambda: adapters.built(adapters.Digits, WORLD), "embed"),
     "patches": (lambda: adapters.built(adapters.Patches, WORLD), "encoder"),
     # A window's mean and spread go round a Chronos network.
