@@ -69,8 +69,8 @@ def by_run(table, keys):
 
 def with_baselines(table):
     """Each "[option] predictor metric" as a `measure`, with the naive predictors labelled as runs of their own."""
-    parts = table.metric.str.extract(r"^(\w+ )?(model|copy|constant velocity) (\w+)$")
-    naive = parts[1].isin(["copy", "constant velocity"])
+    parts = table.metric.str.extract(r"^(\w+ )?(model|copy|constant velocity|parroting) (\w+)$")
+    naive = parts[1].isin(["copy", "constant velocity", "parroting"])
     table = table.assign(measure=(parts[0].fillna("") + parts[2]).fillna(table.metric), naive=naive)
     table["label"] = table.label.mask(naive, parts[1].replace("copy", "previous frame"))
     return table.drop_duplicates(["world", "label", "seed", "measure", "at"]).sort_values("naive", kind="stable")

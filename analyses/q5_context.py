@@ -61,7 +61,7 @@ panels = [
 for ax, (title, pattern, x, y) in zip(axes, panels, strict=False):
     rows = table[table.measure.str.fullmatch(pattern)]
     series = rows.variant + rows.measure.str.contains("untrained").map({True: ", untrained", False: ""})
-    series = rows.measure.str.extract("^(copy|constant velocity)", expand=False).fillna(series)
+    series = rows.measure.str.extract("^(copy|constant velocity|parroting)", expand=False).fillna(series)
     rows = rows.assign(series=series, control=series != rows.variant).drop_duplicates(["series", x])
     rows = rows.sort_values(["control", "series"])
     scale, label = ("linear", "step") if title == "Over training" else ("log", "steps seen" if x == "at" else x)

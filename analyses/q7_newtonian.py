@@ -55,6 +55,6 @@ plotting.dots(laws, "label", ax=axes[1], title=title, axis=scale, marks=(1,)).se
 swaps = table[table.measure.str.endswith(" rollout_error")].replace(" rollout_error", "", regex=True)
 plotting.dots(swaps, "measure", hue="label", ax=axes[2], title="A swapped law", axis="20-step rollout error", marks=())
 axes[2].set(xscale="log")
-curves = by_step[~by_step.predictor.isin(["copy", "constant velocity"])]
+curves = by_step[~by_step.predictor.isin(["copy", "constant velocity", "parroting"])]
 plotting.lines(curves, "step", hue="predictor", ax=axes[3], title="The floor", ylabel="noisy MSE", yscale="log")
 experiment.answer("q7_newtonian", figure, pd.concat([table, floor, over_seeds]))

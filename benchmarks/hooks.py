@@ -19,7 +19,7 @@ class Block(nn.Module):
     def __init__(self, ours, point):
         super().__init__()
         self.query, self.key, self.value, self.out = ours.attn.query, ours.attn.key, ours.attn.value, ours.attn.out
-        self.up, self.down, self.ln1, self.ln2 = ours.mlp.up, ours.mlp.out, ours.ln1.plain, ours.ln2.plain
+        self.up, self.down, self.ln1, self.ln2 = ours.mlp.up, ours.mlp.out, ours.ln1.fused, ours.ln2.fused
         self.hook_resid_pre, self.hook_attn_out, self.hook_mlp_out = point(), point(), point()
 
     def forward(self, x, mask):
@@ -38,7 +38,7 @@ class Plain(HookedRootModule):
         self.embed, self.unembed, self.norm, self.W_pos, self.mask = (
             ours.embed,
             ours.unembed,
-            ours.ln_final.plain,
+            ours.ln_final.fused,
             ours.W_pos,
             ours.mask,
         )

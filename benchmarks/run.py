@@ -12,6 +12,7 @@ TABLES = {
     "Beside peers": ["peers", "hooks", "training"],
     "Ten times the trajectories": ["scaling"],
     "Whole commands": ["commands"],
+    "Keeping freed memory": ["allocator"],
     "The shipped models": ["accuracy"],
     "Steadiness and coverage": ["steadiness"],
     "Laws": ["laws"],

@@ -15,6 +15,7 @@ NAMES = {
     "context": "context/{variant}-{context}",
     "best": "{variant}",
     "newtonian": "{variant}",
+    "tokenised": "{variant}",
 }
 
 

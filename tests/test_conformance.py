@@ -10,6 +10,7 @@ import foreign
 import pytest
 import tiny_pretrained
 import torch
+from sklearn.linear_model import Ridge
 from test_analyses import FORCE_IS_USED
 from torch import nn
 from torch.testing import assert_close
@@ -66,8 +67,11 @@ ANALYSES = {
     # Its options, and the capabilities without which it must refuse.
     "evaluate": ({}, []),
     "error_by_step": ({}, []),
+    "error_map": ({"grid": {"noise": [0.2]}}, []),
     "behaviour": ({"positions": 6}, []),
     "probe": ({"targets": "x"}, []),
+    "delta_n": ({}, []),
+    "probe_nonlinear": ({"targets": "x", "regressor": Ridge()}, []),
     "similarity": ({}, ["re-initialisable"]),
     "patch": ({"positions": [12, 15]}, []),
     "patch_paths": ({}, ["residual graph"]),
@@ -79,6 +83,7 @@ ANALYSES = {
     "steer": ({"concepts": "force"}, []),
     "locate": ({"concepts": ["force", "energy"], "pairs": 30, "uses": FORCE_IS_USED}, []),
     "align": ({"hypotheses": "force"}, ["differentiable"]),
+    "spatial_map": ({}, ["bin embeddings"]),
     "gate_usage": ({}, ["GNN branch"]),
     "bottleneck_content": ({}, ["GNN branch"]),
 }
@@ -230,7 +235,7 @@ def test_a_site_that_is_declared_wrongly_is_named(orbits):
 
 def test_a_larger_model_gets_smaller_passes():
     small, large = adapters.built(adapters.Frozen, WORLD), adapters.built(adapters.Frozen, WORLD)
-    large.vocabulary = nn.Embedding(200_000, 1)
+    large.add_module("vocabulary", nn.Embedding(200_000, 1))
     assert small.rows_in_a_pass(19) > 3 * model_of("digits").rows_in_a_pass(19) > 3 * large.rows_in_a_pass(19)
 
 

@@ -37,9 +37,8 @@ def test_the_shapes_are_hooked_transformers(everything, x):
 
 def test_position_patching_covers_every_position(everything, x):
     donor = everything.run_with_cache(x.flip(0))[1]
-    setter, index = patching.layer_pos_patch_setter, everything.position_index(x)
-    results = patching.generic_activation_patch(
-        everything, x, donor, lambda y: y[0, -1, 0], setter, "resid_pre", index_df=index
+    results = patching.get_act_patch_resid_pre(
+        everything, x, donor, lambda y: y[0, -1, 0], index_axis_names=None, index_df=everything.position_index(x)
     )
     assert results.shape == (2 * 12,) and len(results.unique()) == 24
 
@@ -56,10 +55,74 @@ def test_decompositions_include_the_injections(model, x):
     assert_close(heads.sum(0) + others, final)
 
 
-def test_the_norm_of_a_stack_has_its_gain_and_bias(model, x):
+def test_a_normalised_stack_lacks_only_the_norms_bias(model, x):
     cache = model.run_with_cache(x)[1]
-    assert_close(cache.apply_ln_to_stack(cache.decompose_resid(), -1).sum(0), cache["ln_final.hook_normalized"])
-    assert_close(cache.decompose_resid(1, apply_ln=True).sum(0), cache["blocks.1.ln1.hook_normalized"])
+    final = cache["ln_final.hook_normalized"]
+    assert_close(cache.apply_ln_to_stack(cache.decompose_resid(), -1).sum(0) + model.ln_final.b, final)
+    assert_close(cache.get_full_resid_decomposition(apply_ln=True).sum(0), final)
+    before_layer = cache.decompose_resid(1, apply_ln=True).sum(0) + model.blocks[1].ln1.b
+    assert_close(before_layer, cache["blocks.1.ln1.hook_normalized"])
+
+
+def test_a_terms_value_does_not_depend_on_its_stack(everything, x):
+    cache, options = everything.run_with_cache(x)[1], {"apply_ln": True, "return_labels": True}
+
+    def term(label, stack, labels):
+        return stack[labels.index(label)]
+
+    write = cache["post", 0][..., 3, None] * everything.W_out[0, 3]
+    neuron = (write - write.mean(-1, keepdim=True)) / cache["ln_final.hook_scale"] * everything.ln_final.w
+    full = cache.get_full_resid_decomposition(**options)
+    assert_close(term("L0N3", *full), neuron)
+    assert_close(term("L0N3", *cache.stack_neuron_results(-1, **options)), neuron)
+    projected = cache.stack_neuron_results(-1, neuron_slice=[3], project_output_onto=everything.W_U, **options)
+    assert_close(term("L0N3", *projected), neuron @ everything.W_U)
+    assert_close(term("L1H0", *cache.stack_head_results(**options)), term("L1H0", *full))
+    assert_close(term("embed", *cache.decompose_resid(**options)), term("embed", *full))
+
+
+def test_cached_gradients_are_autograds(everything, x):
+    given = x.clone().requires_grad_()
+    error = (everything(given)[:, :-1] - x[:, 1:]).square().mean()
+    with torch.no_grad():
+        cache = everything.run_with_cache(x, incl_bwd=True)[1]
+    assert_close(cache["hook_input_grad"], torch.autograd.grad(error, given)[0])
+    assert cache["blocks.0.attn.hook_pattern_grad"].any() and cache["hook_gnn_edges_grad"].any()
+    cache = everything.run_with_cache(x, names_filter="hook_bottleneck", incl_bwd=True, loss=torch.sum)[1]
+    assert_close(cache["hook_bottleneck_grad"], torch.full_like(x, everything.world.dt**2))
+    assert all(weight.grad is None for weight in everything.parameters()) and not everything.hooked
+
+
+def test_the_batch_axis_is_removed_only_from_one_trajectory(everything, x):
+    assert everything.run_with_cache(x[:1], remove_batch_dim=True)[1]["pattern", 0].shape == (2, 12, 12)
+    with pytest.raises(ip.InputError, match="a batch of 1 trajectory, got 5"):
+        everything.run_with_cache(x, remove_batch_dim=True)
+
+
+def test_the_circuits_of_heads(everything):
+    assert_close(everything.OV.AB, everything.W_V @ everything.W_O)
+    assert_close(everything.QK.AB[1], everything.W_Q[1] @ everything.W_K[1].mT)
+    assert_close(everything.blocks[1].attn.QK.AB, everything.QK.AB[1])
+
+
+def test_a_submodule_can_be_replaced(build, x):
+    model = build()
+    model.blocks[0].add_module("mlp", torch.nn.Identity())
+    cache = model.run_with_cache(x)[1]
+    assert_close(cache["mlp_out", 0], cache["blocks.0.ln2.hook_normalized"])
+
+
+def test_hooks_fire_after_compiling(build, x):
+    model, graphs = build(n_layers=1), []
+    expected = model.run_with_hooks(x, fwd_hooks=[("hook_embed", lambda seen, hook: 2 * seen)])
+    compiled = torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph)
+    before = compiled(x)
+    assert any("softmax" in graph.code for graph in graphs)
+    with model.hooks([("hook_embed", lambda seen, hook: 2 * seen)]):
+        assert_close(compiled(x), expected)
+    with model.hook_embed.register_forward_hook(lambda site, given, seen: 2 * seen):
+        assert_close(compiled(x), expected)
+    assert_close(compiled(x), before)
 
 
 def test_the_cross_attention_shorthand(everything, build, x):

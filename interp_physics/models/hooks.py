@@ -38,7 +38,7 @@ class Site(HookPoint):
 
     def __call__(self, activation: Tensor) -> Tensor:
         # With no hook attached, the machinery of calling a module is skipped.
-        if self.hooked_by_user:
+        if self._forward_hooks or self._backward_hooks or self._forward_pre_hooks:
             activation = super().__call__(activation)
         return activation if self.intercept is None else self.intercept(activation)
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from transformer_lens import ActivationCache
 
 from interp_physics.errors import InputError, Unsupported, unknown
-from interp_physics.models import windows
+from interp_physics.models import caching, windows
 from interp_physics.models.capabilities import NEEDS, Capability
 from interp_physics.models.forecasts import Bins, Forecast
 from interp_physics.models.hooks import Hooked, Site
@@ -259,7 +259,11 @@ class Model(Hooked, ABC):
         return windows.forward(self, self.checked(x, graph))
 
     def run_with_cache(self, x: Any, graph: Any = None, **options: Any) -> tuple[Tensor, ActivationCache]:  # type: ignore[override]
-        prediction, saved = windows.cached(self, super().run_with_cache, self.checked(x, graph), options)
+        """The predictions and every site's activation, with the options of TransformerLens.
+
+        `incl_bwd` adds gradients, of the squared error on `x` itself, or of `loss=`, a function of the predictions.
+        """
+        prediction, saved = caching.cached(self, self.checked(x, graph), **options)
         return prediction, self.cache_type(saved, self, has_batch_dim=not options.get("remove_batch_dim"))
 
     @torch.no_grad()

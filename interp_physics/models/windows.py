@@ -1,9 +1,9 @@
 """From single passes to any batch and any length: the size of a pass, sliding windows and rollouts."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import einops
 import torch
@@ -88,33 +88,25 @@ def _predict_whole_windows(model: "Model", inputs: Inputs, ends: Sequence[int]) 
     return einops.rearrange(torch.cat(parts), "(row end) d -> row end d", end=len(ends))
 
 
-def forward(model: "Model", inputs: Inputs) -> Tensor:
+def _if_hooked(model: "Model", inputs: Inputs) -> Tensor | None:
     """A hook must see the batch whole, and one window only."""
-    if model.hooked:
-        if inputs.steps > model.window:
-            raise InputError(
-                f"Hooks and caching take one window of at most {model.window} steps, got {inputs.steps}. "
-                f"Pass x[:, -{model.window}:] for the last window."
-            )
-        return model.predict(inputs.asking(model.forecast_positions(inputs.steps))).mean
+    if not model.hooked:
+        return None
+    if inputs.steps > model.window:
+        raise InputError(
+            f"Hooks and caching take one window of at most {model.window} steps, got {inputs.steps}. "
+            f"Pass x[:, -{model.window}:] for the last window."
+        )
+    return model.predict(inputs.asking(model.forecast_positions(inputs.steps))).mean
+
+
+def forward(model: "Model", inputs: Inputs) -> Tensor:
+    # Compiled code would not notice a hook that came later, so it asks outside the compiler on every call.
+    if_hooked = torch.compiler.disable(_if_hooked) if torch.compiler.is_compiling() else _if_hooked
+    if (predictions := if_hooked(model, inputs)) is not None:
+        return predictions
     steps = [*model.forecast_positions(min(inputs.steps, model.window)), *range(model.window, inputs.steps)]
     return _joined([predict_steps(model, part, steps) for part in in_passes(model, inputs)])
-
-
-def cached(model: "Model", run: Callable, inputs: Inputs, options: dict[str, Any]) -> tuple[Tensor, dict[str, Tensor]]:
-    """TransformerLens's `run_with_cache`, in several passes where the batch is large and nothing needs it whole."""
-    if len(inputs) <= 2 * model.rows_in_a_pass(inputs.steps) or options.keys() - {"names_filter"} or model.hooked:
-        return run(inputs.observations, inputs.graph, **options)
-    predictions, start = [], 0
-    saved: dict[str, Tensor] = {}
-    for part in in_passes(model, inputs):
-        prediction, seen = run(part.observations, part.graph, **options)
-        saved = saved or {name: value.new_empty(len(inputs), *value.shape[1:]) for name, value in seen.items()}
-        for name, value in seen.items():
-            saved[name][start : start + len(part)] = value
-        predictions.append(prediction)
-        start += len(part)
-    return torch.cat(predictions), saved
 
 
 def generate(model: "Model", given: Inputs, steps: int, later: Tensor | None, edits: "Edits") -> Tensor:

@@ -22,10 +22,9 @@ Job = TypeVar("Job")
 _STREAMS = 8
 _SLURM_JOBS = 256
 
-# One thread each; and glibc keeps freed memory, instead of faulting every large tensor in afresh.
+# One thread each.
 _ENVIRONMENT = {
     **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"], "1"),
-    **dict.fromkeys(["MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"], str(2**30)),
     "LOKY_MAX_MEMORY_LEAK_SIZE": str(2**33),
 }
 

@@ -74,6 +74,7 @@ RECIPES = {
     "balls": Recipe(steps=4000, batch=64, loss="distance", shared_data=True),
     "balls-best": Recipe(steps=20_000, batch=256, trajectories=200_000, learning_rate=4e-3, loss="distance"),
     "kepler-best": Recipe(steps=25_000, batch=128, trajectories=400_000, learning_rate=3e-3),
+    "tokenised": Recipe(steps=12_000, trajectories=100_000, learning_rate=6e-3),
     "newtonian": Recipe(
         steps=60_000,
         batch=32,

@@ -1,6 +1,8 @@
 """How well a model predicts, beside predictors that know no physics."""
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pandas as pd
@@ -10,44 +12,37 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from interp_physics import plotting
+from interp_physics.analysis.behaviour.baselines import naive_predictions, naive_rollouts
 from interp_physics.analysis.core.passes import passes
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.core.window import Positions, Window, ready, window_at
+from interp_physics.errors import Unsupported
 from interp_physics.models.model import Edits, Model
 from interp_physics.models.windows import in_passes, predict_steps
 from interp_physics.worlds.trajectories import Trajectories
 
-NAIVE = {"copy": 0.0, "constant velocity": 1.0}
-"""Predictors that add this multiple of the last displacement to the last position."""
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Accuracy(Result):
-    """`noisy_mse`, `last_step_mse`, `distance` and `rollout_error`, by predictor."""
+    """`noisy_mse`, `last_step_mse`, `distance` and `rollout_error`, by predictor.
+
+    For a model that gives a density, also `log_likelihood`: of a step's next position, in nats. A naive predictor's
+    is that of the Gaussian which best fits its errors.
+    """
 
     noisy_mse = property(lambda self: float(self.row(predictor="model", metric="noisy_mse").value))
     rollout_error = property(lambda self: float(self.row(predictor="model", metric="rollout_error").value))
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        ax = plotting.dots(self.table, "metric", hue="predictor", ax=ax, title="Error", axis="error", marks=())
+        errors = self.table[self.table.metric != "log_likelihood"]
+        ax = plotting.dots(errors, "metric", hue="predictor", ax=ax, title="Error", axis="error", marks=())
         ax.set_xscale("log")
         return ax
 
 
-def naive_predictions(trajectories: Trajectories, momentum: float) -> Float[Tensor, "trajectory step coordinate"]:
-    world, seen = trajectories.world, trajectories.observations.double()
-    return world.positions(seen) + momentum * world.moves(seen)
-
-
 def losses(model: Model, trajectories: Trajectories, window: Window) -> Float[Tensor, "trajectory"]:
     return torch.cat([one.loss() for one in passes(model, trajectories, window)])
-
-
-def naive_rollouts(trajectories: Trajectories, given: int) -> dict[str, Float[Tensor, "trajectory step coordinate"]]:
-    before, last = trajectories.positions[:, [max(0, given - 2), given - 1]].double().split(1, 1)
-    ahead = torch.arange(1, trajectories.steps - given + 1, device=last.device)[:, None]
-    return {name: last + momentum * ahead * (last - before) for name, momentum in NAIVE.items()}
 
 
 def next_steps(
@@ -85,6 +80,24 @@ def bayes_floor(trajectories: Trajectories) -> pd.DataFrame:
     return pd.DataFrame([estimate(Bootstrap(noisy, 0).means(errors), "noisy_mse")])
 
 
+def _forecasts(
+    model: Model, trajectories: Trajectories, window: Window
+) -> tuple[Float[Tensor, "trajectory step coordinate"], Float[Tensor, "trajectory step"] | None]:
+    """The predictions at the window's steps, and the log-likelihoods if the model has them."""
+    predictions, likelihoods = [], []
+    for whole in passes(model, trajectories, window):
+        parts = [(one.forecast(), one.targets) for one in whole.forecast_parts()]
+        predictions.append(torch.cat([forecast.mean.double() for forecast, _ in parts], 1))
+        with suppress(Unsupported):
+            likelihoods.append(torch.cat([forecast.log_prob(truth) for forecast, truth in parts], 1))
+    return torch.cat(predictions), torch.cat(likelihoods) if likelihoods else None
+
+
+def _gaussian_log_prob(miss: Float[Tensor, "trajectory step coordinate"]) -> Float[Tensor, "trajectory step"]:
+    variance = miss.square().mean((0, 1))
+    return -(miss.square() / variance + (2 * math.pi * variance).log()).sum(-1) / 2
+
+
 @analysis
 def evaluate(model: Model, trajectories: Trajectories, *, positions: Positions = "all", seed: int = 0) -> Accuracy:
     """The next step's squared error and distance with the world's noise added, and a clean rollout's distance.
@@ -96,21 +109,23 @@ def evaluate(model: Model, trajectories: Trajectories, *, positions: Positions =
     window = window_at(model, trajectories, positions)
     trajectories = ready(trajectories, 2, "an interval", seed)
     bootstrap = Bootstrap(trajectories, seed)
-    noisy, steps, given = trajectories.noisy(seed), list(window.steps), trajectories.steps // 2
-    guesses = [one.predict() for one in passes(model, noisy, window)]
-    predictors = {"model": (torch.cat(guesses).to(noisy.observations.device), roll_out(model, trajectories))}
-    for name, generated in naive_rollouts(trajectories, given).items():
-        predictors[name] = (naive_predictions(noisy, NAIVE[name])[:, steps], generated)
+    noisy = trajectories.noisy(seed)
+    truth = trajectories.positions[:, 1:][:, list(window.steps)]
+    predictions, likelihoods = _forecasts(model, noisy, window)
+    guesses = {"model": predictions.to(truth.device), **naive_predictions(noisy, window.steps)}
+    generated = {"model": roll_out(model, trajectories), **naive_rollouts(trajectories, trajectories.steps // 2)}
 
     rows = []
-    for name, (guess, generated) in predictors.items():
-        miss = guess - trajectories.positions[:, 1:][:, steps]
+    for name, guess in guesses.items():
+        miss = guess - truth
         squared = miss.square().mean(-1)
         errors = {
             "noisy_mse": squared.mean(1),
             "last_step_mse": squared[:, -1],
             "distance": trajectories.world.distance(miss).mean(1),
-            "rollout_error": rollout_errors(generated, trajectories),
+            "rollout_error": rollout_errors(generated[name], trajectories),
         }
+        if likelihoods is not None:
+            errors["log_likelihood"] = (likelihoods if name == "model" else _gaussian_log_prob(miss)).mean(1)
         rows += [{"predictor": name, "metric": key, **estimate(bootstrap.means(e))} for key, e in errors.items()]
     return Accuracy(pd.DataFrame(rows))

@@ -6,7 +6,8 @@ import pandas as pd
 import torch
 
 from interp_physics import files
-from interp_physics.analysis.behaviour.accuracy import naive_predictions, next_steps
+from interp_physics.analysis.behaviour.accuracy import next_steps
+from interp_physics.analysis.behaviour.baselines import constant_velocity
 from interp_physics.analysis.core.window import check_subjects
 from interp_physics.errors import InputError
 from interp_physics.models.model import Model
@@ -26,7 +27,7 @@ def animate(model: Model, trajectories: Trajectories, path: str | Path | None = 
         raise InputError(f"{path} exists, and nothing is overwritten. Choose a new name.")
     one = trajectories[:1].to("cpu")
     points = {"true": one.positions[:, 1:], "model": next_steps(model, one[:, :-1])}
-    points["constant velocity"] = naive_predictions(one[:, :-1], 1.0)
+    points["constant velocity"] = constant_velocity(one[:, :-1])
     scene = one.world.scene(one.observations[0, 0])
     rows = [
         {"step": step, "ball": ball, "predictor": name, "x": x, "y": y, "radius": scene.radii[ball]}

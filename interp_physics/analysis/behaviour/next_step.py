@@ -12,7 +12,8 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from interp_physics import plotting
-from interp_physics.analysis.behaviour.accuracy import NAIVE, naive_predictions, next_steps
+from interp_physics.analysis.behaviour.accuracy import next_steps
+from interp_physics.analysis.behaviour.baselines import naive_predictions
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.core.window import Positions, check_subjects, ready, require, window_at
@@ -59,19 +60,18 @@ def _misses(
     model: Model, noisy: Trajectories, steps: list[int]
 ) -> dict[str, Float[Tensor, "trajectory step coordinate"]]:
     seen = noisy[:, :-1]
-    naive = {name: naive_predictions(seen, momentum)[:, steps] for name, momentum in NAIVE.items()}
-    guesses = {"model": next_steps(model, seen, steps), **naive}
+    guesses = {"model": next_steps(model, seen, steps), **naive_predictions(seen, steps)}
     return {name: guess - noisy.positions[:, 1:][:, steps] for name, guess in guesses.items()}
 
 
 @analysis
 def error_by_step(model: Model, trajectories: Trajectories, *, bayes: bool = False, seed: int = 0) -> ErrorByStep:
-    """With the world's noise, beside copying and constant velocity; and in the published world, if asked, `bayes`.
+    """With the world's noise, beside the naive predictors; and in the published world, if asked, `bayes`.
 
     >>> import interp_physics as ip
     >>> errors = ip.error_by_step(ip.load("baseline"), ip.world("kepler").sample(20), bayes=True)
     >>> list(errors.table.predictor.unique())
-    ['model', 'copy', 'constant velocity', 'Bayes']
+    ['model', 'copy', 'constant velocity', 'parroting', 'Bayes']
     """
     check_subjects(model, trajectories)
     noisy = ready(trajectories, 2, "an interval", seed).noisy(seed)

@@ -11,7 +11,8 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from interp_physics import plotting
-from interp_physics.analysis.behaviour.accuracy import naive_predictions, next_steps, roll_out, rollout_errors
+from interp_physics.analysis.behaviour.accuracy import next_steps, roll_out, rollout_errors
+from interp_physics.analysis.behaviour.baselines import constant_velocity
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.data.ephemerides import RealOrbit, TrainingRange, read_orbit, to_model_units
 from interp_physics.models.model import Model
@@ -79,7 +80,7 @@ def predict(
         # The first prediction is left out, since no predictor has seen a velocity yet.
         next_step, straight = (
             float((guess - real.positions[:, 1:])[:, 1:].norm(dim=-1).mean())
-            for guess in (guesses, naive_predictions(real, 1.0)[:, :-1])
+            for guess in (guesses, constant_velocity(real)[:, :-1])
         )
         paths.append(path_table("next step", guesses[0], 1))
     if real.steps == model.world.steps:

@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from interp_physics import plotting
-from interp_physics.analysis.behaviour.accuracy import NAIVE, naive_predictions, next_steps
+from interp_physics.analysis.behaviour.accuracy import next_steps
+from interp_physics.analysis.behaviour.baselines import naive_predictions
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import Bootstrap, estimate, fraction_along
 from interp_physics.analysis.core.window import Positions, check_subjects, one_step, ready
@@ -40,8 +41,7 @@ def _predictions(model: Model, trajectories: Trajectories, step: int) -> dict[st
     stop = step + HORIZON + 1
     seen = trajectories[:, max(0, step + 1 - model.window) : stop]
     guesses = next_steps(model, seen, range(seen.steps - HORIZON - 1, seen.steps))
-    naive = {name: naive_predictions(trajectories, momentum)[:, step:stop] for name, momentum in NAIVE.items()}
-    return {"model": guesses, **naive}
+    return {"model": guesses, **naive_predictions(trajectories, range(step, stop))}
 
 
 @analysis

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from interp_physics.analysis.core.window import Window
 from interp_physics.errors import Unsupported
-from interp_physics.models.forecasts import Points
+from interp_physics.models.forecasts import Forecast, Points
 from interp_physics.models.inputs import Inputs, Spans
 from interp_physics.models.model import Edits, Model
 from interp_physics.worlds.trajectories import Trajectories
@@ -47,6 +47,10 @@ class Pass:
         inputs = self.inputs.asking_last() if last else self.inputs.asking(self.window.positions)
         forecast, seen = self.model.run(inputs, edits, read)
         return forecast.mean.double(), seen
+
+    def forecast(self) -> Forecast:
+        """At the window's steps, with its distribution if it has one."""
+        return self.model.run(self.inputs.asking(self.window.positions))[0]
 
     def activations(self, sites: Sequence[str]) -> dict[str, Tensor]:
         """Of every token, with no forecast."""

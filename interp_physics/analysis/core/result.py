@@ -125,3 +125,7 @@ def analysis(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outc
         return replace(result, provenance=provenance, notes=tuple(notes))
 
     return run
+
+
+as_analysis = analysis
+"""Its public name, since `interp_physics.analysis` is this package."""

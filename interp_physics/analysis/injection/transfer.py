@@ -6,7 +6,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from interp_physics import plotting
-from interp_physics.analysis.behaviour.accuracy import naive_rollouts, roll_out, rollout_errors
+from interp_physics.analysis.behaviour.accuracy import roll_out, rollout_errors
+from interp_physics.analysis.behaviour.baselines import naive_rollouts
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.core.window import check_subjects, ready

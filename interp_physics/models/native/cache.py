@@ -106,6 +106,7 @@ class TransformerCache(ActivationCache):
         return_labels: bool = False,
         project_output_onto: Tensor | None = None,
     ) -> Any:
+        """The last row, "bias", holds every bias: with `apply_ln`, the norm's too."""
         layer = self._decomposition_layer(layer)
         attended = min(layer + mlp_input, self.model.cfg.n_layers)
         terms = self._head_terms(self._stream(layer, mlp_input))
@@ -120,8 +121,33 @@ class TransformerCache(ActivationCache):
         terms |= dict(self._input_feature_terms()) | {"pos_embed": self["hook_pos_embed"]}
         terms["bias"] = bias.detach().expand_as(terms["embed"])
         stack, labels = self._stack(terms, layer, mlp_input, pos_slice, apply_ln, labels=True)
+        if apply_ln:
+            stack[-1] += self._norm(layer, mlp_input).b.detach()
         stack = stack if project_output_onto is None else stack @ project_output_onto
         return (stack, labels) if return_labels else stack
+
+    def stack_neuron_results(
+        self,
+        layer: int,
+        pos_slice: Any = None,
+        neuron_slice: Any = None,
+        return_labels: bool = False,
+        incl_remainder: bool = False,
+        apply_ln: bool = False,
+        project_output_onto: Tensor | None = None,
+        mlp_input: bool = False,
+    ) -> Any:
+        """TransformerLens's way of normalising and projecting at once would leave out the norm's gain."""
+        options = (layer, pos_slice, neuron_slice, True, incl_remainder, apply_ln)
+        stack, labels = super().stack_neuron_results(*options, None if apply_ln else project_output_onto, mlp_input)
+        if apply_ln and project_output_onto is not None:
+            stack = stack @ project_output_onto
+        return (stack, labels) if return_labels else stack
+
+    def _norm(self, layer: int, mlp_input: bool) -> Any:
+        if layer == self.model.cfg.n_layers:
+            return self.model.ln_final
+        return self.model.blocks[layer].ln2 if mlp_input else self.model.blocks[layer].ln1
 
     def apply_ln_to_stack(
         self,
@@ -133,14 +159,10 @@ class TransformerCache(ActivationCache):
         has_batch_dim: bool = True,
         recompute_ln: bool = False,
     ) -> Tensor:
-        """Normalise with the gain and an equal share of the bias, so a full stack sums to the norm's output."""
+        """Normalise each term, with the norm's gain. Its bias belongs to no term, and is left out."""
         layer = self._decomposition_layer(layer)
         arguments = (layer, mlp_input, pos_slice, batch_slice, has_batch_dim, recompute_ln)
         stack = super().apply_ln_to_stack(residual_stack, *arguments)
-        if layer < self.model.cfg.n_layers:
-            norm = getattr(self.model.blocks[layer], "ln2" if mlp_input else "ln1")
-        elif recompute_ln:
+        if recompute_ln and layer == self.model.cfg.n_layers:
             return stack
-        else:
-            norm = self.model.ln_final
-        return stack * norm.w.detach() + norm.b.detach() / len(stack)
+        return stack * self._norm(layer, mlp_input).w.detach()

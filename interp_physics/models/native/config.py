@@ -151,6 +151,7 @@ VARIANTS = {
     "rnn": ModelConfig(architecture="rnn", n_layers=4, embed_std=0.3),
     "lstm": ModelConfig(architecture="lstm", embed_std=0.3),
     "image": ModelConfig(pixels=24, n_heads=4, d_model=64, position_encoding="relative", embed_std=0.1),
+    "tokenised": ModelConfig(bins=128, n_layers=3, n_heads=2, d_model=64),
     "kepler-best": ModelConfig(n_layers=4, n_heads=4, d_model=96, embed_std=0.2),
     "balls-best": ModelConfig(n_layers=4, n_heads=4, d_model=96, inputs="both", **_PRECISE),
     "newtonian": ModelConfig(

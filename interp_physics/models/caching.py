@@ -1,0 +1,67 @@
+"""`run_with_cache`: the activations of one window, and their gradients."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from interp_physics.errors import InputError
+from interp_physics.models.inputs import Inputs
+from interp_physics.models.windows import forward, in_passes
+
+if TYPE_CHECKING:
+    from interp_physics.models.model import Model
+
+Cached = tuple[Tensor, dict[str, Tensor]]
+
+
+def _next_step_error(positions: Tensor, predictions: Tensor) -> Tensor:
+    """The last prediction has no truth among the inputs."""
+    scored = predictions.shape[1] - 1
+    if not scored:
+        raise InputError("These inputs hold the truth for none of the predictions. Give `incl_bwd` a `loss=`.")
+    return (predictions[:, :-1] - positions[:, -scored:]).square().mean()
+
+
+def _one_pass(
+    model: "Model",
+    inputs: Inputs,
+    *,
+    incl_bwd: bool = False,
+    loss: Callable[[Tensor], Tensor] | None = None,
+    reset_hooks_end: bool = True,
+    clear_contexts: bool = False,
+    **options: Any,
+) -> Cached:
+    saved, forward_hooks, backward_hooks = model.get_caching_hooks(incl_bwd=incl_bwd, **options)
+    with model.hooks(forward_hooks, backward_hooks, reset_hooks_end, clear_contexts):
+        if not incl_bwd:
+            return forward(model, inputs), saved
+        model.require("differentiable", "`incl_bwd`")
+        x = inputs.observations.detach()
+        loss = loss or partial(_next_step_error, model.world.positions(x))
+        with torch.enable_grad():
+            predictions = forward(model, Inputs(x.requires_grad_(), inputs.graph))
+            # Asking for the weights' gradients takes the backward pass through every site, and leaves `.grad` alone.
+            leaves = [x, *(weight for weight in model.parameters() if weight.requires_grad)]
+            torch.autograd.grad(loss(predictions), leaves, allow_unused=True)
+        return predictions.detach(), saved
+
+
+def cached(model: "Model", inputs: Inputs, **options: Any) -> Cached:
+    """A large batch goes in several passes, unless a hook or an option needs it whole."""
+    if len(inputs) <= 2 * model.rows_in_a_pass(inputs.steps) or options.keys() - {"names_filter"} or model.hooked:
+        return _one_pass(model, inputs, **options)
+    predictions = []
+    saved: dict[str, Tensor] = {}
+    start = 0
+    for part in in_passes(model, inputs):
+        prediction, seen = _one_pass(model, part, **options)
+        saved = saved or {name: value.new_empty(len(inputs), *value.shape[1:]) for name, value in seen.items()}
+        for name, value in seen.items():
+            saved[name][start : start + len(part)] = value
+        predictions.append(prediction)
+        start += len(part)
+    return torch.cat(predictions), saved
