@@ -58,6 +58,15 @@ def test_a_model_that_knows_nothing_has_the_likelihood_of_a_uniform_guess(build)
     assert ip.evaluate(build(WORLD, context=20), orbits).where(metric="log_likelihood").empty
 
 
+def test_fewer_rollouts_leave_the_other_scores_alone(build):
+    model, orbits, rows = build(WORLD, context=20), WORLD.sample(30), []
+    whole, none = (ip.evaluate(model, orbits, rollouts=count) for count in (None, 0))
+    with model.hooks([("hook_input", lambda seen, hook: rows.append(len(seen)))]):
+        few = ip.evaluate(model, orbits, rollouts=4)
+    assert rows == [30] + [4] * 10 and few.noisy_mse == whole.noisy_mse == none.noisy_mse
+    assert none.where(metric="rollout_error").empty and "no rollout error" in none.notes[0]
+
+
 def test_the_spatial_map_finds_a_planted_map_and_no_other(build, orbits):
     model = build(bins=64, d_model=64)
     bins, tables = model.bin_embeddings()

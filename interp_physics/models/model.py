@@ -33,6 +33,8 @@ class Model(Hooked, ABC):
     """Maps a window of observations to forecasts of the next position, through named sites."""
 
     cache_type: type[ActivationCache] = ActivationCache
+    remarks: tuple[str, ...] = ()
+    """What a reader of results should know about how this model reads and predicts."""
 
     def __init__(
         self,

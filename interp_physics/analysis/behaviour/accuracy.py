@@ -14,12 +14,13 @@ from torch import Tensor
 from interp_physics import plotting
 from interp_physics.analysis.behaviour.baselines import naive_predictions, naive_rollouts
 from interp_physics.analysis.core.passes import passes
-from interp_physics.analysis.core.result import Result, analysis
+from interp_physics.analysis.core.result import Result, analysis, note
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.core.window import Positions, Window, ready, window_at
-from interp_physics.errors import Unsupported
+from interp_physics.errors import InputError, Unsupported
 from interp_physics.models.model import Edits, Model
 from interp_physics.models.windows import in_passes, predict_steps
+from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 
 
@@ -98,9 +99,32 @@ def _gaussian_log_prob(miss: Float[Tensor, "trajectory step coordinate"]) -> Flo
     return -(miss.square() / variance + (2 * math.pi * variance).log()).sum(-1) / 2
 
 
+def _rollout_draws(model: Model, trajectories: Trajectories, count: int | None, seed: int) -> dict[str, Tensor]:
+    """Each predictor's mean rollout error, on the same trajectories."""
+    if count == 0:
+        note("No trajectory was rolled out, so there is no rollout error.")
+        return {}
+    if count is not None:
+        if count < 2:
+            raise InputError(f"`rollouts` must be 0, or at least 2 for an interval, got {count}.")
+        trajectories = sampling.subsample(trajectories, count, seed)
+    generated = {"model": roll_out(model, trajectories), **naive_rollouts(trajectories, trajectories.steps // 2)}
+    bootstrap = Bootstrap(trajectories, seed)
+    return {name: bootstrap.means(rollout_errors(path, trajectories)) for name, path in generated.items()}
+
+
 @analysis
-def evaluate(model: Model, trajectories: Trajectories, *, positions: Positions = "all", seed: int = 0) -> Accuracy:
+def evaluate(
+    model: Model,
+    trajectories: Trajectories,
+    *,
+    positions: Positions = "all",
+    rollouts: int | None = None,
+    seed: int = 0,
+) -> Accuracy:
     """The next step's squared error and distance with the world's noise added, and a clean rollout's distance.
+
+    For a slow model, `rollouts` limits how many trajectories are rolled out; 0 leaves that score out.
 
     >>> import interp_physics as ip
     >>> ip.evaluate(ip.load("baseline"), ip.world("kepler").sample(200)).noisy_mse < 0.003
@@ -113,7 +137,7 @@ def evaluate(model: Model, trajectories: Trajectories, *, positions: Positions =
     truth = trajectories.positions[:, 1:][:, list(window.steps)]
     predictions, likelihoods = _forecasts(model, noisy, window)
     guesses = {"model": predictions.to(truth.device), **naive_predictions(noisy, window.steps)}
-    generated = {"model": roll_out(model, trajectories), **naive_rollouts(trajectories, trajectories.steps // 2)}
+    rollout_draws = _rollout_draws(model, trajectories, rollouts, seed)
 
     rows = []
     for name, guess in guesses.items():
@@ -123,9 +147,12 @@ def evaluate(model: Model, trajectories: Trajectories, *, positions: Positions =
             "noisy_mse": squared.mean(1),
             "last_step_mse": squared[:, -1],
             "distance": trajectories.world.distance(miss).mean(1),
-            "rollout_error": rollout_errors(generated[name], trajectories),
         }
+        draws = {metric: bootstrap.means(values) for metric, values in errors.items()}
+        if rollout_draws:
+            draws["rollout_error"] = rollout_draws[name]
         if likelihoods is not None:
-            errors["log_likelihood"] = (likelihoods if name == "model" else _gaussian_log_prob(miss)).mean(1)
-        rows += [{"predictor": name, "metric": key, **estimate(bootstrap.means(e))} for key, e in errors.items()]
+            log_prob = likelihoods if name == "model" else _gaussian_log_prob(miss)
+            draws["log_likelihood"] = bootstrap.means(log_prob.mean(1))
+        rows += [{"predictor": name, "metric": metric, **estimate(values)} for metric, values in draws.items()]
     return Accuracy(pd.DataFrame(rows))
