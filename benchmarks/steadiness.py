@@ -7,26 +7,28 @@ import interp_physics as ip
 from interp_physics.studies import explain_plan
 
 LARGE = 160_000
-SEEDS, SAMPLES = 20, 100
+REFERENCES, SEEDS, SAMPLES = 4, 20, 100
 TARGETS = ("force", "force_x", "semi_major_axis")
 
 
 @cache
-def reference(name):
-    """From a plain sample, which owes nothing to the weighting."""
+def references(name):
+    """From plain samples, which owe nothing to the weighting. Even one of this size is noisy, so there are several."""
     model = ip.load(name)
-    return ip.delta_n(model, model.world.sample(LARGE, seed=1000), controls=False)
+    return [
+        ip.delta_n(model, model.world.sample(LARGE, seed), controls=False) for seed in range(1000, 1000 + REFERENCES)
+    ]
 
 
-def _row(score, sample, truth, found):
-    values = [value for value, _, _ in found]
+def _row(score, sample, large, found):
+    values, truth = [value for value, _, _ in found], statistics.mean(large)
     return {
         "score": score,
         "sample": sample,
-        "large-sample value": truth,
-        "mean": statistics.mean(values),
-        "s.d.": statistics.stdev(values),
-        "median width": statistics.median(high - low for _, low, high in found),
+        "large samples": f"{truth:.4g} (s.d. {statistics.stdev(large):.1g})",
+        "mean": f"{statistics.mean(values):.4g}",
+        "s.d.": f"{statistics.stdev(values):.2g}",
+        "median width": f"{statistics.median(high - low for _, low, high in found):.2g}",
         "covered": f"{sum(low <= truth <= high for _, low, high in found)} of {len(found)}",
     }
 
@@ -47,11 +49,12 @@ def steadiness():
                 result = ip.delta_n(model, orbits, seed=seed, controls=False)
                 found[name].append((result.delta_n, *result.interval))
         for name in models:
-            yield _row(f"ΔN of `{name}`", f"{sample}: {count:,} weighted", reference(name).delta_n, found[name])
+            large = [result.delta_n for result in references(name)]
+            yield _row(f"ΔN of `{name}`", f"{sample}: {count:,} weighted", large, found[name])
 
 
 def coverage():
-    model, truth = ip.load("baseline"), reference("baseline")
+    model, large = ip.load("baseline"), references("baseline")
     samples = {
         "4,000 weighted": lambda seed: ip.weighted_sample(model.world, 4000, seed=seed),
         "4,000 plain": lambda seed: model.world.sample(4000, seed),
@@ -59,9 +62,11 @@ def coverage():
     }
     for sample, draw in samples.items():
         results = [ip.delta_n(model, draw(seed), seed=seed, controls=False) for seed in range(100, 100 + SAMPLES)]
-        yield _row("ΔN of `baseline`", sample, truth.delta_n, [(r.delta_n, *r.interval) for r in results])
+        yield _row("ΔN of `baseline`", sample, [r.delta_n for r in large], [(r.delta_n, *r.interval) for r in results])
         for target in TARGETS:
-            yield _row(f"R² of `{target}`", sample, _r2(truth, target)[0], [_r2(r, target) for r in results])
+            yield _row(
+                f"R² of `{target}`", sample, [_r2(r, target)[0] for r in large], [_r2(r, target) for r in results]
+            )
 
     def rollout_error(count, seed):
         row = ip.evaluate(model, model.world.sample(count, seed), seed=seed).row(
@@ -70,7 +75,7 @@ def coverage():
         return row.value, row.low, row.high
 
     found = [rollout_error(400, seed) for seed in range(100, 100 + SAMPLES)]
-    yield _row("Rollout error", "400 plain", rollout_error(40_000, 1000)[0], found)
+    yield _row("Rollout error", "400 plain", [rollout_error(10_000, 1000 + n)[0] for n in range(REFERENCES)], found)
 
 
 JOBS = [steadiness, coverage]
