@@ -19,6 +19,7 @@ from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.core.window import Positions, Window, ready, window_at
 from interp_physics.errors import InputError, Unsupported
 from interp_physics.models.model import Edits, Model
+from interp_physics.models.poor_positions import poor_positions
 from interp_physics.models.windows import in_passes, predict_steps
 from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
@@ -138,6 +139,11 @@ def evaluate(
     predictions, likelihoods = _forecasts(model, noisy, window)
     guesses = {"model": predictions.to(truth.device), **naive_predictions(noisy, window.steps)}
     rollout_draws = _rollout_draws(model, trajectories, rollouts, seed)
+
+    if model.recipe is None:
+        own, copying = ((guesses[name] - truth).square().mean(-1) for name in ("model", "copy"))
+        if poor := poor_positions(own, copying, window.steps):
+            note(poor)
 
     rows = []
     for name, guess in guesses.items():

@@ -3,7 +3,7 @@
 from interp_physics.analysis.core.result import note
 from interp_physics.models.model import Model
 
-NO_CONTROL = "This model cannot be re-initialised, so there is no untrained control."
+NO_CONTROL = "This model cannot be re-initialised, so there is no untrained control. `wrap` takes one as `untrained=`."
 
 
 def untrained_control(model: Model, seed: int) -> Model | None:

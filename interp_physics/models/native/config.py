@@ -72,6 +72,8 @@ class ModelConfig(Settings):
     activation: Literal["silu", "gelu"] = "silu"
     embed_std: float = Field(default=0.02, gt=0)
     """The starting size of the weights that write the first residual."""
+    trained_at: Literal["every", "last"] = "every"
+    """For imported weights: the positions of a window whose forecasts were trained."""
 
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:

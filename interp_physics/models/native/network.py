@@ -151,7 +151,17 @@ class Network(Model):
         return super().describe() | {"model": self.config.model_dump(mode="json")}
 
     def reinitialised(self, seed: int) -> Self:
-        return type(self)(self.config, self.world, self.seed + seed, self.gnn).to(self.centre)
+        """It has this model's scales, which for imported weights are not the world's."""
+        fresh = type(self)(self.config, self.world, self.seed + seed, self.gnn).to(self.centre)
+        for name in ("centre", "spread", "step"):
+            fresh.get_buffer(name).copy_(self.get_buffer(name))
+        return fresh
+
+    @property
+    def first_trained_position(self) -> int:
+        if self.recipe is None and self.config.trained_at == "last":
+            return self.window - 1
+        return super().first_trained_position
 
     def own_parameters(self) -> Iterator[tuple[str, nn.Parameter]]:
         """Every weight but the GNN's."""
