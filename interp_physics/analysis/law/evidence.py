@@ -14,8 +14,8 @@ from interp_physics.analysis.law.symptoms import Symptoms
 ACCURATE, ACCURATE_BUT_NOISY, FAR = 0.1, 0.2, 0.3
 """Bars on the error after the kick, as a share of constant velocity's."""
 EXPLAINED = 0.85
-DEPARTURE = 0.025
-"""A law is another if it is further from the truth than this, beyond the model's own scatter about it."""
+DEPARTURE, PLAIN_DEPARTURE = 0.025, 0.15
+"""How far from the truth a law must be to be another: for a model with no scatter about it, and for any."""
 MOST, SOME = 0.75, 0.15
 """Shares of the kicks."""
 NO_FORCE = 0.05
@@ -102,11 +102,15 @@ class Evidence:
             return False
         departures, scatters = self._apart
         departures = departures.minimum(self.errors)
-        bar = DEPARTURE + self.median(scatters).value
-        if self.median(departures).low > (min(bar, ACCURATE) if self.has_formula else bar):
+        scatter = self.median(scatters).value
+        bar = DEPARTURE + scatter
+        if self.has_formula:
+            # A formula takes up some of a network's smooth error, which is still no other law.
+            bar = min(DEPARTURE + 3 * scatter, PLAIN_DEPARTURE)
+        if self.median(departures).low > bar:
             return True
         # Two laws may part only where the force is strong, as a sine and its angle do.
-        bar = 2 * (DEPARTURE + float(scatters.nanquantile(1 - SOME)))
+        bar = 2 * DEPARTURE + 4 * float(scatters.nanquantile(1 - SOME))
         return share_below(departures, bar, self.seed).high < 1 - SOME
 
     @property

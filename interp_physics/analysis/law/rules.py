@@ -102,7 +102,7 @@ class Judge(Evidence):
             return _MIMICS
         if share_below(self.errors, FAR, self.seed).value < MOST:
             return None
-        if departure.value > DEPARTURE + scatter:
+        if departure.value > DEPARTURE + 1.5 * scatter:
             return Finding("inconclusive", f"Its law is {departure.value:.1%} from the true one, which is borderline.")
         return Finding("true law", f"On the first step after a kick, it is within {error.value:.1%} of the true force.")
 
