@@ -8,7 +8,8 @@ from interp_physics import plotting
 
 experiment = Experiment(__doc__)
 SHIPPED = ["newtonian", "baseline", "enrichment", "cross-attention", "bottleneck", "kepler-best", "balls-best"]
-FEWEST_QUERIES = 150
+PRETRAINED = {"amazon/chronos-bolt-tiny": 1000, "distilbert/distilgpt2": 300}
+"""Each with the number of predictions that it is asked for."""
 
 
 def judged(label, model, queries):
@@ -22,9 +23,14 @@ def judged(label, model, queries):
 
 
 def shipped():
-    queries = experiment.size(2000, FEWEST_QUERIES)
+    queries = experiment.size(2000, 150)
     names = experiment.size(SHIPPED, SHIPPED[:2])
     return pd.concat(judged(name, ip.load(name, experiment.device), queries) for name in names)
+
+
+def pretrained():
+    for name, queries in PRETRAINED.items():
+        yield judged(name.split("/")[1], ip.load(f"hf:{name}", experiment.device, world=ip.world("kepler")), queries)
 
 
 def fields():
@@ -34,6 +40,8 @@ def fields():
 
 
 table = experiment.stored("law_verdicts", shipped)
+if not experiment.quick:  # which downloads nothing
+    table = pd.concat([table, experiment.stored("law_verdicts_pretrained", lambda: pd.concat(pretrained()))])
 errors = table[table.measure == "error"]
 cubic = errors.query("label == 'newtonian' and predictor == 'cubic'").assign(label="a cubic extrapolator")
 curves = pd.concat([errors.query("predictor == 'model' and label in ['newtonian', 'baseline', 'kepler-best']"), cubic])

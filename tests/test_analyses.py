@@ -20,6 +20,7 @@ ANALYSES = [
 WITH_SITES = [name for name in ANALYSES if {"sites", "options"} & set(inspect.signature(getattr(ip, name)).parameters)]
 FORCE_IS_USED = Uses(pd.DataFrame({"concept": ["force"], "used": ["yes"]}))
 NEEDED = {
+    "force_law": {"queries": 150},
     "locate": {"concepts": ["force", "energy"], "pairs": 30, "uses": FORCE_IS_USED},
     "behaviour": {"positions": 10},
     "error_map": {"grid": {"noise": [0, 0.1]}},

@@ -21,7 +21,7 @@ def _along_a_line(table: pd.DataFrame, ax: Axes) -> None:
 
 
 def _in_a_plane(table: pd.DataFrame, ax: Axes) -> None:
-    """Lengths go as the square root of the acceleration, since it may span decades."""
+    """An arrow's length grows ever more slowly with the acceleration, which may span decades."""
     names = list(table.coordinate.unique())
     wide = table.pivot(index="kick", columns="coordinate").dropna(subset=[("position", name) for name in names])
     cells = wide.position.apply(lambda values: pd.cut(values, _CELLS, labels=False))
@@ -34,12 +34,12 @@ def _in_a_plane(table: pd.DataFrame, ax: Axes) -> None:
     arrows = {kind: wide[kind][names].to_numpy(float) / extent for kind in ("true", "implied")}
     arrows = {kind: values for kind, values in arrows.items() if np.isfinite(values).any()}
     lengths = {kind: np.linalg.norm(values, axis=1, keepdims=True) for kind, values in arrows.items()}
-    usual = max((np.nanmedian(length) for length in lengths.values()), default=1) or 1
-    styles = {"true": (_TRUE, 0.009, "true"), "implied": (COLOURS[0], 0.0035, "implied by the model")}
+    usual = next((np.nanmedian(length) for length in lengths.values() if np.nanmedian(length)), 1)
+    styles = {"true": (_TRUE, 0.008, "true"), "implied": (COLOURS[0], 0.003, "implied by the model")}
     for kind, values in arrows.items():
         colour, width, label = styles[kind]
-        drawn = 0.7 * values / np.sqrt(np.maximum(lengths[kind], 1e-300) * usual) * extent / _CELLS
-        head = {"headwidth": 0.016 / width**0.5 * 14, "headlength": 3.5, "headaxislength": 3.2}
+        drawn = 1.5 * values / (lengths[kind] + 0.7 * usual) * extent / _CELLS
+        head = {"headwidth": 3, "headlength": 3, "headaxislength": 2.8}
         ax.quiver(*places.T, *drawn.T, angles="xy", scale_units="xy", scale=1, color=colour, width=width, **head)
         ax.plot([], [], color=colour, linewidth=400 * width, label=label)
     ax.set(xlabel=_text(names[0]), ylabel=_text(names[1]))

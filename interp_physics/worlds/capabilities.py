@@ -178,6 +178,10 @@ class Motion(Core):
     def _state_columns(self, prefix: str) -> list[int]:
         return [self.state_names.index(prefix + self.columns[column]) for column in self.position_columns]
 
+    def motion_of(self, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The positions and the velocities in a state."""
+        return state[..., self._state_columns("")], state[..., self._state_columns("velocity_")]
+
     def with_motion(self, state: Tensor, positions: Tensor, velocities: Tensor) -> Tensor:
         changed = state.clone()
         changed[..., self._state_columns("")] = positions

@@ -7,8 +7,10 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp_physics import seeds
-from interp_physics.analysis.law.histories import Histories, Subject, positions_of
+from interp_physics.analysis.law import observed
+from interp_physics.analysis.law.histories import Histories, Subject
 from interp_physics.analysis.law.moments import Moments
+from interp_physics.analysis.law.observed import positions_of
 from interp_physics.analysis.law.pasts import pasts
 from interp_physics.analysis.law.trial import Trial
 from interp_physics.worlds.base import World
@@ -46,7 +48,7 @@ def _aimed(world: World, state: Tensor, target: Float[Tensor, "row coordinate"])
     """The state with the velocity that brings it to `target` in one step."""
     for _ in range(_SHOTS):
         reached = positions_of(world, world.states_from(state, 1)[:, 1])
-        state = world.with_velocity_added(state, (target - reached).nan_to_num() / world.dt)
+        state = observed.kicked(world, state, (target - reached).nan_to_num())
     return state
 
 
@@ -54,7 +56,7 @@ def velocity(subject: Subject, moments: Moments, seed: int) -> Contrast:
     """Two smooth histories that reach the same point, one faster than the other by a kick."""
     world = moments.past.world
     own = moments.past.state[:, -1]
-    presents = [own, world.with_velocity_added(own, moments.kicks(seed) / world.dt)]
+    presents = [own, observed.kicked(world, own, moments.kicks(seed))]
     truths = [positions_of(world, world.states_from(present, 1)[:, 1]) for present in presents]
     return _contrast(subject, moments, pasts(moments, presents, slice(None)), truths, world.free_flight(own))
 
@@ -84,10 +86,10 @@ def parameter(subject: Subject, moments: Moments, name: str, seed: int, most: in
     own = moments.past.state[:, -1]
     other = _with_another_value(world, own, name)
     smooth = [own, _aimed(world, other, positions_of(world, world.states_from(own, 1)[:, 1]))]
-    kicks = moments.kicks(seeds.derive(seed, name)) / world.dt
-    kicked = world.with_velocity_added(own, kicks)
+    kicks = moments.kicks(seeds.derive(seed, name))
+    kicked = observed.kicked(world, own, kicks)
     target = positions_of(world, world.states_from(kicked, 1)[:, 1])
-    for starts in (smooth, [kicked, _aimed(world, world.with_velocity_added(smooth[1], kicks), target)]):
+    for starts in (smooth, [kicked, _aimed(world, observed.kicked(world, smooth[1], kicks), target)]):
         paths = [world.states_from(start, 2) for start in starts]
         first, second = (positions_of(world, path) for path in paths)
         gap, effect = (moments.by_body((second - first)[:, step] / moments.unit).norm(dim=-1) for step in (1, 2))

@@ -121,4 +121,4 @@ class Evidence:
 
     @property
     def nothing_fits(self) -> bool:
-        return self.unexplained.low > ONLY_REMEMBERS
+        return self.unexplained.value > MOST and self.unexplained.low > 0.5

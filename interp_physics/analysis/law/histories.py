@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp_physics.analysis.behaviour.accuracy import next_steps
+from interp_physics.analysis.law.observed import positions_of
 from interp_physics.models.model import Model
 from interp_physics.worlds.base import World
 from interp_physics.worlds.trajectories import Trajectories
@@ -17,10 +18,6 @@ def around(values: Tensor, rows: Tensor, steps: Tensor, first: int, last: int) -
     """For each row, the values from `first` to `last` steps after its step. Past either end, the end is repeated."""
     wanted = (steps[:, None] + torch.arange(first, last + 1)).clamp(0, values.shape[1] - 1)
     return values[rows[:, None], wanted].cpu().double()
-
-
-def positions_of(world: World, state: Tensor) -> Tensor:
-    return world.positions(world.observe(state))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ from torch import Tensor
 from interp_physics import seeds
 from interp_physics.analysis.core.statistics import fraction_along
 from interp_physics.analysis.core.window import require
-from interp_physics.analysis.law.histories import Histories, around, positions_of
+from interp_physics.analysis.law.histories import Histories, around
+from interp_physics.analysis.law.observed import positions_of
 from interp_physics.errors import Unsupported
 from interp_physics.models.model import Model
 from interp_physics.worlds import sampling
@@ -43,15 +44,14 @@ def _candidates(model: Model, trajectories: Trajectories, count: int, seed: int)
 
 
 def _nearby_differences(trajectories: Trajectories, rows: Tensor, steps: Tensor) -> tuple[Tensor, Tensor]:
-    """Moves and bends. Where the force is known, the bends are its own, without any kick or bounce."""
+    """Moves and bends. A bend that holds a collision is NaN."""
     width = min(2 * _NEARBY + 1, trajectories.steps)
     starts = (steps - _NEARBY).clamp(0, trajectories.steps - width)
     world = trajectories.world
     states = around(trajectories.state, rows, starts, 0, width - 1)
     moves = positions_of(world, states).diff(dim=1)
-    if world.can("motion"):
-        return moves, world.accelerations(states) * world.dt**2
-    return moves, moves.diff(dim=1)
+    free = world.free_flight(states)
+    return moves, torch.where(free[:, :-2] & free[:, 1:-1], moves.diff(dim=1), torch.nan)
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,8 @@ class Moments:
         unit = torch.where(unit > 0, unit, unit.max())
 
         def usual(differences: Tensor) -> Tensor:
-            return (differences / unit).unflatten(-1, (trajectories.world.bodies, -1)).norm(dim=-1).median(1).values
+            lengths = (differences / unit).unflatten(-1, (trajectories.world.bodies, -1)).norm(dim=-1)
+            return lengths.nanmedian(1).values.nan_to_num()
 
         move = usual(moves)
         speed = move.norm(dim=-1)

@@ -4,8 +4,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp_physics.analysis.law.histories import Histories, positions_of
+from interp_physics.analysis.law.histories import Histories
 from interp_physics.analysis.law.moments import Moments
+from interp_physics.analysis.law.observed import positions_of
 
 _LONGEST = 40
 """Much further back, a damped system has more energy than it ever had."""

@@ -155,7 +155,9 @@ class Judge(Evidence):
             return finding
         inertia = self.median(symptoms.inertia)
         lacks_inertia = inertia.low > NOT_INERT + 2 * symptoms.true_inertia and not self._fits_the_recording
-        if lacks_inertia and (_beyond(self.median(symptoms.inertia_slope), INERT) or self.nothing_fits):
+        # Noise on top of a law would give that too, but not steadily, and not by the whole kick.
+        is_plain = inertia.low > 0.9 or _beyond(self.median(symptoms.inertia_slope), INERT)
+        if lacks_inertia and (is_plain or self.nothing_fits):
             reason = f"It does not carry a kick on into the next step: it misses by {inertia.value:.0%} of the kick."
             return Finding("no law", reason, self._instead())
         if self.has_formula:

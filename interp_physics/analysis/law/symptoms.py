@@ -9,7 +9,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from interp_physics.analysis.law.histories import Histories, positions_of
+from interp_physics.analysis.law.histories import Histories
+from interp_physics.analysis.law.observed import positions_of
 from interp_physics.analysis.law.pasts import pasts
 from interp_physics.analysis.law.stencils import Field
 from interp_physics.analysis.law.trial import HORIZON, Trial

@@ -10,8 +10,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp_physics.analysis.law.histories import Histories, Subject, positions_of
+from interp_physics.analysis.law import observed
+from interp_physics.analysis.law.histories import Histories, Subject
 from interp_physics.analysis.law.moments import Moments
+from interp_physics.analysis.law.observed import positions_of
 from interp_physics.analysis.law.stencils import SECOND_ORDER, Rule, Stencil, stencil
 
 HORIZON = 8
@@ -29,7 +31,7 @@ class Trial:
         self.kick = moments.kicks(seed)
         """How far the kick moves the last point."""
         if self.has_truth:
-            self.start = self.world.with_velocity_added(moments.past.state[:, -1], self.kick / self.world.dt)
+            self.start = observed.kicked(self.world, moments.past.state[:, -1], self.kick)
             path = self.world.states_from(self.start, 2)
             self.kicked = moments.past.extended(path[:, 1:2])
         else:
@@ -55,9 +57,9 @@ class Trial:
         """The last two positions, and the model's prediction."""
         return torch.stack([self.kicked.positions[:, -2], self.kicked.positions[:, -1], self.prediction])
 
-    def true_field(self, positions: Tensor, velocities: Tensor) -> Tensor:
-        state = self.kicked.state[:, -1].expand(*positions.shape[:-1], -1)
-        return self.world.accelerations(self.world.with_motion(state, positions, velocities))
+    @cached_property
+    def true_field(self) -> observed.TrueField:
+        return observed.TrueField(self.world, self.kicked.state[:, -1])
 
     def _miss(self, read: Stencil) -> Tensor:
         return (read.implied - read.mean(self.true_field)) * self.world.dt**2
