@@ -70,6 +70,8 @@ _EXPORTS = {
     "analysis.core.statistics": ["Bootstrap", "estimate", "over_seeds"],
     "analysis.intervene.locate": ["locate"],
     "analysis.verdict": ["verdicts", "judge"],
+    "known.cases": ["known_models"],
+    "known.benchmark": ["benchmark", "Benchmark"],
     "studies.study": ["study"],
     "studies.explain": ["explain"],
     "studies.held_out": ["held_out"],

@@ -4,11 +4,12 @@ An answer needs its whole 95% interval on one side of a bar.
 """
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
 
+from interp_physics.analysis import bars
+from interp_physics.analysis.bars import INCONCLUSIVE, NO, NOT_FOUND, NOT_RUN, UNDEFINED, YES, answer
 from interp_physics.analysis.core.statistics import estimate
 from interp_physics.analysis.decode.scoring import Probes
 from interp_physics.analysis.intervene.alignment import Alignment
@@ -22,10 +23,6 @@ from interp_physics.models.model import Model
 from interp_physics.worlds.base import World
 from interp_physics.worlds.trajectories import Trajectories
 
-YES, NO, INCONCLUSIVE = "yes", "no", "inconclusive"
-NOT_FOUND, NOT_RUN, UNDEFINED = "not found", "not run", "undefined"
-DECODABLE, ABOVE_CONTROL, ERASURE = 0.5, 0.01, 0.05
-STEERS, DOES_NOT_STEER, ALIGNED, NOT_ALIGNED = 0.75, 0.9, 0.5, 0.1
 FROM_HISTORY = 0.25
 """A model whose force follows its earlier points with more gain than this may only be extrapolating."""
 
@@ -34,32 +31,20 @@ RULES = {
     'Only behaviour gives "no". Where behaviour was not tested, steering and alignment together can give "yes".',
     "sites": "The sites that hold the concept and pass it on to the prediction. A concept can be used and not found.",
     "law": "For the force: whether the model goes by the true law, by another law, or by no law.",
-    "decodable": f"The linear probe's held-out R² is above {DECODABLE} (yes) or below it (no).",
+    "decodable": f"The linear probe's held-out R² is above {bars.DECODABLE} (yes) or below it (no).",
     "above control": f"That R² beats each of the untrained model, the raw input and permuted targets by more than "
-    f"{ABOVE_CONTROL} (yes), or one of them by less (no).",
-    "erasure": f"Erasing it adds more than {ERASURE:.0%} of the loss beyond what erasing another function of "
+    f"{bars.ABOVE_CONTROL} (yes), or one of them by less (no).",
+    "erasure": f"Erasing it adds more than {bars.ERASURE:.0%} of the loss beyond what erasing another function of "
     "position adds (yes), or less (not found). It has no vote: it also removes whatever shares those directions.",
-    "steering": f"Pushing it moves the prediction as physics says, with a relative error below {STEERS} and "
-    f"below that of the controls (yes); or the error is above {DOES_NOT_STEER} (not found).",
-    "alignment": f"Swapping its subspace scores above {ALIGNED} and above the untrained model (yes), or below "
-    f"{NOT_ALIGNED} (not found).",
+    "steering": f"Pushing it moves the prediction as physics says, with a relative error below {bars.STEERS} and "
+    f"below that of the controls (yes); or the error is above {bars.DOES_NOT_STEER} (not found).",
+    "alignment": f"Swapping its subspace scores above {bars.ALIGNED} and above the untrained model (yes), or below "
+    f"{bars.NOT_ALIGNED} (not found).",
 }
 COLUMNS = [
     *("concept", "used", "sites", "located", "law", "decodable", "above control"),
     *("erasure", "steering", "alignment", "r2", "low", "high", "reason"),
 ]
-
-
-def _answer(passes: bool, fails: bool, failure: str = NOT_FOUND) -> str:
-    if passes:
-        return YES
-    return failure if fails else INCONCLUSIVE
-
-
-def _at_any_site(answers: Iterable[str]) -> str:
-    """A test passes if it passes at one site or more. It fails only if it fails at every site."""
-    given = set(answers)
-    return _answer(YES in given, given == {NOT_FOUND}) if given else NOT_RUN
 
 
 def _decoding(probes: Probes | None, quantities: tuple[str, ...]) -> dict[str, Any]:
@@ -68,38 +53,13 @@ def _decoding(probes: Probes | None, quantities: tuple[str, ...]) -> dict[str, A
     draws = probes.score("trained", quantities)
     score = estimate(draws, "r2")
     leads = [estimate(draws - probes.score(control, quantities)) for control in probes.best if control != "trained"]
-    beats_all = all(lead["low"] > ABOVE_CONTROL for lead in leads)
-    above = _answer(beats_all, any(lead["high"] < ABOVE_CONTROL for lead in leads), NO)
+    beats_all = all(lead["low"] > bars.ABOVE_CONTROL for lead in leads)
+    above = answer(beats_all, any(lead["high"] < bars.ABOVE_CONTROL for lead in leads), NO)
     return {
-        "decodable": _answer(score["low"] > DECODABLE, score["high"] < DECODABLE, NO),
+        "decodable": answer(score["low"] > bars.DECODABLE, score["high"] < bars.DECODABLE, NO),
         "above control": above if leads else NOT_RUN,
         **score,
     }
-
-
-def _erasure(result: Erasure, concept: str) -> str:
-    rows = result.where(concept=concept, erased="concept − other function", metric="loss_added")
-    bar = ERASURE * result.intact_loss
-    return _at_any_site(_answer(row.low > bar, row.high < bar) for row in rows.itertuples())
-
-
-def _steering(result: Steering, concept: str) -> str:
-    def at_site(rows: pd.DataFrame) -> str:
-        own = rows.loc["trained"]
-        bar = min(STEERS, *rows.drop("trained").error_low)
-        return _answer(own.error_high < bar, own.error_low > DOES_NOT_STEER)
-
-    rows = result.where(concept=concept).query("expected != 'unknown'").set_index("condition")
-    return _at_any_site(at_site(at_one) for _, at_one in rows.groupby("site"))
-
-
-def _alignment(result: Alignment, variables: list[str]) -> str:
-    def at_site(rows: pd.DataFrame) -> str:
-        own = rows.loc["aligned"]
-        return _answer(own.low > max([ALIGNED, *rows.high[rows.index == "untrained"]]), own.high < NOT_ALIGNED)
-
-    rows = result.table[result.table.variable.isin(variables)].set_index("condition")
-    return _at_any_site(at_site(at_one) for _, at_one in rows.groupby(["site", "variable"]))
 
 
 def _is_force(world: World, concept: str) -> bool:
@@ -156,11 +116,12 @@ def verdicts(
     rows = []
     for concept in dict.fromkeys(concepts):
         variables = [concept, world.concept_variables.get(concept, concept)]
-        tests = {
-            "erasure": NOT_RUN if erasure is None else _erasure(erasure, concept),
-            "steering": NOT_RUN if steering is None else _steering(steering, concept),
-            "alignment": NOT_RUN if alignment is None else _alignment(alignment, variables),
+        by_site = {
+            "erasure": bars.erasure_by_site(erasure, concept) if erasure else {},
+            "steering": bars.steering_by_site(steering, concept) if steering else {},
+            "alignment": bars.alignment_by_site(alignment, variables) if alignment else {},
         }
+        tests = {test: bars.at_any_site(answers.values()) for test, answers in by_site.items()}
         decoding = _decoding(probes, world.group(world.concepts.get(concept, concept)))
         use = _from_interventions(world, concept, tests, steering)
         if math.isnan(decoding.get("r2", 0)):

@@ -14,7 +14,7 @@ _WIDTH, _BATCH, _SPAN = 48, 128, 5
 Trained = TypeVar("Trained", bound=Predictor)
 
 
-def _network(inputs: int, outputs: int) -> nn.Sequential:
+def network(inputs: int, outputs: int) -> nn.Sequential:
     hidden = [nn.Linear(inputs, _WIDTH), nn.SiLU(), nn.Linear(_WIDTH, _WIDTH), nn.SiLU()]
     return nn.Sequential(*hidden, nn.Linear(_WIDTH, outputs))
 
@@ -43,7 +43,7 @@ class LearnedForce(nn.Module):
         super().__init__()
         self.scales = Scales(trajectories)
         self.dt = trajectories.world.dt
-        self.mlp = _network(2 * len(self.scales.move), len(self.scales.move))
+        self.mlp = network(2 * len(self.scales.move), len(self.scales.move))
 
     def forward(self, positions: Tensor, velocities: Tensor) -> Tensor:
         scales = self.scales
@@ -58,7 +58,7 @@ class LearnedExtrapolator(Predictor):
         super().__init__(trajectories.world)
         self.scales = Scales(trajectories)
         self.moves = RecentMoves(3)
-        self.mlp = _network(2 * len(self.scales.move), len(self.scales.move))
+        self.mlp = network(2 * len(self.scales.move), len(self.scales.move))
 
     def move(self, positions: Tensor) -> Tensor:
         moves = self.moves(positions).unflatten(2, (-1, 3))
@@ -72,7 +72,7 @@ class LastPointOnly(Predictor):
     def __init__(self, trajectories: Trajectories) -> None:
         super().__init__(trajectories.world)
         self.scales = Scales(trajectories)
-        self.mlp = _network(len(self.scales.move), len(self.scales.move))
+        self.mlp = network(len(self.scales.move), len(self.scales.move))
 
     def move(self, positions: Tensor) -> Tensor:
         return self.mlp((positions - self.scales.centre) / self.scales.spread) * self.scales.move

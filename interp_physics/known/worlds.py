@@ -1,5 +1,6 @@
-"""Worlds whose laws hold a sine, a drag and a term in the velocity."""
+"""Worlds to try known models in: with a sine, drags, a term in the velocity, and units far from 1."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
@@ -45,3 +46,62 @@ class MagneticField(System):
 
     def acceleration(self, q: Values) -> Sequence[Tensor]:
         return [q["rate"] * q["velocity_y"], -q["rate"] * q["velocity_x"]]
+
+
+class Satellite(System):
+    """An orbit of the Earth, in kilometres and seconds."""
+
+    name: ClassVar[str] = "satellite"
+    coordinates: ClassVar[tuple[str, ...]] = ("x", "y")
+    gravity: ClassVar[float] = 398_600.0
+
+    steps: int = Field(default=50, ge=3, le=10_000)
+    dt: float = Field(default=400.0, gt=0)
+
+    def start(self, draw: Draw) -> Mapping[str, Tensor | float]:
+        radius = draw(10_000, 20_000)
+        angle = draw(0, 2 * math.pi)
+        speed = (draw(1.0, 1.4) * self.gravity / radius).sqrt()
+        place = {"x": radius * angle.cos(), "y": radius * angle.sin()}
+        return {**place, "velocity_x": -speed * angle.sin(), "velocity_y": speed * angle.cos()}
+
+    def acceleration(self, q: Values) -> Sequence[Tensor]:
+        pull = -self.gravity / q["x"].hypot(q["y"]) ** 3
+        return [pull * q["x"], pull * q["y"]]
+
+
+class HardeningSpring(System):
+    """A spring that stiffens as it stretches, in millimetres and milliseconds. It rests at a length of 100."""
+
+    name: ClassVar[str] = "hardening-spring"
+    coordinates: ClassVar[tuple[str, ...]] = ("length",)
+    parameters: ClassVar[tuple[str, ...]] = ("stiffness",)
+
+    steps: int = Field(default=50, ge=3, le=10_000)
+    dt: float = Field(default=1.5, gt=0)
+    stiffness: tuple[float, float] = (0.002, 0.006)
+    """A uniform range. A model is not told the value."""
+
+    def start(self, draw: Draw) -> Mapping[str, Tensor | float]:
+        return {"length": draw(65, 135), "velocity_length": draw(-2, 2), "stiffness": draw(*self.stiffness)}
+
+    def acceleration(self, q: Values) -> Sequence[Tensor]:
+        stretch = q["length"] - 100
+        return [-q["stiffness"] * stretch * (1 + (stretch / 25) ** 2)]
+
+
+class Thrown(System):
+    """A ball in air, in metres and seconds. Its drag goes as the square of its speed."""
+
+    name: ClassVar[str] = "thrown"
+    coordinates: ClassVar[tuple[str, ...]] = ("x", "y")
+
+    steps: int = Field(default=40, ge=3, le=10_000)
+    dt: float = Field(default=0.05, gt=0)
+
+    def start(self, draw: Draw) -> Mapping[str, Tensor | float]:
+        return {"x": draw(-5, 5), "y": draw(0, 5), "velocity_x": draw(-20, 20), "velocity_y": draw(0, 20)}
+
+    def acceleration(self, q: Values) -> Sequence[Tensor]:
+        drag = -0.06 * q["velocity_x"].hypot(q["velocity_y"])
+        return [drag * q["velocity_x"], drag * q["velocity_y"] - 9.81]

@@ -18,7 +18,8 @@ from interp_physics.analysis.core.passes import passes
 from interp_physics.analysis.core.statistics import Bootstrap
 from interp_physics.analysis.core.window import Window
 from interp_physics.analysis.intervene.concepts import usual
-from interp_physics.analysis.intervene.effects import Expected, Finding, Motion, Scan, high, low, step_sizes
+from interp_physics.analysis.intervene.contents import Contents, Motion
+from interp_physics.analysis.intervene.effects import Expected, Finding, Scan, low, step_sizes
 from interp_physics.analysis.intervene.outcomes import Outcomes
 from interp_physics.analysis.intervene.steering import scrambled
 from interp_physics.models.model import Model
@@ -138,7 +139,7 @@ def scan_for_code(
             tried.append({"followed": expected.share(own), "random directions": expected.share(random)})
         draws = max(tried, key=lambda draws: float(draws["followed"][0].nan_to_num(-torch.inf)))
         finding: Finding = "not found"
-        if low(draws["followed"]) > FOLLOWED and low(draws["followed"]) > high(draws["random directions"]):
-            finding = readings.motion.merged_in(readings.activations[site])
+        if low(draws["followed"]) > FOLLOWED:
+            finding = Contents(readings.motion, readings.activations[site]).finding
         scans[site] = Scan(finding, draws)
     return scans

@@ -7,16 +7,15 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp_physics.analysis.core.linear import Moments
 from interp_physics.analysis.core.statistics import Bootstrap, estimate, fraction_along
 from interp_physics.worlds.trajectories import Trajectories
 from interp_physics.worlds.units import Units
 
-Finding = Literal["holds it", "folded in", "output", "positions only", "not found", "unconfirmed", "not used"]
+Finding = Literal[
+    "holds it", "folded in", "encoded", "output", "positions only", "not found", "unconfirmed", "not used"
+]
 
 _FEWEST_ROWS = 10
-_MUCH_BETTER, _EXACT = 0.2, 0.002
-"""A read-out is better if its error is this share of another's. None is below this share of a bend."""
 
 
 @dataclass(frozen=True)
@@ -66,44 +65,3 @@ class Expected:
         """
         gain = self._medians(fraction_along(effect, self.change))
         return gain.minimum(1 - self.size(effect - self.change) ** 2).clamp_min(-1)
-
-
-@dataclass(frozen=True)
-class Motion:
-    """The last two positions of some rows and the model's prediction, in `step_sizes`."""
-
-    before: Tensor
-    now: Tensor
-    prediction: Tensor
-
-    @property
-    def bend(self) -> Tensor:
-        """What the model adds to constant velocity."""
-        return self.prediction - 2 * self.now + self.before
-
-    @classmethod
-    def joined(cls, parts: list["Motion"]) -> "Motion":
-        return cls(*(torch.cat(values) for values in zip(*(vars(part).values() for part in parts), strict=True)))
-
-    def merged_in(self, activations: Float[Tensor, "row feature"]) -> Finding:
-        """Whether a site keeps the bend apart from the motion, or has only their sum.
-
-        A sum gives the prediction linearly, and neither of its terms. With the position beside it, it is a state
-        into which the force has been folded. Alone, it is the model's output.
-        """
-        rows = activations.isfinite().all(1) & self.prediction.isfinite().all(1)
-        if not rows.any():
-            return "holds it"
-        sizes = self.bend[rows].norm(dim=-1)
-        sizes = sizes.clamp_min(max(float(sizes.median()), 1e-6))
-        straight_on = 2 * self.now - self.before
-        targets = [self.prediction, self.prediction - self.now, straight_on, self.now - self.before, self.bend]
-        wanted = torch.cat(targets, -1)[rows]
-        fitted = Moments.of(activations[rows], wanted, sizes**-2).solve([0.0])
-        misses = activations[rows].double() @ fitted.weights[0] + fitted.bias[0] - wanted
-        errors = (misses.unflatten(1, (len(targets), -1)).norm(dim=-1) / sizes[:, None]).median(0).values
-        sums, terms = (errors + _EXACT).tensor_split([2])
-        is_read = sums < _MUCH_BETTER * terms.min()
-        if is_read.all():
-            return "folded in"
-        return "output" if is_read.any() else "holds it"

@@ -28,12 +28,13 @@ from interp_physics.analysis.intervene.concepts import (
     usual,
 )
 from interp_physics.analysis.intervene.reuse import Eraser
+from interp_physics.errors import InputError
 from interp_physics.models.inputs import AtLastTokens
 from interp_physics.models.model import Model
 from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 
-_STEPS_FITTED, _ROLLOUTS = 8, 100
+_STEPS_FITTED = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -143,13 +144,15 @@ def erase(
     concepts: Concepts = None,
     sites: Sites = None,
     positions: Positions = "all",
+    rollouts: int = 100,
     seed: int = 0,
 ) -> Erasure:
     """Erase each concept, such as "force", or any other quantity, and measure the noisy loss at `positions`.
 
     A concept is correlated with position, so only the part that is left after regressing on the last two
     positions is erased. The controls erase another nonlinear function of position, and a random subspace of the
-    same rank. Erasers are fitted on half of the trajectories and scored on the rest (rollouts: 100).
+    same rank. Erasers are fitted on half of the trajectories and scored on the rest, of which
+    `rollouts` are also rolled out.
     The tenth of the rows with the concept's most unusual values is left out of the fit and of the refitted probe.
 
     >>> import interp_physics as ip
@@ -159,14 +162,16 @@ def erase(
     True
     """
     window = window_at(model, trajectories, positions)
+    if not isinstance(rollouts, int) or rollouts < 0:
+        raise InputError(f"rollouts must be a whole number, or 0 for none, got {rollouts!r}.")
     trajectories = ready(trajectories, 40, "erasure", seed)
     wanted, groups = concept_quantities(trajectories, concepts), concept_sites(model, sites)
     names = sites_in(groups)
     fit, score = sampling.split_rows(trajectories, (1, 1), seed)
     noisy = trajectories.noisy(seed)
-    scored, rolled = noisy[score], sampling.subsample(trajectories[score], _ROLLOUTS, seed)
+    scored = noisy[score]
     fitting, scoring = (_sample_rows(model, part, window, names, seed) for part in (noisy[fit], scored))
-    bootstrap, over_rollouts = Bootstrap(scored, seed), Bootstrap(rolled, seed)
+    bootstrap = Bootstrap(scored, seed)
 
     draws: dict[tuple[str, str, str], dict[str, Tensor]] = defaultdict(dict)
     changes = {}
@@ -187,11 +192,14 @@ def erase(
         intact.append(one.loss())
         for key, change in changes.items():
             losses[key].append(one.loss(change) - intact[-1])
-    intact_rollouts = rollout_errors(roll_out(model, rolled), rolled)
-    for key, change in changes.items():
+    for key in changes:
         draws[key]["loss_added"] = bootstrap.means(torch.cat(losses[key]))
-        errors = rollout_errors(roll_out(model, rolled, edits=change), rolled)
-        draws[key]["rollout_error_added"] = over_rollouts.means(errors - intact_rollouts)
+    if rollouts:
+        rolled = sampling.subsample(trajectories[score], rollouts, seed)
+        intact_errors = rollout_errors(roll_out(model, rolled), rolled)
+        for key, change in changes.items():
+            errors = rollout_errors(roll_out(model, rolled, edits=change), rolled)
+            draws[key]["rollout_error_added"] = Bootstrap(rolled, seed).means(errors - intact_errors)
     for concept, label in itertools.product(wanted, groups):
         own, other = draws[concept, label, "concept"], draws[concept, label, "other function"]
         draws[concept, label, "concept − other function"] = {m: own[m] - other[m] for m in own if m != "r2"}

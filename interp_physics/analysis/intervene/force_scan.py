@@ -6,8 +6,9 @@ is linear in the positions is then as it was, and only what has already been com
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -15,7 +16,8 @@ from torch import Tensor
 from interp_physics.analysis.core.passes import Pass, passes
 from interp_physics.analysis.core.statistics import Bootstrap
 from interp_physics.analysis.intervene.concepts import varies
-from interp_physics.analysis.intervene.effects import Expected, Finding, Motion, Scan, high, low, step_sizes
+from interp_physics.analysis.intervene.contents import Contents, Motion
+from interp_physics.analysis.intervene.effects import Expected, Finding, Scan, high, low, step_sizes
 from interp_physics.analysis.intervene.mirrors import Mirror, Stretch
 from interp_physics.models.model import Model
 from interp_physics.worlds.trajectories import Trajectories
@@ -23,9 +25,10 @@ from interp_physics.worlds.trajectories import Trajectories
 COMPUTED, ALONE, NONLINEAR = 0.2, 0.2, 0.25
 LINEAR_ALONE = 0.5
 """Where the force is linear in the state nothing need be computed, and a site must carry this share alone."""
-_NOTHING = 0.05
+_NOTHING, _WILD = 0.05, 10
 _LINEAR = 0.005
 """A model whose bend curves by less than this share of itself has a linear force."""
+_USUAL_CURVE = 0.1
 _ROUNDINGS = 20
 _MOMENTS = ((0.0, 1 / 20), (0.25, 1 / 14), (0.5, 1 / 10))
 """How far into the usable steps each stretch ends, and the lag of its later copy as a share of all steps. The lags
@@ -84,11 +87,11 @@ class _Scanner:
                 for side, run in enumerate([own, *runs]):
                     motions[side].append(run.motion)
                 for site in sites:
-                    mean = torch.stack([run.activations[site] for run in runs]).mean(0)
-                    patched = one.run({site: lambda _, mean=mean: mean}, last=True)[0]  # type: ignore[misc]
+                    seen = torch.stack([run.activations[site] for run in runs])
+                    patched = one.run({site: seen.double().mean(0).type_as}, last=True)[0]
                     effects[site].append(patched[:, -1].cpu() / self.unit - own.motion.prediction)
                     (token,) = one.spans(site).last(one.window.positions)
-                    last_tokens[site].append(torch.stack([run.activations[site][:, token].cpu() for run in runs]))
+                    last_tokens[site].append(seen[:, :, token].to("cpu", copy=True))
         own_motion, *donor_motions = map(Motion.joined, motions.values())
         return _Patches(
             own_motion,
@@ -120,19 +123,20 @@ class _Scanner:
         return None
 
 
-def _hides_parameters(trajectories: Trajectories) -> bool:
-    world = trajectories.world
-    return world.can("motion") and any(varies(trajectories, name) for name in world.parameters)
-
-
-def _finding(draws: dict[str, Tensor], is_linear: bool, motion: Motion, activations: Tensor) -> Finding:
-    if is_linear:
-        return "holds it" if low(draws["alone"]) > LINEAR_ALONE else "not found"
-    if low(draws["alone"]) > ALONE and low(draws["nonlinear"]) > NONLINEAR:
-        return "holds it"
-    if low(draws["computed"]) > COMPUTED and low(draws["moved"]) > _NOTHING:
-        return motion.merged_in(activations)
-    if low(draws["moved"]) > ALONE and high(draws["nonlinear"]) < _NOTHING:
+def _finding(draws: dict[str, Tensor], is_linear: bool, contents: Callable[[], Contents]) -> Finding:
+    if not low(draws["moved"]) > _NOTHING:
+        return "not found"
+    is_alone = low(draws["alone"]) > (LINEAR_ALONE if is_linear else ALONE)
+    is_nonlinear = low(draws["nonlinear"]) > NONLINEAR
+    if is_alone and is_linear:
+        return "not found" if contents().has_the_state else "holds it"
+    if low(draws["computed"]) > COMPUTED:
+        return "holds it" if is_alone else contents().finding
+    if is_nonlinear and is_alone and not contents().is_nearer_the_state:
+        return "holds it" if contents().is_narrow else "encoded"
+    if is_nonlinear and not is_alone and high(draws["nonlinear"]) < _WILD and contents().has_exact_motion:
+        return "encoded"
+    if low(draws["moved"]) > ALONE and high(draws["nonlinear"]) < _NOTHING and not is_linear:
         return "positions only"
     return "not found"
 
@@ -152,8 +156,14 @@ def scan_for_force(
     moved = scanner.patches(later, sites)
     rigid = scanner.patches([stretch.rigid(mirror) for stretch in scanner.stretches], sites)
     means = [(rigid, scanner.expected(rigid))]
-    if not is_linear and _hides_parameters(trajectories):
-        # A rigid twin also upsets a model's reading of a hidden parameter, which is not the force.
+    if is_linear:
+        # Nothing is expected, but a site's code may still be nonlinear, and its effect needs a yardstick.
+        means = [(rigid, Expected(_USUAL_CURVE * rigid.own.bend, scanner.bootstrap))]
+    # A rigid twin also upsets a model's reading of a hidden parameter, which is not the force.
+    elif not trajectories.world.can("motion"):
+        jumped = scanner.patches([stretch.jumped(mirror) for stretch in scanner.stretches], sites)
+        means.append((jumped, scanner.expected(jumped)))
+    elif any(varies(trajectories, name) for name in trajectories.world.parameters):
         twins, exist = zip(*(stretch.simulated(mirror) for stretch in scanner.stretches), strict=True)
         simulated = scanner.patches(list(twins), sites)
         means.append((simulated, scanner.expected(simulated, torch.cat(exist))))
@@ -168,6 +178,8 @@ def scan_for_force(
             "nonlinear": torch.stack([expected.size(mean.effects[site]) for mean, expected in means]).amin(0),
             "computed": torch.stack([expected.share(mean.effects[site]) for mean, expected in means]).amin(0),
         }
+        if is_linear:
+            draws["computed"] = torch.full_like(draws["computed"], torch.nan)
         activations = torch.cat([moved.last_tokens[site], rigid.last_tokens[site]])
-        scans[site] = Scan(_finding(draws, is_linear, motion, activations), draws)
+        scans[site] = Scan(_finding(draws, is_linear, cache(partial(Contents, motion, activations))), draws)
     return scans

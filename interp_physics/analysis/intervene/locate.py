@@ -25,7 +25,8 @@ from interp_physics.worlds.twins import parting_step
 
 FEWEST_PAIRS, MOST_PAIRS = 30, 10_000
 _FEWEST_TRAJECTORIES = 20
-_FITTED_FOR_A_PAIR = 5
+_FITTED_FOR_A_PAIR, _QUERIES_FOR_A_PAIR = 5, 8
+_NAMEABLE = ("holds it", "encoded", "folded in")
 _SHOWN = ("computed", "alone", "followed", "random directions")
 
 
@@ -93,7 +94,7 @@ def _scanned_sites(model: Model, sites: Sites) -> list[str]:
 
 
 def _used(
-    model: Model, trajectories: Trajectories, concepts: list[str], given: behaviour.Uses | None, seed: int
+    model: Model, trajectories: Trajectories, concepts: list[str], given: behaviour.Uses | None, pairs: int, seed: int
 ) -> dict[str, str]:
     """What behaviour says of each concept, as far as it has a test."""
     testable = {*behaviour.testable(trajectories.world), "force", "velocity"} - trajectories.labels.keys()
@@ -101,7 +102,9 @@ def _used(
     tests |= {name: "force" for name in concepts if name not in tests and is_force(trajectories, name)}
     answers = {} if given is None else dict(zip(given.table.concept, given.table.used, strict=True))
     if missing := [test for test in dict.fromkeys(tests.values()) if test not in answers]:
-        table = behaviour.uses(model, trajectories, concepts=missing, seed=seed).table
+        table = behaviour.uses(
+            model, trajectories, concepts=missing, queries=_QUERIES_FOR_A_PAIR * pairs, seed=seed
+        ).table
         answers |= zip(table.concept, table.used, strict=True)
     return {name: answers[test] for name, test in tests.items()}
 
@@ -110,16 +113,17 @@ def _confirmed(scan: Scan, used: str) -> Scan:
     """A model with no law computes something too, so only behaviour can say that what was found is the concept."""
     if used == "no":
         return replace(scan, finding="not used")
-    if used == "inconclusive" and scan.finding in ("holds it", "folded in"):
+    if used == "inconclusive" and scan.finding in _NAMEABLE:
         return replace(scan, finding="unconfirmed")
     return scan
 
 
 def _named(scans: dict[str, Scan]) -> tuple[str, ...]:
-    """The sites that hold the concept; failing those, the first into which it has been folded."""
-    inside = {site: scan.finding for site, scan in scans.items() if site != INPUT}
-    holding = [site for site, finding in inside.items() if finding == "holds it"]
-    return tuple(holding or [site for site, finding in inside.items() if finding == "folded in"][:1])
+    """The sites that hold the concept. Failing those, the last that encodes it, or the first that has it folded in."""
+    holding, encoding, folding = (
+        [site for site, scan in scans.items() if scan.finding == finding and site != INPUT] for finding in _NAMEABLE
+    )
+    return tuple(holding or encoding[-1:] or folding[:1])
 
 
 @dataclass(frozen=True)
@@ -187,7 +191,7 @@ def locate(
     few = sampling.subsample(trajectories, (1 + _FITTED_FOR_A_PAIR) * pairs, seed)
     few = ready(few, _FEWEST_TRAJECTORIES, "locating", seed)
     wanted = _wanted(trajectories, concepts)
-    used = _used(model, trajectories, wanted, uses, seed)
+    used = _used(model, trajectories, wanted, uses, pairs, seed)
     search = _Search(model, few, names, window, pairs, seed)
 
     rows = []

@@ -64,6 +64,12 @@ class Stretch:
         """Each whole history is moved, so whatever is linear in any of the positions averages out."""
         return [self._shown_at(self.own, positions) for positions in self._mirrored(mirror)]
 
+    def jumped(self, mirror: Mirror) -> list[Trajectories]:
+        """Only the last two points are moved. Without a simulator, that leaves most of the history true."""
+        own = self.own.world.positions(self.own.observations).cpu().double()
+        is_early = (torch.arange(self.own.steps) < self.window.steps[0] - 1)[:, None]
+        return [self._shown_at(self.own, own.where(is_early, moved)) for moved in self._mirrored(mirror)]
+
     def simulated(self, mirror: Mirror) -> tuple[list[Trajectories], Bool[Tensor, "trajectory"]]:
         """The same last two points, reached by the world's own motion, so that hidden parameters read the same.
 

@@ -102,7 +102,7 @@ def _history_gain(
     for one in passes(model, scoring, window):
         pushed = one.x.clone()
         pushed[:, earlier] += pushes[one.rows].to(pushed)
-        moves.append((one.run({INPUT: lambda _, x=pushed: x}, last=True)[0] - one.run(last=True)[0])[:, -1])  # type: ignore[misc]
+        moves.append((one.run({INPUT: pushed.type_as}, last=True)[0] - one.run(last=True)[0])[:, -1])
     return float(fraction_along(torch.cat(moves).cpu(), concept.nudge.outcome).nanmedian())
 
 
