@@ -16,6 +16,7 @@ TABLES = {
     "The shipped models": ["accuracy"],
     "Steadiness and coverage": ["steadiness"],
     "Laws": ["laws"],
+    "The tokenised model": ["tokenised"],
     "On a GPU": ["gpu"],
 }
 

@@ -79,6 +79,12 @@ def test_the_spatial_map_finds_a_planted_map_and_no_other(build, orbits):
     assert scores.where(protocol="in-sample").r2.min() > 0.99
 
 
+def test_the_shipped_tokenised_model_meets_its_target():
+    scores = ip.evaluate(ip.load("tokenised"), ip.world("kepler").sample(500, seed=5))
+    likelihoods = scores.where(metric="log_likelihood").set_index("predictor")
+    assert scores.rollout_error <= 0.059 and likelihoods.low["model"] > likelihoods.high.drop("model").max()
+
+
 def test_parroting_matches_a_plain_search(orbits):
     noisy = orbits[:3, :30].noisy()
     found = naive_predictions(noisy, range(30))["parroting"]

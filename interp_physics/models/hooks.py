@@ -1,9 +1,9 @@
 """TransformerLens's hooks, with every name checked and no way for a hook to corrupt a cache or a weight."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from torch import Tensor
@@ -12,8 +12,11 @@ from transformer_lens.hook_points import HookPoint
 from transformer_lens.utilities import Slice
 
 from interp_physics.errors import InputError, unknown
+from interp_physics.models.inputs import AtLastTokens, Inputs, Spans
 from interp_physics.models.sites import Role, SiteSpec
 
+Edits = Mapping[str, Callable[[Tensor], Tensor] | AtLastTokens]
+"""By site, a function from its activation [trajectory, token, ...] to a new one. None may work in place."""
 Names = str | Sequence[str] | Callable[[str], bool] | None
 
 
@@ -122,6 +125,40 @@ class Hooked(HookedRootModule):
             if switch := self.switched_off(name):
                 raise InputError(f"Site {name!r} fires only after {switch}.")
         return picked
+
+    def spans(self, inputs: Inputs, site: str) -> Spans:
+        return inputs.spans_of(self.sites[site].stream)
+
+    @contextmanager
+    def intercepting(self, inputs: Inputs, edits: Edits, read: Sequence[str] = ()) -> Iterator[dict[str, Tensor]]:
+        """Within it, passes over these inputs are edited, and fill the dictionary that it gives."""
+        seen: dict[str, Tensor] = {}
+        waiting = {*edits, *read}
+
+        def intercept(name: str, activation: Tensor) -> Tensor:
+            waiting.discard(name)
+            axis, spans = self.sites[name].token_axis, self.spans(inputs, name)
+            tokens = activation.movedim(axis, 1)
+            if tokens.shape[1] != spans.count and not inputs.last_only:
+                raise InputError(f"Site {name!r} has {tokens.shape[1]} tokens, and its spans count {spans.count}.")
+            if (edit := edits.get(name)) is not None:
+                tokens = edit.within(spans)(tokens) if isinstance(edit, AtLastTokens) else edit(tokens)
+                activation = tokens.movedim(1, axis)
+            if name in read:
+                seen[name] = tokens
+            return activation
+
+        points = {name: self.hook_dict[name] for name in (self.site_names(list(waiting)) if waiting else ())}
+        before = {name: point.intercept for name, point in points.items()}
+        try:
+            for name, point in points.items():
+                point.intercept = partial(intercept, name)
+            yield seen
+        finally:
+            for name, point in points.items():
+                point.intercept = before[name]
+        if waiting:
+            raise InputError(f"The model declares {', '.join(sorted(waiting))}, but its pass never got there.")
 
     def add_hook(self, name: Any, *args: Any, **kwargs: Any) -> None:
         for picked in self.site_names(name):

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -16,15 +15,13 @@ from interp_physics.errors import InputError, Unsupported, unknown
 from interp_physics.models import caching, windows
 from interp_physics.models.capabilities import NEEDS, Capability
 from interp_physics.models.forecasts import Bins, Forecast
-from interp_physics.models.hooks import Hooked, Site
-from interp_physics.models.inputs import AtLastTokens, Inputs, Spans, checked_inputs
+from interp_physics.models.hooks import Edits, Hooked, Site
+from interp_physics.models.inputs import Inputs, checked_inputs
 from interp_physics.models.replay import Replay
 from interp_physics.models.sites import OUTPUT_ROLES, STEPS, STREAM_ROLES, SiteSpec
 from interp_physics.worlds.base import World
 from interp_physics.worlds.trajectories import Trajectories
 
-Edits = Mapping[str, Callable[[Tensor], Tensor] | AtLastTokens]
-"""By site, a function from its activation [trajectory, token, ...] to a new one. None may work in place."""
 INPUT = "hook_input"
 """The site that every model has: the observations, before anything reads them."""
 
@@ -190,40 +187,6 @@ class Model(Hooked, ABC):
             return inputs
         changed = replace(inputs, observations=observations, tokens=None)
         return self.precompute(changed) if inputs.by_step else changed
-
-    def spans(self, inputs: Inputs, site: str) -> Spans:
-        return inputs.spans_of(self.sites[site].stream)
-
-    @contextmanager
-    def intercepting(self, inputs: Inputs, edits: Edits, read: Sequence[str] = ()) -> Iterator[dict[str, Tensor]]:
-        """Within it, passes over these inputs are edited, and fill the dictionary that it gives."""
-        seen: dict[str, Tensor] = {}
-        waiting = {*edits, *read}
-
-        def intercept(name: str, activation: Tensor) -> Tensor:
-            waiting.discard(name)
-            axis, spans = self.sites[name].token_axis, self.spans(inputs, name)
-            tokens = activation.movedim(axis, 1)
-            if tokens.shape[1] != spans.count and not inputs.last_only:
-                raise InputError(f"Site {name!r} has {tokens.shape[1]} tokens, and its spans count {spans.count}.")
-            if (edit := edits.get(name)) is not None:
-                tokens = edit.within(spans)(tokens) if isinstance(edit, AtLastTokens) else edit(tokens)
-                activation = tokens.movedim(1, axis)
-            if name in read:
-                seen[name] = tokens
-            return activation
-
-        points = {name: self.hook_dict[name] for name in (self.site_names(list(waiting)) if waiting else ())}
-        before = {name: point.intercept for name, point in points.items()}
-        try:
-            for name, point in points.items():
-                point.intercept = partial(intercept, name)
-            yield seen
-        finally:
-            for name, point in points.items():
-                point.intercept = before[name]
-        if waiting:
-            raise InputError(f"The model declares {', '.join(sorted(waiting))}, but its pass never got there.")
 
     @property
     def device(self) -> torch.device:

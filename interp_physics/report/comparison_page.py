@@ -54,7 +54,8 @@ def write_comparison_page(
         Section(
             "Summary",
             f"The mean distance from the true next position, from step {world.steps // 5} on. Brackets hold a 95% "
-            f'interval over {spread}. "copy" repeats the previous frame. To see what a model has inferred and what '
+            f'interval over {spread}. "copy" repeats the previous frame, and "parroting" what followed the '
+            "most similar earlier stretch. To see what a model has inferred and what "
             "it uses, run interp-physics explain on its folder.",
             summary_table(tables["summary"]),
         ),

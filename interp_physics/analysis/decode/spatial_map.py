@@ -62,6 +62,11 @@ def spatial_map(model: Model, trajectories: Trajectories, *, seed: int = 0) -> S
     """Regress the centres of each coordinate's bins on their embeddings, for the bins that the trajectories visit.
 
     The controls are the untrained model, and centres permuted between bins.
+
+    >>> import interp_physics as ip
+    >>> scores = ip.spatial_map(ip.load("tokenised"), ip.world("kepler").sample(200)).where(protocol="held-out")
+    >>> bool(scores[scores.condition == "trained"].low.min() > scores[scores.condition != "trained"].high.max())
+    True
     """
     check_subjects(model, trajectories)
     model.require("bin embeddings", "The spatial map")
