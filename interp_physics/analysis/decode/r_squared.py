@@ -38,8 +38,8 @@ class Scorer:
             if key in self.worst:
                 pairs = torch.cat([pairs, self.worst[key]], 1)
             self.worst[key] = pairs.take_along_dim(pairs[:1].argmax(1, keepdim=True), 1)
-        for key, term in terms.items():
-            self.sums[key] = self.sums.get(key, 0) + multiples @ term
+        for name, term in terms.items():
+            self.sums[name] = self.sums.get(name, 0) + multiples @ term
 
     def r2(self, unseen_tail: bool = False) -> dict[Key, Float[Tensor, "draw column"]]:
         """NaN for a target that is constant.
