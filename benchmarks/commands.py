@@ -59,6 +59,14 @@ def explain():
     yield from (_command(f"explain {name}") for name in ("baseline", "enrichment", "cross-attention", "newtonian"))
 
 
+def explain_forecaster():
+    yield _command("explain hf:amazon/chronos-bolt-tiny --world kepler")
+
+
+def explain_language_model():
+    yield _command("explain hf:HuggingFaceTB/SmolLM2-135M-Instruct --world kepler")
+
+
 def drift():
     yield _command("drift")
 
@@ -71,4 +79,14 @@ def large_model():
     yield measured("Context 1,000 and width 256: train 5 steps, and probe 400 orbits", "-c", LARGE)
 
 
-JOBS = [quick_commands, study, balls, explain, drift, many_trajectories, large_model]
+JOBS = [
+    quick_commands,
+    study,
+    balls,
+    explain,
+    explain_forecaster,
+    explain_language_model,
+    drift,
+    many_trajectories,
+    large_model,
+]

@@ -83,16 +83,17 @@ def explain(
     name: str | None = None,
     groups: Groups = None,
     sites: str | Sequence[str] | None = None,
+    effort: float = 1.0,
     seed: int = 0,
     device: str | torch.device = "cpu",
     progress: bool = False,
 ) -> Explanation:
     """Run all that the model and its world allow, and write the page and its tables to a new folder.
 
-    `model` may be a name or a folder, which is loaded on `device`. `trajectories` may be
-    a number to sample; left out, it is 4,000, and the work is cut down for a large model. `groups` are the two that
-    ΔN contrasts. `sites` are where to probe and intervene, in place of each analysis's own choice.
-    `name` is the page's title.
+    `model` may be a name or a folder, which is loaded on `device`. `trajectories` may be a number to sample, by
+    default 4,000. For a large model the work is cut down, as the page then says, and `effort` multiplies it.
+    `groups` are the two that ΔN contrasts. `sites` are where to probe and intervene, in place of each analysis's
+    own choice. `name` is the page's title.
     """
     name = name or model_name(model)
     folder = Path(out) if out else files.unused(Path("runs") / f"explain-{re.sub(r'[ :]', '-', name)}")
@@ -106,7 +107,7 @@ def explain(
     contrast = _contrast(world, groups)
     targets = _targets(world.sample(explain_plan.FEWEST, seed) if given is None else given, contrast)
     count = len(trajectories) if isinstance(trajectories, Trajectories) else trajectories
-    plan = explain_plan.plan(model, count, targets, None if sites is None else model.site_names(sites))
+    plan = explain_plan.plan(model, count, targets, None if sites is None else model.site_names(sites), effort)
     plain, weighted = _drawn(world, plan, groups, seed) if given is None else (given, given)
     require(weighted, explain_plan.FEWEST, "an explanation")
 

@@ -1,8 +1,10 @@
 """What `explain` runs, and on how many trajectories."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
@@ -15,23 +17,29 @@ from interp_physics.analysis.core.result import Result
 from interp_physics.analysis.decode.nonlinear import probe_nonlinear
 from interp_physics.analysis.decode.probes import probe
 from interp_physics.analysis.decode.similarity import similarity
+from interp_physics.analysis.decode.spatial_map import spatial_map
 from interp_physics.analysis.injection.bottleneck import bottleneck_content
 from interp_physics.analysis.injection.gates import gate_usage
 from interp_physics.analysis.intervene.ablation import ablate
 from interp_physics.analysis.intervene.alignment import Alignment, align
 from interp_physics.analysis.intervene.erasure import erase
+from interp_physics.analysis.intervene.locate import judged_concepts, locate
 from interp_physics.analysis.intervene.patching import patch
 from interp_physics.analysis.intervene.steering import steer
 from interp_physics.analysis.law.force_law import force_law
+from interp_physics.analysis.law.uses import Uses, uses
+from interp_physics.errors import InputError
 from interp_physics.models.model import Model
+from interp_physics.studies import explain_budget
+from interp_physics.studies.explain_budget import Price
 from interp_physics.worlds.trajectories import Trajectories
 
 TRAJECTORIES = 4000
 FEWEST = 64
+_ALWAYS = ("accuracy", "force law", "uses", "linear probes")
+_MOST_NAMED = 4
 _MOST = 8000
 """For any analysis but the linear probes, since some keep their rows in memory."""
-_FULL_SIZE_COST = 5e7
-"""A model whose weights × tokens in a window are at most this gets all of `TRAJECTORIES`."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +56,10 @@ class Step:
 @dataclass(frozen=True)
 class Plan:
     steps: dict[str, Step]
-    skipped: dict[str, str]
-    """What would cost too much, and how to get it."""
+    skipped: dict[str, str] = field(default_factory=dict)
+    """What would cost too much."""
+    notes: list[str] = field(default_factory=list)
+    """What the work was cut down to, and how to get more."""
 
 
 def _align(model: Model, trajectories: Trajectories, *, sites: Sequence[str] | None, seed: int) -> Alignment:
@@ -61,31 +71,31 @@ def _align(model: Model, trajectories: Trajectories, *, sites: Sequence[str] | N
     return Alignment(table, provenance={"parts": [result.provenance for result in results]}, notes=results[0].notes)
 
 
-def affordable(model: Model) -> int:
-    """How many trajectories the probes get by default. The other analyses get their share of that."""
-    cost = sum(weight.numel() for weight in model.parameters()) * model.window * model.size.tokens_a_step
-    return max(FEWEST, round(TRAJECTORIES * min(1, _FULL_SIZE_COST / max(1, cost))))
+def _uses(model: Model, trajectories: Trajectories, **options: Any) -> Uses:
+    return uses(model, trajectories, concepts=judged_concepts(trajectories), **options)
 
 
-def plan(model: Model, count: int | None, targets: Sequence[str], sites: Sequence[str] | None) -> Plan:
-    """With a `count` of trajectories, everything is run. Without one, the work is sized to the model."""
-    total = affordable(model) if count is None else count
+def _everything(total: int, targets: Sequence[str], sites: Sequence[str] | None) -> dict[str, Step]:
+    """The probes get `total` trajectories, and the other analyses their share of that."""
 
     def step(run: Callable[..., Result], share: float, weighted: bool = False) -> Step:
         if share == 1:
             return Step(run, total, weighted)
         return Step(run, min(max(FEWEST, round(share * total)), _MOST), weighted)
 
-    steps = {
+    return {
         "accuracy": step(evaluate, 0.1),
         "linear probes": step(partial(probe, targets=targets, sites=sites), 1, weighted=True),
         "nonlinear probes": step(partial(probe_nonlinear, targets=targets, sites=sites), 0.4, weighted=True),
         "similarity": step(partial(similarity, sites=sites), 0.08),
+        "spatial map": step(spatial_map, 0.25),
         "erasure": step(partial(erase, sites=sites), 0.12),
         "steering": step(partial(steer, sites=sites), 0.15),
         "alignment": step(partial(_align, sites=sites), 0.12),
         "behaviour": step(behaviour, 0.08),
         "force law": step(force_law, 0.08),
+        "uses": replace(step(_uses, 0.08), given={"law": "force law"}),
+        "location": replace(step(partial(locate, sites=sites), 0.2), given={"uses": "uses"}),
         "patching": step(partial(patch, sites=sites), 0.02),
         "attribution patching": step(partial(attribution_patch, sites=sites), 0.02),
         "path patching": step(patch_paths, 0.03),
@@ -96,4 +106,59 @@ def plan(model: Model, count: int | None, targets: Sequence[str], sites: Sequenc
         "bottleneck content": step(bottleneck_content, 0.15),
         "attention": step(attention_stats, 0.03),
     }
-    return Plan(steps, {})
+
+
+def _narrowed(step: Step, price: Price, units: int) -> Step:
+    if price.unit == "trajectories":
+        return replace(step, run=partial(step.run, **price.options), trajectories=units)
+    return replace(step, run=partial(step.run, **price.options, **{price.unit: units}))
+
+
+def _size_of(price: Price, units: int) -> str:
+    parts = [f"{units:,} {price.unit}"]
+    for option, value in price.options.items():
+        if isinstance(value, list):
+            value = ", ".join(value) if len(value) <= _MOST_NAMED else len(value)
+        parts.append(f"{option}: {value or 'none'}")
+    return "; ".join(parts)
+
+
+def _within(passes: float, full: dict[str, Step], prices: dict[str, Price], model: Model, effort: float) -> Plan:
+    """Each analysis takes its share of the passes. One whose fewest units are more than is left is not run."""
+    assert prices.keys() == full.keys(), "Every analysis needs a price."
+    steps: dict[str, Step] = {}
+    skipped = {}
+    sizes = []
+    left = passes
+    for key, price in prices.items():
+        if price.needs and price.needs not in model.capabilities:
+            steps[key] = replace(full[key], trajectories=FEWEST)
+            continue
+        most = price.most or full[key].trajectories
+        affordable = int(min(price.share * passes, left) / max(1, price.each))
+        units = min(most, max(price.fewest, affordable))
+        if price.passes(units) > left and key not in _ALWAYS:
+            skipped[key] = f"It needs about {price.passes(units):,.0f} passes, and so a higher `--effort`."
+            continue
+        left -= price.passes(units)
+        steps[key] = _narrowed(full[key], price, units)
+        sizes.append(f"{key.capitalize()}: {_size_of(price, units)}.")
+    notes = [
+        f"This model is large, so the work was cut down to about {passes - left:,.0f} passes, each over one window of "
+        "one trajectory. Fewer trajectories widen the intervals, and a site that is not shown was not tried.",
+        f"For four times the work, give `--effort {4 * effort:g}` (in Python, `effort=`); `inf` runs everything at "
+        "full size. `--sites` chooses where to look. Each analysis can also be called alone, at any size.",
+    ]
+    in_order = {key: steps[key] for key in full if key in steps}
+    return Plan(in_order, skipped, notes + sizes)
+
+
+def plan(model: Model, count: int | None, targets: Sequence[str], sites: Sequence[str] | None, effort: float) -> Plan:
+    """No analysis gets more than `count` trajectories. A small model gets everything, whatever the `effort`."""
+    if not isinstance(effort, int | float) or not effort > 0:
+        raise InputError(f"The effort must be a number above 0, got {effort!r}.")
+    full = _everything(TRAJECTORIES if count is None else count, targets, sites)
+    passes = explain_budget.budget(model, effort)
+    if passes == math.inf:
+        return Plan(full)
+    return _within(passes, full, explain_budget.prices(model, passes, sites), model, effort)

@@ -75,11 +75,19 @@ class Chronos(Pretrained):
     """The prediction is the median of the first step ahead."""
 
     kind: ClassVar[Any]
+    coupling: ClassVar[str]
 
     def __init__(self, network: Any, name: str, world: World, window: int) -> None:
         sites = self.sites_in(network)
         super().__init__(network, name, world, window, sites.specs, ["differentiable", "residual graph"])
         self.taps = sites.taps
+        self.remarks = (
+            f"The model reads the last {window} steps in patches of {network.chronos_config.input_patch_size}. Its "
+            "prediction is the median of its forecast for the next step.",
+            self.coupling,
+            f"Each channel's mean and standard deviation ({SCALING}) go round the network. So its other sites hold "
+            "the shape of the motion, and not its place or its size.",
+        )
 
     @classmethod
     def load(cls, source: Source, world: World, window: int | None = None, **options: Any) -> Self:
@@ -153,6 +161,7 @@ class Bolt(Chronos):
     """An encoder reads one channel's patches, and a decoder of one token forecasts it. Channels never meet."""
 
     kind = ChronosBoltModelForForecasting
+    coupling = "Each coordinate is a channel that is forecast alone, so no law that couples them can be followed."
 
     @staticmethod
     def sites_in(network: Any) -> _Sites:
@@ -188,6 +197,7 @@ class Chronos2(Chronos):
     """An encoder attends along time, then across a trajectory's channels. An empty last patch becomes the forecast."""
 
     kind = Chronos2Model
+    coupling = "Each column is a channel, and the channels of one trajectory attend to one another."
 
     @staticmethod
     def sites_in(network: Any) -> _Sites:
