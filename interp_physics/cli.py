@@ -66,7 +66,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--snapshots", type=int, nargs="+", default=(), metavar="STEP", help="also keep the model at these steps")
     add("--compile", action="store_true", help="compile the step, which pays in long runs; needs a C++ compiler")
 
-    add = command(probe, "ΔN with its interval and controls", 8000)
+    add = command(probe, "ΔN with its interval and controls")
+    add("--trajectories", type=int, metavar="N", help="test trajectories (default: 8000, or fewer for a large model)")
     add("model", metavar="MODEL", help=_MODEL)
     add("--protocol", default="held-out", choices=["held-out", "paper"], help="(default: %(default)s)")
 
@@ -78,7 +79,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--from-row", type=int, metavar="N", help="use the table's own rows from this one on, with no interpolation")
 
     add = command(explain, "every analysis of a model, on one page")
-    add("--trajectories", type=int, metavar="N", help="test trajectories (default: 4000, or fewer for a large model)")
+    add("--trajectories", type=int, metavar="N", help="test trajectories (default: 4000); a large model gets fewer")
+    add("--effort", type=float, default=1.0, metavar="X", help="for a large model, X times the usual work; inf for all")
     add("model", metavar="MODEL", help=_MODEL)
     add("--out", metavar="DIR", help="a new folder (default: runs/explain-MODEL)")
 

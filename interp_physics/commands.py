@@ -10,6 +10,7 @@ from interp_physics.errors import InputError
 
 Output = tuple[dict[str, Any], str]
 """What a command found, for `--json` and for people."""
+_PROBED = 8000
 
 
 def _model(args: argparse.Namespace) -> tuple[Any, Any]:
@@ -71,9 +72,12 @@ def train(args: argparse.Namespace) -> Output:
 
 def probe(args: argparse.Namespace) -> Output:
     from interp_physics.report.page import interval_grid
+    from interp_physics.studies.explain_budget import probing
 
-    options = {key: getattr(args, key) for key in ("groups", "sites", "protocol", "seed")}
-    result = ip.delta_n(*_model(args), **options)
+    model, trajectories = _model(args)
+    count, sites = probing(model, _PROBED)
+    options = {key: getattr(args, key) for key in ("groups", "protocol", "seed")}
+    result = ip.delta_n(model, count if trajectories is None else trajectories, sites=args.sites or sites, **options)
     controls = {name: asdict(result.score(name)) for name in result.probes.best if name != "trained"}
     names = {"delta_n": "ΔN", **{group: group.capitalize() for group in result.groups}, "robust_delta_n": "robust ΔN"}
     table = interval_grid(result.table, "condition", "metric").filter(items=names)
@@ -87,7 +91,13 @@ def probe(args: argparse.Namespace) -> Output:
     }
     found["provenance"] = result.provenance
     footer = f"Protocol: {args.protocol}. Brackets are 95% intervals over trajectories."
-    return found, "\n".join([text, "", footer, *result.notes])
+    if sites and not args.sites:
+        footer += (
+            f"\nThis model is large, so only these sites were probed: {', '.join(sites)}. Give others with --sites."
+        )
+    if count < _PROBED and trajectories is None:
+        footer += f"\nIt got {count:,} trajectories. For narrower intervals, give more with --trajectories."
+    return found, "\n".join([text, "", footer, *model.remarks, *result.notes])
 
 
 def predict(args: argparse.Namespace) -> Output:
@@ -115,7 +125,7 @@ def explain(args: argparse.Namespace) -> Output:
     from interp_physics.report.explain_page import verdict_table
     from interp_physics.studies.explain import model_name
 
-    options = {key: getattr(args, key) for key in ("out", "groups", "sites", "seed")}
+    options = {key: getattr(args, key) for key in ("out", "groups", "sites", "effort", "seed")}
     model, trajectories = _model(args)
     found = ip.explain(model, trajectories, name=model_name(args.model), progress=True, **options)
     text = f"{verdict_table(found.verdicts).to_string(index=False)}\n\nOpen {found.page}"

@@ -1,7 +1,7 @@
 """The page that explains one model: answers in words, its accuracy, the verdicts, and the analyses behind them."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -182,7 +182,13 @@ def verdict_table(verdicts: pd.DataFrame) -> pd.DataFrame:
 
 
 def write_explain_page(
-    folder: Path, name: str, world: World, verdicts: pd.DataFrame, results: Results, skipped: Mapping[str, str]
+    folder: Path,
+    name: str,
+    world: World,
+    verdicts: pd.DataFrame,
+    results: Results,
+    skipped: Mapping[str, str],
+    remarks: Sequence[str],
 ) -> None:
     reasons = [f"{row.concept.replace('_', ' ').capitalize()}: {row.reason}" for row in verdicts.itertuples()]
     rules = [f"{question.capitalize()}: {rule}" for question, rule in RULES.items()]
@@ -195,6 +201,7 @@ def write_explain_page(
             verdict_table(verdicts),
             notes=reasons,
         ),
+        *[Section("How this model was run", notes=remarks)] * bool(remarks),
         *_sections(_topics(world, results), results),
         Section(
             "The verdicts' rules",

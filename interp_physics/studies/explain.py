@@ -131,5 +131,5 @@ def explain(
         interventions = map(results.get, ["erasure", "steering", "alignment"])
         evidence = {"law": results.get("force law"), "uses": results.get("uses"), "location": results.get("location")}
         found = verdicts(world, probes, *interventions, **evidence)
-        write_explain_page(draft, name, world, found, results, skipped)
+        write_explain_page(draft, name, world, found, results, skipped, [*model.remarks, *plan.notes])
     return Explanation(found, results, skipped, folder / PAGE)
