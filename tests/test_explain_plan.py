@@ -35,11 +35,20 @@ def test_a_large_model_keeps_to_its_budget_even_on_given_trajectories_and_its_pa
         type(large), "forecast", lambda model, inputs: passes.append(len(inputs)) or forecast(model, inputs)
     )
     found = ip.explain(large, WORLD.sample(2000), out=tmp_path / "page")
-    assert 0.7 < sum(passes) / explain_budget.budget(large, 1) < 1.05
-    assert {"accuracy", "force law", "uses", "linear probes", "location", "patching"} <= found.results.keys()
+    assert 0.5 < sum(passes) / explain_budget.budget(large, 1) < 1.05
+    assert {"accuracy", "force law", "uses", "linear probes", "patching"} <= found.results.keys()
     assert "effort" in found.skipped["behaviour"] and "needs gradients" in found.skipped["alignment"]
+    assert "No concept was shown to be used" in found.skipped["location"]
     page = found.page.read_text(encoding="utf-8")
-    assert "the work was cut down" in page and "Linear probes: 250 trajectories" in page and "4 digits a number" in page
+    assert "the work was cut down" in page and "linear probes, 250 trajectories" in page and "4 digits a number" in page
+
+
+def test_a_slow_model_is_searched_for_the_first_concept_that_it_uses(monkeypatch):
+    monkeypatch.setattr(explain_budget, "_cost", lambda model: 1.6e10)
+    reader = ip.planted("reader")
+    orbits, step = reader.world.sample(100), explain_plan.plan(reader, None, ["x"], None, 1).steps["location"]
+    found = step.run(reader, orbits, uses=ip.uses(reader, orbits, queries=150), seed=0)
+    assert list(found.sites) == ["force"]
 
 
 def test_effort_buys_more_and_named_sites_are_kept(large):

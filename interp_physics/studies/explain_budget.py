@@ -111,11 +111,11 @@ def _paths(model: Model) -> int:
 
 
 def _location(model: Model, passes: float, sites: Sequence[str]) -> Price:
-    """The force, and the world's other concepts if a fifth of the budget covers them too."""
-    for_force = 14 + 2 * len(sites)
-    for_all = for_force + 5 + max(1, len(model.world.concepts) - 1) * (1 + 4 * len(sites))
+    """Of all concepts if a fifth of the budget covers that, and else of one."""
+    for_one = 15 + 2.5 * len(sites)
+    for_all = for_one + 5 + max(1, len(model.world.concepts) - 1) * (1 + 4 * len(sites))
     if for_all * FEWEST_PAIRS > passes / 5:
-        return Price(for_force, FEWEST_PAIRS, 0.2, {"sites": sites, "concepts": ["force"]}, "pairs", most=120)
+        return Price(for_one, FEWEST_PAIRS, 0.2, {"sites": sites, "first_used_only": True}, "pairs", most=120)
     return Price(for_all, FEWEST_PAIRS, 0.2, {"sites": sites}, "pairs", most=120)
 
 

@@ -23,12 +23,12 @@ from interp_physics.analysis.injection.gates import gate_usage
 from interp_physics.analysis.intervene.ablation import ablate
 from interp_physics.analysis.intervene.alignment import Alignment, align
 from interp_physics.analysis.intervene.erasure import erase
-from interp_physics.analysis.intervene.locate import judged_concepts, locate
+from interp_physics.analysis.intervene.locate import Location, judged_concepts, locate
 from interp_physics.analysis.intervene.patching import patch
 from interp_physics.analysis.intervene.steering import steer
 from interp_physics.analysis.law.force_law import force_law
 from interp_physics.analysis.law.uses import Uses, uses
-from interp_physics.errors import InputError
+from interp_physics.errors import InputError, Unsupported
 from interp_physics.models.model import Model
 from interp_physics.studies import explain_budget
 from interp_physics.studies.explain_budget import Price
@@ -37,7 +37,6 @@ from interp_physics.worlds.trajectories import Trajectories
 TRAJECTORIES = 4000
 FEWEST = 64
 _ALWAYS = ("accuracy", "force law", "uses", "linear probes")
-_MOST_NAMED = 4
 _MOST = 8000
 """For any analysis but the linear probes, since some keep their rows in memory."""
 
@@ -75,6 +74,18 @@ def _uses(model: Model, trajectories: Trajectories, **options: Any) -> Uses:
     return uses(model, trajectories, concepts=judged_concepts(trajectories), **options)
 
 
+def _locate(
+    model: Model, trajectories: Trajectories, *, first_used_only: bool = False, uses: Uses | None = None, **options: Any
+) -> Location:
+    """No site can be named for a concept that is not used, so a slow model is searched only for one that is."""
+    if not first_used_only:
+        return locate(model, trajectories, uses=uses, **options)
+    used = [] if uses is None else uses.where(used="yes").concept.tolist()
+    if not used:
+        raise Unsupported("No concept was shown to be used, so none was looked for. A higher --effort looks for all.")
+    return locate(model, trajectories, concepts=used[0], uses=uses, **options)
+
+
 def _everything(total: int, targets: Sequence[str], sites: Sequence[str] | None) -> dict[str, Step]:
     """The probes get `total` trajectories, and the other analyses their share of that."""
 
@@ -95,7 +106,7 @@ def _everything(total: int, targets: Sequence[str], sites: Sequence[str] | None)
         "behaviour": step(behaviour, 0.08),
         "force law": step(force_law, 0.08),
         "uses": replace(step(_uses, 0.08), given={"law": "force law"}),
-        "location": replace(step(partial(locate, sites=sites), 0.2), given={"uses": "uses"}),
+        "location": replace(step(partial(_locate, sites=sites), 0.2), given={"uses": "uses"}),
         "patching": step(partial(patch, sites=sites), 0.02),
         "attribution patching": step(partial(attribution_patch, sites=sites), 0.02),
         "path patching": step(patch_paths, 0.03),
@@ -115,12 +126,14 @@ def _narrowed(step: Step, price: Price, units: int) -> Step:
 
 
 def _size_of(price: Price, units: int) -> str:
-    parts = [f"{units:,} {price.unit}"]
-    for option, value in price.options.items():
-        if isinstance(value, list):
-            value = ", ".join(value) if len(value) <= _MOST_NAMED else len(value)
-        parts.append(f"{option}: {value or 'none'}")
-    return "; ".join(parts)
+    size = f"{units:,} {price.unit}"
+    if sites := price.options.get("sites"):
+        size += f" at {len(sites)} site{'s' * (len(sites) > 1)}"
+    if "rollouts" in price.options:
+        size += f" and {price.options['rollouts'] or 'no'} rollouts"
+    if price.options.get("first_used_only"):
+        size += ", for the first concept that is used"
+    return size
 
 
 def _within(passes: float, full: dict[str, Step], prices: dict[str, Price], model: Model, effort: float) -> Plan:
@@ -138,19 +151,21 @@ def _within(passes: float, full: dict[str, Step], prices: dict[str, Price], mode
         affordable = int(min(price.share * passes, left) / max(1, price.each))
         units = min(most, max(price.fewest, affordable))
         if price.passes(units) > left and key not in _ALWAYS:
-            skipped[key] = f"It needs about {price.passes(units):,.0f} passes, and so a higher `--effort`."
+            skipped[key] = f"It needs about {price.passes(units):,.0f} passes, and so a higher --effort."
             continue
         left -= price.passes(units)
         steps[key] = _narrowed(full[key], price, units)
-        sizes.append(f"{key.capitalize()}: {_size_of(price, units)}.")
+        sizes.append(f"{key}, {_size_of(price, units)}")
     notes = [
-        f"This model is large, so the work was cut down to about {passes - left:,.0f} passes, each over one window of "
-        "one trajectory. Fewer trajectories widen the intervals, and a site that is not shown was not tried.",
-        f"For four times the work, give `--effort {4 * effort:g}` (in Python, `effort=`); `inf` runs everything at "
-        "full size. `--sites` chooses where to look. Each analysis can also be called alone, at any size.",
+        f"This model is large, so the work was cut down to about {round(passes - left, -2):,.0f} passes, each over one "
+        "window of one trajectory. Fewer trajectories widen the intervals, and a site that is not shown was not tried. "
+        "What was left out is listed at the end.",
+        f"For four times the work, give --effort {4 * effort:g} (in Python, effort={4 * effort:g}); inf runs "
+        "everything at full size. --sites chooses where to look. Each analysis can also be called alone, at any size.",
+        f"Sizes: {'; '.join(sizes)}.",
     ]
     in_order = {key: steps[key] for key in full if key in steps}
-    return Plan(in_order, skipped, notes + sizes)
+    return Plan(in_order, skipped, notes)
 
 
 def plan(model: Model, count: int | None, targets: Sequence[str], sites: Sequence[str] | None, effort: float) -> Plan:

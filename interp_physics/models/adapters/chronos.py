@@ -84,6 +84,8 @@ class Chronos(Pretrained):
         self.remarks = (
             f"The model reads the last {window} steps in patches of {network.chronos_config.input_patch_size}. Its "
             "prediction is the median of its forecast for the next step.",
+            "A rollout feeds each prediction back in, which can drift far more than the model's own forecast of many "
+            "steps at once.",
             self.coupling,
             f"Each channel's mean and standard deviation ({SCALING}) go round the network. So its other sites hold "
             "the shape of the motion, and not its place or its size.",
