@@ -134,7 +134,7 @@ def prices(model: Model, passes: float, sites: Sequence[str] | None) -> dict[str
     middle = sites or [model.residual_sites[(len(model.residual_sites) - 1) // 2]]
     patched = sites or _spread(model.probe_sites, many)
     ablated = sites or _spread(model.term_sites, 3 * many)
-    dosed = sites or _spread(model.term_sites, many // 2)
+    dosed = sites or _spread(model.term_sites, 2)
     patches = _patches(model, patched)
     edits = len(world.concepts) * len(middle)
     variables = sum(map(len, world.hypotheses.values()))

@@ -45,7 +45,9 @@ class Ablation(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         if self.table.dose.nunique() == 1:
-            return plotting.dots(self.table, "method", "loss_added", "site", ax=ax, title="Ablation")
+            # The fewer go in the legend.
+            hue, label = sorted(["site", "method"], key=lambda column: self.table[column].nunique())
+            return plotting.dots(self.table, label, "loss_added", hue, ax=ax, title="Ablation")
         rows = self.table.assign(curve=self.table.site + ", " + self.table.method)
         ax = plotting.lines(rows, "dose", "loss_added", "curve", ax=ax, title="Ablation")
         ax.set_yscale("symlog", linthresh=self.intact_loss / 10)
