@@ -202,6 +202,8 @@ class Judge(Evidence):
         if symptoms.copies:
             return "copies an earlier pass"
         if self.median(symptoms.long_memory).value > FORGETS + 2 * self.median(symptoms.noise).value:
+            if self.median(symptoms.unkicked_error).low > 1:
+                return "reads the long history, and is worse than constant velocity even without a kick"
             return "fits the long history"
         if self.median(symptoms.uses_velocity).value < FORGETS:
             return "reads only the last point"
