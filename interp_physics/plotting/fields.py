@@ -1,5 +1,7 @@
 """Implied accelerations beside the true ones."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -8,6 +10,7 @@ from interp_physics.plotting.charts import _legend, _text
 from interp_physics.plotting.style import COLOURS, prepare
 
 _TRUE = "0.65"
+_HEAD: dict[str, Any] = {"headwidth": 3, "headlength": 3, "headaxislength": 2.8}
 _CELLS = 13
 """A plane is cut into this many cells each way, and each cell shows one arrow."""
 
@@ -39,8 +42,7 @@ def _in_a_plane(table: pd.DataFrame, ax: Axes) -> None:
     for kind, values in arrows.items():
         colour, width, label = styles[kind]
         drawn = 1.5 * values / (lengths[kind] + 0.7 * usual) * extent / _CELLS
-        head = {"headwidth": 3, "headlength": 3, "headaxislength": 2.8}
-        ax.quiver(*places.T, *drawn.T, angles="xy", scale_units="xy", scale=1, color=colour, width=width, **head)
+        ax.quiver(*places.T, *drawn.T, angles="xy", scale_units="xy", scale=1, color=colour, width=width, **_HEAD)
         ax.plot([], [], color=colour, linewidth=400 * width, label=label)
     ax.set(xlabel=_text(names[0]), ylabel=_text(names[1]))
 
