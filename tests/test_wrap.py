@@ -149,6 +149,10 @@ def test_an_awkward_module_is_read_rightly_patched_and_trained(name):
     assert ip.evaluate(model, ORBITS).noisy_mse < before
 
 
+def test_a_module_in_double_precision_trains():
+    assert ip.train(ip.wrap(mlp().double(), WORLD), recipe=BRIEF).model(X).dtype == torch.float64
+
+
 def test_a_position_table_sets_the_window_or_the_padding():
     assert ip.wrap(with_table(10, True), WORLD).window == 10
     longer = with_table(40, False)
@@ -365,6 +369,9 @@ def test_a_module_that_gives_only_the_steps_after_its_window_may_read_both_ways(
     assert_close(seen["pool"][:, 1], lstm(X[:, :7])[0].mean(1).tanh())
     first, last = ip.train(model, recipe=BRIEF.replace(steps=50)).log.loss
     assert last < first
+
+    cropping = Of(lambda m, x: m.body(x[:, -6:]), body=mlp())
+    assert_close(ip.wrap(cropping, WORLD)(X)[:, -1], cropping(X)[:, -1])
 
     flat = nn.Sequential(nn.Flatten(), nn.Linear(12, 6), nn.Tanh(), nn.Linear(6, 2))
     model = ip.wrap(flat, WORLD)

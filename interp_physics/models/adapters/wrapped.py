@@ -62,7 +62,7 @@ class Wrapped(Model):
     def _forecast(self, inputs: Inputs) -> Forecast:
         if not torch.is_grad_enabled():
             self._check_again()
-        x, steps, next_step = inputs.observations, inputs.steps, self.found.next_step
+        x, steps, next_step = inputs.observations.to(self.dtype), inputs.steps, self.found.next_step
         if not self.runner.takes(steps):
             if next_step is not None:
                 raise Unsupported(f"This module does not read a window of {steps} steps. Its own has {self.window}.")

@@ -58,6 +58,14 @@ def check_rows(runner: Runner, steps: int, weights: dict[str, Tensor]) -> None:
     raise InputError("One trajectory changes the module's predictions for another. Is it batch-first?")
 
 
+def only_last_output_follows(runner: Runner, steps: int, weights: dict[str, Tensor]) -> bool:
+    """Whether a change of the last step moves the last output, and no other."""
+    x = runner.trial(ROWS, steps)
+    changed = torch.cat([x[:, :-1], runner.trial(ROWS, 1, "other")], 1)
+    moved = _moved(runner(x, weights=weights).mean, runner(changed, weights=weights).mean, True)
+    return bool(moved[:, -1].any() and not moved[:, :-1].any())
+
+
 def sites_looking_ahead(runner: Runner, steps: int, weights: dict[str, Tensor]) -> list[str]:
     """Each row of a trial is changed from another step on. It raises InputError if a prediction before that moves."""
     if steps == 1:
@@ -146,7 +154,7 @@ def sites_without_gradients(runner: Runner, steps: int, weights: dict[str, Tenso
 
 
 @torch.no_grad()
-def is_read_linearly(runner: Runner, site: str, steps: int, weights: dict[str, Tensor]) -> bool:
+def is_read_linearly(runner: Runner, site: str, steps: int, weights: dict[str, Tensor], next_step: int | None) -> bool:
     """Whether each prediction is an affine function of this site's value at its own step, and of no other's."""
     x = runner.trial(ROWS, steps)
 
@@ -155,8 +163,7 @@ def is_read_linearly(runner: Runner, site: str, steps: int, weights: dict[str, T
             last = torch.lerp(_shaken(seen, 0), _shaken(seen, 1), share)
             return torch.cat([_shaken(seen, earlier)[:, :-1], last[:, -1:]], 1)
 
-        forecast = runner(x, {site: replaced}, weights).mean
-        return forecast[:, -1] if forecast.shape[1] == steps else forecast[:, 0]
+        return runner(x, {site: replaced}, weights).mean[:, -1 if next_step is None else next_step]
 
     first, second, between = predicted(0, 2), predicted(1, 3), predicted(0.3, 4)
     tolerance = 1e-4 * (first - second).abs().amax(0) + 8 * torch.finfo(first.dtype).eps * first.abs().amax(0)

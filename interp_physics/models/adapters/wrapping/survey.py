@@ -38,13 +38,15 @@ class Survey:
     capabilities: frozenset[Capability]
 
 
-def _next_step(runner: Runner, length: int, fewer: int | None) -> int | None:
+def _next_step(runner: Runner, length: int, fewer: int | None, weights: dict[str, Tensor]) -> int | None:
     lengths = [length] if fewer is None else [length, fewer]
     counts = [runner(runner.trial(ROWS, steps)).mean.shape[1] for steps in lengths]
     if counts == lengths:
         return None
-    # A fixed number of outputs starts after the window. One that grows with the window ends with it.
-    return 0 if len(set(counts)) == 1 else -1
+    # Outputs for the window's last steps end with the one that is wanted. Those for later steps start with it.
+    if len(set(counts)) > 1 or checks.only_last_output_follows(runner, length, weights):
+        return -1
+    return 0
 
 
 def _is_whole(backbone: Backbone, runner: Runner, length: int) -> bool:
@@ -91,8 +93,10 @@ def looks_ahead(site: str) -> InputError:
     return InputError(f"The activations at {site!r} depend on later steps, so a probe there would see the answer.")
 
 
-def _capabilities(runner: Runner, length: int, weights: dict[str, Tensor], backbone: bool) -> set[Capability]:
-    found: set[Capability] = set()
+def _capabilities(
+    runner: Runner, length: int, weights: dict[str, Tensor], next_step: int | None, backbone: bool
+) -> set[Capability]:
+    found: set[Capability] = {"causal"} if next_step is None else set()
     with torch.enable_grad():
         # The weights are unfrozen for the trial, since their owner may do that later.
         unfrozen = {
@@ -111,7 +115,7 @@ def _capabilities(runner: Runner, length: int, weights: dict[str, Tensor], backb
         found.add("distribution")
     if backbone:
         found.add("residual graph")
-        if checks.is_read_linearly(runner, FINAL, length, weights):
+        if checks.is_read_linearly(runner, FINAL, length, weights, next_step):
             found.add("linear read-out")
     return found
 
@@ -122,11 +126,11 @@ def survey(runner: Runner, patterns: Sequence[str] | None, window: int, may_shri
     """It also gives the runner its taps. A glob leaves out what cannot be a site; a name is refused for it."""
     length = runner.find_length(window, may_shrink)
     fewer = next((steps for steps in (length - 1, length - 2, length // 2) if steps > 1 and runner.takes(steps)), None)
-    next_step = _next_step(runner, length, fewer)
+    weights = checks.woken(runner)
+    next_step = _next_step(runner, length, fewer, weights)
     causal = next_step is None
     if length > window and not causal:
         raise InputError(f"The module reads {length} steps at once, and the window has at most {window}.")
-    weights = checks.woken(runner)
     checks.check_rows(runner, length, weights)
 
     parts = names.submodules(runner.module)
@@ -154,9 +158,7 @@ def survey(runner: Runner, patterns: Sequence[str] | None, window: int, may_shri
     sites = {INPUT: SiteSpec("input", stream=STEPS)}
     sites |= {name: runner.sites[name] for name in trials.plain if name in runner.sites}
     sites = {name: replace(spec, differentiable=name not in lost) for name, spec in sites.items()}
-    capabilities = _capabilities(runner, length, weights, backbone is not None)
-    if causal:
-        capabilities.add("causal")
+    capabilities = _capabilities(runner, length, weights, next_step, backbone is not None)
     if sites.keys() - lost:
         capabilities.add("differentiable")
     if FINAL in lost:
