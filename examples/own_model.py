@@ -20,7 +20,7 @@ class Lookback(nn.Module):
 torch.manual_seed(0)
 mine = nn.Sequential(nn.Linear(2, 32), Lookback(32), Lookback(32), Lookback(32), nn.Linear(32, 2))
 
-model = ip.wrap(mine, ip.world("kepler"), sites=["0", "1", "2", "3"])
+model = ip.wrap(mine, ip.world("kepler"))  # its layers become the sites
 ip.train(model, recipe=ip.recipe("fast", steps=400))  # or train `mine` in any way, before wrapping it
 found = ip.explain(model, 1000)
 print(found.verdicts.to_string(index=False), f"\nOpen {found.page}")

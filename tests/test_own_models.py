@@ -154,3 +154,55 @@ def test_weights_that_are_no_nanogpt_are_refused(change, message, tmp_path, monk
     with pytest.raises(ip.InputError, match=message):
         ip.from_nanogpt("theirs.pt", WORLD, n_heads=3, activation="gelu")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("prefix", ["model.", "net._orig_mod.gpt.", "module."])
+def test_model_args_decide_and_any_prefix_is_read(prefix):
+    weights, x = nanogpt_weights(WORLD, True), WORLD.sample(3).observations[:, :20]
+    saved = {"model": {prefix + key: value for key, value in weights.items()}, "model_args": {"n_head": 3}}
+    with pytest.warns(UserWarning, match="`n_heads` is 3, as the checkpoint's `model_args` say, and not 2"):
+        corrected = ip.from_nanogpt(saved, WORLD, n_heads=2, activation="gelu")
+    for model in (corrected, ip.from_nanogpt(saved, WORLD, activation="gelu")):
+        assert_close(model(x), nanogpt_forward(weights, x, F.gelu), atol=1e-4, rtol=1e-4)
+    with pytest.raises(ip.InputError, match="do not tell `n_heads`"):
+        ip.from_nanogpt(saved["model"], WORLD, activation="gelu")
+
+
+def test_the_control_of_an_imported_nanogpt_is_unscaled_as_it_is(tmp_path):
+    world = ip.from_arrays({"x": 300 + 5 * torch.rand(8, 12).numpy()}, dt=1).world
+    ip.save(ip.from_nanogpt(nanogpt_weights(world, True), world, n_heads=3, activation="gelu"), tmp_path / "ours")
+    assert ip.load(tmp_path / "ours").untrained()(torch.full((1, 4, 1), 300.0)).abs().max() < 10
+
+
+def as_nanogpt(model):
+    ours = model.state_dict()
+    names = {"ln_f": "ln_final", "read_in": "embed", "read_out": "unembed"}
+    weights = {"wpe.weight": ours["W_pos"].clone()}
+    for layer in range(2):
+        parts = {"ln_1": "ln1", "ln_2": "ln2", "attn.c_proj": "attn.out", "mlp.c_fc": "mlp.up", "mlp.c_proj": "mlp.out"}
+        names |= {f"h.{layer}.{theirs}": f"blocks.{layer}.{own}" for theirs, own in parts.items()}
+        for kind in ("weight", "bias"):
+            joined = [ours[f"blocks.{layer}.attn.{part}.{kind}"] for part in ("query", "key", "value")]
+            weights[f"h.{layer}.attn.c_attn.{kind}"] = torch.cat(joined)
+    for theirs, own in names.items():
+        for kind in ("weight", "bias"):
+            weights[f"{theirs}.{kind}"] = ours[f"{own}.{kind[0] if 'ln' in own else kind}"]
+    return weights
+
+
+def test_positions_that_were_never_trained_are_named_or_left_out(tmp_path, recwarn):
+    baseline, options = ip.load("baseline"), {"n_heads": 1, "activation": "silu"}
+    weights, orbits = as_nanogpt(baseline), baseline.world.sample(16)
+    ip.from_nanogpt(weights, baseline.world, **options)
+    assert not recwarn
+    weights["wpe.weight"][:3] = torch.randn(3, 32, generator=torch.Generator().manual_seed(0))
+    with pytest.warns(UserWarning, match=r'At steps 0 to \d.*trained_at="last"'):
+        everywhere = ip.from_nanogpt(weights, baseline.world, **options)
+    assert "At steps 0 to" in ip.evaluate(everywhere, orbits).notes[0]
+    ip.save(ip.from_nanogpt(weights, baseline.world, trained_at="last", **options), tmp_path / "ours")
+    expected = ip.evaluate(everywhere, orbits, positions="last").noisy_mse
+    for model in (
+        ip.load(tmp_path / "ours"),
+        ip.wrap(nn.Sequential(everywhere), baseline.world, [], trained_at="last"),
+    ):
+        assert ip.evaluate(model, orbits).noisy_mse == pytest.approx(expected, rel=1e-3)

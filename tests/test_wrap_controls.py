@@ -71,6 +71,11 @@ class Loads(Plain):
         self.embed.load_state_dict(seeded(nn.Linear, 2, 64).state_dict())
 
 
+def subclass_of_a_backbone():
+    body = backbone("gpt2")
+    return AroundBackbone(type("Mine", (type(body),), {})(body.config))
+
+
 @pytest.mark.filterwarnings("ignore:.*weight_norm.*")
 @pytest.mark.parametrize(
     "make",
@@ -83,6 +88,7 @@ class Loads(Plain):
         lambda: mlp(nn.utils.weight_norm(nn.Linear(16, 16)), parametrizations.weight_norm(nn.Linear(16, 16))),
         lambda: AroundBackbone(backbone("gpt2")),
         lambda: AroundBackbone(backbone("mamba")),
+        subclass_of_a_backbone,
     ],
 )
 def test_the_control_of_a_trained_module_starts_as_the_module_did(make):

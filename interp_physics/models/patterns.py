@@ -32,10 +32,11 @@ class _Patterns(TorchFunctionMode):
         key: Tensor,
         value: Tensor,
         attn_mask: Tensor | None = None,
-        dropout_p: float = 0.0,
+        _dropout: float = 0.0,
         is_causal: bool = False,
         scale: float | None = None,
         enable_gqa: bool = False,
+        **_others: Any,
     ) -> Tensor:
         """What an edit adds to the fused kernel's output. With no edit it is zero, so the numbers stay the layer's."""
         if enable_gqa:

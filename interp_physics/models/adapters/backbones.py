@@ -71,7 +71,7 @@ class Backbone:
         self._add("hook_embed", Embedding(network), SiteSpec("embedding"))
         if family.positions:
             self._add("hook_pos_embed", Shared(network.get_submodule(family.positions)), SiteSpec("position embedding"))
-        for layer, block in enumerate(self.blocks):
+        for layer, block in enumerate(self.blocks.children()):
             self._add_block(layer, block)
         self._add(FINAL, Tap(self.final_norm), SiteSpec())
 

@@ -1,7 +1,7 @@
 """Import a nanoGPT-style state dict with continuous maps in and out, as a hooked transformer."""
 
 import pickle
-import re
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -9,13 +9,19 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from interp_physics import seeds
 from interp_physics.errors import InputError
+from interp_physics.models.adapters.wrapping.names import plain_name
 from interp_physics.models.checkpoint import read_tensors
 from interp_physics.models.native.config import ModelConfig
 from interp_physics.models.native.transformer import Transformer
+from interp_physics.models.poor_positions import TrainedAt, check_trained_at, poor_positions
 from interp_physics.worlds.base import World
 
-_PREFIXES = re.compile(r"^(_orig_mod\.|module\.|transformer\.)+")
+_STATE_KEYS = ("model", "state_dict", "model_state_dict")
+_MASKS = (".attn.bias", ".attn.masked_bias")
+_TRIAL = 64
+"""Trajectories on which each position of the window is scored."""
 _IN_A_BLOCK = {"attn.c_proj": "attn.out", "mlp.c_fc": "mlp.up", "mlp.c_proj": "mlp.out"}
 
 
@@ -37,20 +43,62 @@ def _map_of_shape(theirs: dict[str, Tensor], shape: tuple[int, int], role: str) 
     return found[0].removesuffix(".weight")
 
 
+def _state_dict(saved: Any) -> dict[str, Tensor]:
+    """Without the prefix that leads to nanoGPT's own names, and without `attn.bias`, which is its causal mask."""
+    if isinstance(saved, Mapping):
+        saved = next((saved[key] for key in _STATE_KEYS if isinstance(saved.get(key), Mapping)), saved)
+    if not isinstance(saved, Mapping) or not all(isinstance(value, Tensor) for value in saved.values()):
+        raise InputError(f"The weights must be a state dict, or a checkpoint that has one under one of {_STATE_KEYS}.")
+    named = {plain_name(key): value for key, value in saved.items() if not key.endswith(_MASKS)}
+    prefix = next((key.removesuffix("wpe.weight") for key in named if key.endswith("wpe.weight")), "")
+    return {key.removeprefix(prefix): value for key, value in named.items()}
+
+
+def _setting(saved: Mapping[str, Any], their_name: str, name: str, given: Any) -> Any:
+    """What the checkpoint says of itself comes before what the caller remembers."""
+    arguments = saved.get("model_args")
+    recorded = arguments.get(their_name) if isinstance(arguments, Mapping) else None
+    if recorded is None and given is None:
+        raise InputError(f"The weights do not tell `{name}`, and no `model_args` beside them do. Give it.")
+    if recorded is None:
+        return given
+    if given not in (None, recorded):
+        warnings.warn(
+            f"`{name}` is {recorded!r}, as the checkpoint's `model_args` say, and not {given!r}.", stacklevel=3
+        )
+    return recorded
+
+
+@torch.no_grad()
+def _poor_positions(model: Transformer) -> str | None:
+    window = model.world.sample(_TRIAL, seeds.derive(0, "import"))[:, : model.window + 1]
+    positions = window.positions.double()
+    errors = (model(window.observations[:, :-1]) - positions[:, 1:]).square().mean(-1)
+    return poor_positions(errors, positions.diff(dim=1).square().mean(-1), range(model.window))
+
+
 def from_nanogpt(
-    weights: str | Path | Mapping[str, Any], world: World, *, n_heads: int, activation: Literal["gelu", "silu"]
+    weights: str | Path | Mapping[str, Any],
+    world: World,
+    *,
+    n_heads: int | None = None,
+    activation: Literal["gelu", "silu"] | None = None,
+    trained_at: TrainedAt = "every",
 ) -> Transformer:
     """Weights do not say how many heads there are or what the MLP's activation is. nanoGPT's own is "gelu".
 
     `weights` is a state dict, a checkpoint that has one under "model", or a `.pt` or `.safetensors` file of
-    either. Nothing in a file is run. Missing biases are zero.
+    either. A checkpoint's `model_args` decide what they name. Nothing in a file is run. Missing biases are zero.
+    With `trained_at="last"`, only a window's last forecast is scored.
     """
-    given = _read(Path(weights)) if isinstance(weights, str | Path) else weights
-    given = given.get("model", given) if isinstance(given, Mapping) else given
-    if not isinstance(given, Mapping) or not all(isinstance(value, Tensor) for value in given.values()):
-        raise InputError('The weights must be a state dict, or a checkpoint that has one under "model".')
-    # `attn.bias` is nanoGPT's causal mask.
-    theirs = {_PREFIXES.sub("", key): value for key, value in given.items() if not key.endswith(".attn.bias")}
+    check_trained_at(trained_at)
+    saved = _read(Path(weights)) if isinstance(weights, str | Path) else weights
+    theirs = _state_dict(saved)
+    settings = {
+        "n_heads": _setting(saved, "n_head", "n_heads", n_heads),
+        "activation": _setting(saved, "activation", "activation", activation),
+        "trained_at": trained_at,
+    }
 
     def take(name: str, ours: tuple[str, str]) -> dict[str, Tensor]:
         if f"{name}.weight" not in theirs:
@@ -77,13 +125,8 @@ def from_nanogpt(
     if theirs:
         raise InputError(f"A nanoGPT has no place for {', '.join(theirs)}. Use `ip.wrap` for this model.")
 
-    sizes: dict[str, Any] = {
-        "context": min(context, world.steps),
-        "n_layers": layers,
-        "n_heads": n_heads,
-        "d_model": d_model,
-    }
-    model = Transformer(ModelConfig(**sizes, activation=activation), world)
+    config = ModelConfig(context=min(context, world.steps), n_layers=layers, d_model=d_model, **settings)
+    model = Transformer(config, world)
     # It was trained on the observations as they are.
     model.centre.zero_()
     model.spread.fill_(1)
@@ -91,4 +134,6 @@ def from_nanogpt(
         model.load_state_dict(model.state_dict() | state | {"W_pos": state["W_pos"][: model.window]})
     except RuntimeError as error:
         raise InputError(f"The weights do not fit a nanoGPT of width {d_model}: {error}") from None
+    if trained_at == "every" and world.can("simulate") and (text := _poor_positions(model)):
+        warnings.warn(text, stacklevel=2)
     return model

@@ -54,10 +54,8 @@ class Wrapped(Model):
         return inputs.tokenised(inputs.observations, **spans)
 
     def forecast(self, inputs: Inputs) -> Forecast:
-        """Only a training step is worth compiling, and it has no trials to trace."""
-        if torch.compiler.is_compiling() and not self.runner.learning:
-            return torch.compiler.disable(self._forecast)(inputs)
-        return self._forecast(inputs)
+        """Hooks and trials cannot be traced, so a compiler that is at work outside stops here."""
+        return torch.compiler.disable(self._forecast)(inputs)
 
     def _forecast(self, inputs: Inputs) -> Forecast:
         if not torch.is_grad_enabled():

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from interp_physics import seeds
@@ -70,7 +70,8 @@ def sites_looking_ahead(runner: Runner, steps: int, weights: dict[str, Tensor]) 
     """Each row of a trial is changed from another step on. It raises InputError if a prediction before that moves."""
     if steps == 1:
         return []
-    size = sum(tensor.numel() for tensor in runner.tensors().values())
+    layers = [part for part in runner.module.modules() if not isinstance(part, nn.Embedding)]
+    size = sum(weight.numel() for layer in layers for weight in layer.parameters(recurse=False))
     count = min(steps - 1, _MOST_CUTS, max(_FEWEST_CUTS, int(_WORK / (steps * max(1, size)))))
     # A random choice follows no period that a module's patches might share. The ends catch the longest lags.
     inner = 2 + torch.randperm(max(0, steps - 3), generator=seeds.generator(0, "cuts"))[: count - 2]
@@ -91,8 +92,8 @@ def _changed_before(runner: Runner, cuts: Tensor, steps: int, weights: dict[str,
         )
     leaking = []
     for name, spec in runner.sites.items():
-        sides = (seen[name][0].movedim(spec.token_axis, 1) for seen in (seen_before, seen_after))
-        if (_moved(*sides) & earlier).any():
+        before, after = (seen[name][0].movedim(spec.token_axis, 1) for seen in (seen_before, seen_after))
+        if (_moved(before, after) & earlier).any():
             leaking.append(name)
     return leaking
 

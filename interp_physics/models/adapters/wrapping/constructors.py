@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 RESETS = ("reset_parameters", "_reset_parameters")
-_LIBRARIES = ("torch", "numpy", "einops", "builtins", "functools", "typing", "copy", "math")
+_LIBRARIES = ("torch", "transformers", "numpy", "einops", "builtins", "functools", "typing", "copy", "math")
 
 
 def package_of(thing: Any) -> str:
@@ -32,7 +32,7 @@ def _callees(function: FunctionType, names: set[str], classes: Collection[type])
 def names_reached(module: nn.Module, skipped: Collection[str] = ()) -> set[str]:
     """Every attribute and global that the module's constructors use, or that the functions which they call do.
 
-    PyTorch's own code is not read, and nor are the methods that are `skipped`, or the constructors of submodules.
+    Libraries' code is read only for their own classes. Submodules' constructors and `skipped` methods are not.
     """
     classes = {type(part) for part in module.modules()}
     waiting = [vars(kind).get("__init__") for kind in type(module).__mro__]
@@ -46,7 +46,7 @@ def names_reached(module: nn.Module, skipped: Collection[str] = ()) -> set[str]:
             continue
         read.add(function)
         waiting.append(getattr(function, "__wrapped__", None))
-        if package_of(function) not in _LIBRARIES:
+        if package_of(function) not in _LIBRARIES or package_of(function) == package_of(type(module)):
             names = _names_in(function.__code__)
             reached |= names
             waiting += _callees(function, names - set(skipped), classes)

@@ -55,13 +55,16 @@ def _sets_weights(module: nn.Module) -> bool:
     kind = parametrize.type_before_parametrizations(module)
     if package_of(kind) == "torch":
         return False
+    # A model of transformers initialises all of its layers by its config.
+    if hasattr(kind, "post_init"):
+        return True
     own = {name for name, _ in module.named_parameters(recurse=False)}
     handles = _HANDLES | {name.rpartition(".")[2] for name, _ in module.named_parameters()}
     resets = [getattr(kind, method) for method in RESETS if hasattr(kind, method)]
     reached = names_reached(module, RESETS)
     if any(package_of(method) != "torch" for method in resets):
         return bool(reached & (handles - own))
-    return bool(reached & handles) or bool(own and not resets) or "post_init" in reached
+    return bool(reached & handles) or bool(own and not resets)
 
 
 def _construct_again(module: nn.Module) -> None:

@@ -65,7 +65,7 @@ class Runner:
         x = torch.randn(rows, steps, self.world.d_observation, generator=seeds.generator(0, "wrap", label)).double()
         return (x.new_tensor(units.centre) + x.new_tensor(units.spread) * x).to(self.like())
 
-    def _call(self, x: Tensor, weights: Weights) -> Any:
+    def _call(self, x: Tensor, weights: Weights, hooked: bool) -> Any:
         if self.widens:
             current = self.tensors() | dict(weights)
             weights = {**weights, **{name: own.float() for name, own in current.items() if own.dtype in _HALF}}
@@ -74,7 +74,7 @@ class Runner:
             # Autocast would round the inputs in the module's first layer, and the predictions in its last.
             stack.enter_context(torch.autocast(x.device.type, enabled=False))
             # Code that was compiled before a hook came would skip it.
-            if not torch.compiler.is_compiling():
+            if hooked or not self.learning:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             # cuDNN gives a recurrent layer's gradients only in training mode.
             if x.is_cuda and torch.is_grad_enabled() and not self.learning:
@@ -92,7 +92,7 @@ class Runner:
             for name, tap in self.taps.items():
                 if name in visits:
                     tap.hook(stack, partial(tap.show, visits[name], self.sites[name].axes, len(x)), len(x))
-            returned = self._call(x, weights or {})
+            returned = self._call(x, weights or {}, bool(visits))
         if self.output is not None:
             returned = self.output(returned)
         width = len(self.world.position_columns)
