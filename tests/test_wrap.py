@@ -115,6 +115,7 @@ AWKWARD = {
         "body",
         lambda out: out.view(23, 5, 16).transpose(0, 1),
     ),
+    "data parallel": (lambda: nn.DataParallel(mlp()), "module.1", None),
     "fft": (by_fft, "act", None),
 }
 
@@ -151,6 +152,12 @@ def test_an_awkward_module_is_read_rightly_patched_and_trained(name):
 
 def test_a_module_in_double_precision_trains():
     assert ip.train(ip.wrap(mlp().double(), WORLD), recipe=BRIEF).model(X).dtype == torch.float64
+
+
+def test_a_module_that_splits_large_batches_is_stopped_at_its_site():
+    model = ip.wrap(Of(lambda m, x: torch.cat([m.body(part) for part in x.split(60)]), body=mlp()), WORLD)
+    with pytest.raises(ip.InputError, match="splits a batch of 70"):
+        model.run_with_cache(WORLD.sample(70).observations[:, :9])
 
 
 def test_a_position_table_sets_the_window_or_the_padding():

@@ -81,7 +81,8 @@ class Backbone:
         self.taps[name] = tap
 
     def _add_block(self, layer: int, block: nn.Module) -> None:
-        family, part = self.family, block.get_submodule
+        family = self.family
+        part = block.get_submodule
         self._add("hook_resid_pre", Tap(block, "input"), SiteSpec("block input", layer))
         if family.projections:
             self._add_attention(layer, block)
@@ -95,7 +96,8 @@ class Backbone:
         self._add("hook_resid_post", BlockOutput(block), SiteSpec("block output", layer))
 
     def _add_attention(self, layer: int, block: nn.Module) -> None:
-        family, part = self.family, block.get_submodule
+        family = self.family
+        part = block.get_submodule
         attention: Any = part(family.mixer)
         by_head: dict[str, Any] = {"layout": _JOINED_HEADS, "sizes": {"feature": attention.head_dim}}
         roles: dict[str, Role] = {"q": "query", "k": "key", "v": "value"}

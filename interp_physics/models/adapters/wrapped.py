@@ -60,21 +60,26 @@ class Wrapped(Model):
     def _forecast(self, inputs: Inputs) -> Forecast:
         if not torch.is_grad_enabled():
             self._check_again()
-        x, steps, next_step = inputs.observations.to(self.dtype), inputs.steps, self.found.next_step
+        x = inputs.observations.to(self.dtype)
+        steps = inputs.steps
+        next_step = self.found.next_step
         if not self.runner.takes(steps):
             if next_step is not None:
                 raise Unsupported(f"This module does not read a window of {steps} steps. Its own has {self.window}.")
             # Nothing depends on later steps, so it does not matter what fills the window.
             x = torch.cat([x, x[:, -1:].expand(-1, self.found.length - steps, -1)], 1)
         hooked = [name for name in self.runner.taps if self.hook_dict[name].hooked]
-        whole = self.runner(x, {name: partial(self._visit, name, steps, x.dtype) for name in hooked})
+        whole = self.runner(x, {name: partial(self._visit, name, inputs, x.dtype) for name in hooked})
         positions = list(inputs.positions) if next_step is None else [next_step] * len(inputs.positions)
         if type(whole) is Forecast:
             return Forecast(whole.mean[:, positions])
         return Picked(whole, positions)
 
-    def _visit(self, name: str, steps: int, dtype: torch.dtype, own: Tensor) -> Tensor:
+    def _visit(self, name: str, inputs: Inputs, dtype: torch.dtype, own: Tensor) -> Tensor:
         """A site shows the window's own steps, and none that fill it."""
+        if len(own) != len(inputs):
+            raise InputError(f"The module splits a batch of {len(inputs)}, so {name!r} sees only {len(own)} at once.")
+        steps = inputs.steps
         tap = partial(on_copies, partial(self.tap, name), dtype)
         if self.runner.takes(steps):
             return tap(own)

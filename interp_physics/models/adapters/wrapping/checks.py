@@ -132,7 +132,8 @@ def _shaken(seen: Tensor, label: int = 0) -> Tensor:
 
 def sites_without_gradients(runner: Runner, steps: int, weights: dict[str, Tensor]) -> set[str]:
     """Those whose effect on the prediction passes, in whole or in part, through something that has no gradient."""
-    x, nudges = runner.trial(ROWS, steps), {}
+    x = runner.trial(ROWS, steps)
+    nudges = {}
 
     def nudged(name: str, seen: Tensor) -> Tensor:
         nudges[name] = torch.zeros_like(seen, requires_grad=True)
@@ -141,7 +142,8 @@ def sites_without_gradients(runner: Runner, steps: int, weights: dict[str, Tenso
     try:
         with torch.enable_grad(), _Roundings() as roundings:
             own = runner(nudged(INPUT, x), {name: partial(nudged, name) for name in runner.taps}, weights).mean
-        reached, lost = _reached([own], nudges), _reached(roundings.tensors, nudges)
+        reached = _reached([own], nudges)
+        lost = _reached(roundings.tensors, nudges)
     except RuntimeError:
         # It leaves PyTorch, say for NumPy, or has a step whose derivative is not written.
         return {INPUT, *runner.taps}
@@ -166,6 +168,8 @@ def is_read_linearly(runner: Runner, site: str, steps: int, weights: dict[str, T
 
         return runner(x, {site: replaced}, weights).mean[:, -1 if next_step is None else next_step]
 
-    first, second, between = predicted(0, 2), predicted(1, 3), predicted(0.3, 4)
+    first = predicted(0, earlier=2)
+    second = predicted(1, earlier=3)
+    between = predicted(0.3, earlier=4)
     tolerance = 1e-4 * (first - second).abs().amax(0) + 8 * torch.finfo(first.dtype).eps * first.abs().amax(0)
     return bool(((torch.lerp(first, second, 0.3) - between).abs() <= tolerance).all() and (first != second).any())

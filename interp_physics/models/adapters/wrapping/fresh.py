@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Collection
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -40,13 +41,14 @@ def _reset(layer: nn.Module) -> None:
         started = {name: getattr(layer, name) for name in getattr(layer, "parametrizations", ())}
     for name, weight in started.items():
         setattr(layer, name, weight)
+    hook: Any
     for hook in layer._forward_pre_hooks.values():
         if type(hook).__name__ == "WeightNorm":
-            name, axis = vars(hook)["name"], vars(hook)["dim"]
+            name = hook.name
             getattr(layer, f"{name}_v").copy_(getattr(layer, name))
-            getattr(layer, f"{name}_g").copy_(torch.norm_except_dim(getattr(layer, name), 2, axis))
+            getattr(layer, f"{name}_g").copy_(torch.norm_except_dim(getattr(layer, name), 2, hook.dim))
         elif type(hook).__name__ == "SpectralNorm":
-            name = vars(hook)["name"]
+            name = hook.name
             getattr(layer, f"{name}_orig").copy_(getattr(layer, name))
 
 

@@ -69,6 +69,11 @@ class Runner:
         if self.widens:
             current = self.tensors() | dict(weights)
             weights = {**weights, **{name: own.float() for name, own in current.items() if own.dtype in _HALF}}
+        module = self.module
+        # Its replicas would each pass through a site, with a part of the batch.
+        if isinstance(module, nn.DataParallel):
+            module = module.module
+            weights = {name.removeprefix("module."): weight for name, weight in weights.items()}
         with ExitStack() as stack:
             stack.enter_context(in_mode(self.module, self.learning))
             # Autocast would round the inputs in the module's first layer, and the predictions in its last.
@@ -80,8 +85,8 @@ class Runner:
             if x.is_cuda and torch.is_grad_enabled() and not self.learning:
                 stack.enter_context(torch.backends.cudnn.flags(enabled=False))
             if weights:
-                return torch.func.functional_call(self.module, dict(weights), (x.clone(),))
-            return self.module(x.clone())
+                return torch.func.functional_call(module, dict(weights), (x.clone(),))
+            return module(x.clone())
 
     def __call__(
         self, x: Tensor, visits: Mapping[str, Visit] | None = None, weights: Weights | None = None

@@ -52,7 +52,8 @@ def _next_step(runner: Runner, length: int, fewer: int | None, weights: dict[str
 def _is_whole(backbone: Backbone, runner: Runner, length: int) -> bool:
     """Whether it runs once, with a token for each step, and its terms add up as its family's do."""
     trial = copy.copy(runner)
-    trial.taps, trial.sites = backbone.taps, backbone.sites
+    trial.taps = backbone.taps
+    trial.sites = backbone.sites
     try:
         seen = trial.record(runner.trial(ROWS, length))[1]
     except (RuntimeError, IndexError):
