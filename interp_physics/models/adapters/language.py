@@ -97,13 +97,13 @@ class Written(Forecast):
 
 def _causal_kind(source: Source) -> Any:
     """The class that transformers has for it. A repository's own code is never run."""
-    family = source.config.get("model_type")
+    family = str(source.config.get("model_type"))
     if family not in transformers.CONFIG_MAPPING:
         raise Unsupported(
             f"{source.name} is of a type that transformers does not know ({family}), and a repository's own code is "
             "never run. An interp-physics checkpoint is loaded without 'hf:'."
         )
-    kind = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(transformers.CONFIG_MAPPING[family], None)
+    kind: Any = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(transformers.CONFIG_MAPPING[family], None)
     if kind is None or kind.__name__ != source.architecture:
         raise Unsupported(
             f"{source.name} is a {source.architecture}, which is neither a causal language model nor a Chronos "

@@ -8,7 +8,7 @@ from interp_physics.models.adapters.hub import Source
 from interp_physics.models.model import Model
 from interp_physics.worlds.base import World
 
-_FORECASTERS = {"ChronosBoltModelForForecasting": "Bolt", "Chronos2Model": "Chronos2"}
+_BOLT, _CHRONOS_2 = "ChronosBoltModelForForecasting", "Chronos2Model"
 
 
 def _adapters(module: str, library: str, extra: str, name: str) -> Any:
@@ -30,9 +30,10 @@ def load_pretrained(name: str, world: World | None, **options: Any) -> Model:
             '`world=ip.world("kepler")`, or `--world kepler`.'
         )
     source = Source.of(name)
-    if source.architecture in _FORECASTERS:
+    if source.architecture in (_BOLT, _CHRONOS_2):
         adapters = _adapters("chronos", "chronos-forecasting", "chronos", name)
-        return getattr(adapters, _FORECASTERS[source.architecture]).load(source, world, **options)
+        kind = adapters.Bolt if source.architecture == _BOLT else adapters.Chronos2
+        return kind.load(source, world, **options)
     if "chronos_config" in source.config:
         raise Unsupported(
             f"{name} is a {source.architecture}. Of the Chronos families, only Chronos-Bolt and Chronos-2 are "

@@ -137,7 +137,7 @@ class Spelling:
         for style in _STYLES:
             pieces = style.pieces(_SAMPLE)
             text = "".join(pieces)
-            ids = tokeniser.encode(text, add_special_tokens=False)
+            ids = tokeniser.encode(text, add_special_tokens=False, verbose=False)
             extra = len(ids) - len(pieces)
             if extra not in (0, 1):
                 continue
@@ -145,7 +145,7 @@ class Spelling:
             one_to_one = [tokens[piece] for piece in pieces] == ids[extra:] and len({*tokens.values()}) == len(tokens)
             if not one_to_one:
                 continue
-            opening = [token for token in tokeniser.encode(text)[:1] if token == tokeniser.bos_token_id]
+            opening = [token for token in tokeniser.encode(pieces[0])[:1] if token == tokeniser.bos_token_id]
             numerals = tuple(tokens[style.digit.format(digit)] for digit in range(10))
             zeros = [tokens[piece] for piece in style.pieces([["0" * digits] * columns])]
             template = tuple(_DIGIT if token == numerals[0] else token for token in zeros)
