@@ -13,7 +13,7 @@ from sympy import Expr
 from interp_physics.analysis.law.terms import Array, Term, Values, evaluate
 
 MOST_TERMS = 6
-FLOOR = 0.002
+FLOOR = 0.004
 """A relative error that is too small for any term to be added on its account."""
 _PRICE = 0.2
 """A term of cost 1 must cut the logarithm of the typical error by this much, and by more in a small sample."""
@@ -229,6 +229,6 @@ class Search:
         best = self._pruned(best)
         lenient = replace(best, problem=replace(self.problem, floor=max(floor, _PLAINER)))
         merged = self._merged(lenient)
-        plainest = self._exchanged(merged, len(merged.pieces))
+        plainest = self._merged(self._exchanged(merged, len(merged.pieces)))
         best = self._pruned(replace(plainest, problem=self.problem))
         return refined(self.problem, best.pieces, best.trust, rounds=3)
