@@ -9,7 +9,7 @@ class InputError(ValueError):
 
 
 class Unsupported(InputError):
-    """The model or the world lacks something that was asked of it, such as gradients, twins or a graph."""
+    """The model, the world or the sample lacks what an analysis needs: gradients, twins, enough trajectories."""
 
 
 class RunFailed(RuntimeError):

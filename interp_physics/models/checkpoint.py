@@ -154,6 +154,11 @@ def load(name: str | Path, device: str | torch.device = "cpu", *, world: World |
     try:
         model.load_state_dict(read_tensors(folder / WEIGHTS))
     except RuntimeError as error:
+        if world is not None:
+            raise InputError(
+                f"{name} was built for the {saved['world'].get('name')} world, and does not fit the {world.name} "
+                f"world: {error}"
+            ) from None
         raise InputError(f"The weights in {folder} do not fit its {CONFIG}: {error}") from None
     return model.to(target)
 

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from interp_physics.errors import InputError, unknown
 from interp_physics.worlds.trajectories import Trajectories
 
+FOLLOWED = 10
+"""The steps for which twins are followed after they part, where there are that many."""
+
 
 @dataclass(frozen=True)
 class Twins:
@@ -16,10 +19,13 @@ class Twins:
 
 
 def parting_step(steps: int) -> int:
-    """Where twins part by default: step 60, or 3/5 of the way along trajectories too short for that."""
-    if steps > 61:
+    """Where twins part by default: step 60, or 3/5 of the way along trajectories too short to follow them from there.
+
+    They first differ one step later, and that step must have a successor to predict.
+    """
+    if steps > 61 + FOLLOWED:
         return 60
-    return steps * 3 // 5
+    return max(0, min(steps * 3 // 5, steps - 3))
 
 
 def twins(trajectories: Trajectories, kind: str = "kick", *, step: int | None = None, seed: int = 0) -> Twins:

@@ -109,7 +109,12 @@ def _rollout_draws(model: Model, trajectories: Trajectories, count: int | None, 
         if count < 2:
             raise InputError(f"`rollouts` must be 0, or at least 2 for an interval, got {count}.")
         trajectories = sampling.subsample(trajectories, count, seed)
-    generated = {"model": roll_out(model, trajectories), **naive_rollouts(trajectories, trajectories.steps // 2)}
+    try:
+        generated = {"model": roll_out(model, trajectories)}
+    except Unsupported as reason:
+        note(f"There is no rollout error, which starts from half of a trajectory. {reason}")
+        return {}
+    generated |= naive_rollouts(trajectories, trajectories.steps // 2)
     bootstrap = Bootstrap(trajectories, seed)
     return {name: bootstrap.means(rollout_errors(path, trajectories)) for name, path in generated.items()}
 

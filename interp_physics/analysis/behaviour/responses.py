@@ -16,9 +16,7 @@ from interp_physics.analysis.intervene.steering import steer
 from interp_physics.errors import InputError, Unsupported
 from interp_physics.models.model import Model
 from interp_physics.worlds.trajectories import Trajectories
-from interp_physics.worlds.twins import parting_step, twins
-
-HORIZON = 10
+from interp_physics.worlds.twins import FOLLOWED, parting_step, twins
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,11 +34,11 @@ class Behaviour(Result):
         return plotting.lines(self.where(metric=metric), "k", hue="predictor", ax=ax, title=name.capitalize(), **labels)
 
 
-def _predictions(model: Model, trajectories: Trajectories, step: int) -> dict[str, Tensor]:
-    """Each predictor's guesses from `step` to `HORIZON` steps later."""
-    stop = step + HORIZON + 1
+def _predictions(model: Model, trajectories: Trajectories, step: int, horizon: int) -> dict[str, Tensor]:
+    """Each predictor's guesses from `step` to `horizon` steps later."""
+    stop = step + horizon + 1
     seen = trajectories[:, max(0, step + 1 - model.window) : stop]
-    guesses = next_steps(model, seen, range(seen.steps - HORIZON - 1, seen.steps))
+    guesses = next_steps(model, seen, range(seen.steps - horizon - 1, seen.steps))
     return {"model": guesses, **naive_predictions(trajectories, range(step, stop))}
 
 
@@ -48,7 +46,7 @@ def _predictions(model: Model, trajectories: Trajectories, step: int) -> dict[st
 def behaviour(
     model: Model, trajectories: Trajectories, *, positions: Positions | None = None, seed: int = 0
 ) -> Behaviour:
-    """Change the physics at one step (by default, where twins part), and follow 10 more. Inputs are noise-free.
+    """Change the physics at one step (by default, where twins part), and follow up to 10 more, without noise.
 
     >>> import interp_physics as ip
     >>> scores = ip.behaviour(ip.load("baseline"), ip.world("kepler").sample(100))
@@ -63,19 +61,21 @@ def behaviour(
     step = one_step(model, trajectories, parting, "Behaviour").steps[0]
     trajectories = ready(trajectories, 40, "a behavioural score", seed)
     bootstrap = Bootstrap(trajectories, seed)
-    if step + HORIZON + 1 >= trajectories.steps:
-        refusal = Unsupported if positions is None else InputError
-        raise refusal(f"The physics must change by step {trajectories.steps - HORIZON - 2}, got {step}.")
-    ahead, draws = slice(step + 1, step + HORIZON + 2), {}
+    horizon = min(FOLLOWED, trajectories.steps - 2 - step)
+    if horizon < 1:
+        raise InputError(f"The physics must change by step {trajectories.steps - 3}, got {step}.")
+    ahead = slice(step + 1, step + horizon + 2)
+    draws = {}
     pairs = {kind: twins(trajectories, kind, step=step, seed=seed) for kind in world.disturbances}
-    before = _predictions(model, pairs["kick"].original, step)
+    before = _predictions(model, pairs["kick"].original, step, horizon)
     for kind, pair in pairs.items():
-        after, truth = _predictions(model, pair.twin, step), pair.twin.positions[:, ahead].double()
+        after = _predictions(model, pair.twin, step, horizon)
+        truth = pair.twin.positions[:, ahead].double()
         true_change = truth - pair.original.positions[:, ahead]
         straight = world.distance(after["constant velocity"] - truth)
         for name, guesses in after.items():
             change, error = guesses - before[name], world.distance(guesses - truth)
-            for k in range(HORIZON + 1):
+            for k in range(horizon + 1):
                 draws[f"{kind}_response", name, k] = bootstrap.medians(fraction_along(change[:, k], true_change[:, k]))
                 if kind == "kick":
                     draws["recovery", name, k] = bootstrap.medians(error[:, k]) / bootstrap.medians(straight[:, k])

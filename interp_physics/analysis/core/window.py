@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from interp_physics.errors import InputError
+from interp_physics.errors import InputError, Unsupported
 from interp_physics.models.model import Model
 from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
@@ -79,7 +79,7 @@ def one_step(model: Model, trajectories: Trajectories, positions: Positions, ana
 def require(trajectories: Trajectories, count: int, analysis: str) -> None:
     if (distinct := sampling.distinct(trajectories)) < count:
         copies = " and copies of those" * (distinct < len(trajectories))
-        raise InputError(f"Too few trajectories: {analysis} needs at least {count}, got {distinct}{copies}.")
+        raise Unsupported(f"Too few trajectories: {analysis} needs at least {count}, got {distinct}{copies}.")
 
 
 def ready(trajectories: Trajectories, count: int, analysis: str, seed: int) -> Trajectories:

@@ -177,6 +177,8 @@ class Wrapped(Model):
     def first_trained_position(self) -> int:
         if self.recipe is None and self.trained_at == "last":
             return self.window - 1
+        if self.found.next_step is not None and not self.runner.takes(self.window - 1):
+            return self.window - 1
         return super().first_trained_position
 
     @property

@@ -43,15 +43,24 @@ def matches(parts: dict[str, nn.Module], patterns: Sequence[str], others: Collec
     return found
 
 
+def _children(module: nn.Module) -> list[nn.Module]:
+    """A weight's parametrisation, such as `weight_norm`, is stored as a submodule, but is no layer."""
+    return [child for name, child in module.named_children() if name != "parametrizations"]
+
+
+def _holds_list(module: nn.Module) -> bool:
+    return type(module) in _LISTS or any(map(_holds_list, _children(module)))
+
+
 def _layers(module: nn.Module) -> Iterator[nn.Module]:
     module = getattr(module, _COMPILED, module)
-    children = list(module.children())
+    children = _children(module)
     for child in children:
         child = getattr(child, _COMPILED, child)
         is_block = isinstance(module, (nn.Sequential, *_LISTS)) and not isinstance(child, _LISTS)
         is_stack = isinstance(child, nn.Sequential) and not is_block
-        holds_list = any(type(part) in _LISTS for part in child.modules()) and not isinstance(module, _LISTS)
-        is_everything = len(children) == 1 and not is_block and any(child.children())
+        holds_list = _holds_list(child) and not isinstance(module, _LISTS)
+        is_everything = len(children) == 1 and not is_block and bool(_children(child))
         if is_stack or holds_list or is_everything or isinstance(child, _LISTS):
             yield from _layers(child)
         elif not isinstance(child, nn.Dropout | nn.Identity):

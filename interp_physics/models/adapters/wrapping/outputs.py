@@ -72,10 +72,15 @@ class Picked(Forecast):
 
 
 def _steps(shape: tuple[int, ...], rows: int, each: tuple[int, ...]) -> int | None:
-    """How many steps a shape holds, of which each has the shape `each`. None if it has another form."""
+    """How many steps a shape holds, of which each has the shape `each`. None if it has another form.
+
+    A module that ends in `squeeze` drops the axis of a lone trajectory, step or coordinate.
+    """
+    if rows == 1 and shape[:1] != (1,):
+        shape = (1, *shape)
     if shape[:1] != (rows,):
         return None
-    if shape[1:] == each:
+    if shape[1:] == each or (each == (1,) and len(shape) == 1):
         return 1
     if shape[2:] == each or (each == (1,) and len(shape) == 2):
         return shape[1]

@@ -1,8 +1,11 @@
 """Everything that `wrap` learns of a module by running it."""
 
 import copy
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -140,7 +143,7 @@ def survey(runner: Runner, patterns: Sequence[str] | None, window: int, may_shri
     picked = names.matches(parts, patterns or [], known)
     wanted = [name for found in picked.values() for name in found]
     if patterns is None and backbone is None:
-        wanted = names.usual(runner.module)
+        wanted = _usual_sites(runner, length)
     runner.taps = {name: names.tap_named(parts, name) for name in wanted if name not in known} | known
     runner.sites = dict.fromkeys(runner.taps, _RAW) | ({} if backbone is None else backbone.sites)
 
@@ -165,12 +168,27 @@ def survey(runner: Runner, patterns: Sequence[str] | None, window: int, may_shri
     if FINAL in lost:
         capabilities.discard("linear read-out")
     chosen = [name for name in sites if name in wanted]
-    if patterns is None and len(chosen) > 1 and _is_head(parts[chosen[-1]], runner):
+    if patterns is None and len(chosen) > 1 and _is_head(parts.get(chosen[-1]), runner):
         chosen.pop()
     return Survey(min(window, length), length, next_step, sites, chosen, place, frozenset(capabilities))
 
 
-def _is_head(layer: nn.Module, runner: Runner) -> bool:
+def _usual_sites(runner: Runner, length: int) -> list[str]:
+    """The module's layers. One that runs in a loop is no site, so what the next layer reads stands in for it."""
+    parts = names.submodules(runner.module)
+    layers = names.usual(runner.module)
+    calls: list[str] = []
+    with ExitStack() as stack:
+        for name in layers:
+            stack.enter_context(parts[name].register_forward_pre_hook(lambda *_, name=name: calls.append(name)))
+        runner(runner.trial(ROWS, length))
+    counts = Counter(calls)
+    looped = {name for name in layers if counts[name] > 1 and any(True for _ in parts[name].parameters())}
+    readers = [later for earlier, later in pairwise(calls) if earlier in looped and counts[later] == 1]
+    return [*layers, *(name + names.INPUT_SUFFIX for name in readers)]
+
+
+def _is_head(layer: nn.Module | None, runner: Runner) -> bool:
     """Its output is the prediction, in which a probe would find nothing about the inside."""
     return getattr(layer, "out_features", None) == len(runner.world.position_columns)
 
