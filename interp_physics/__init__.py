@@ -70,7 +70,7 @@ _EXPORTS = {
     "analysis.core.statistics": ["Bootstrap", "estimate", "over_seeds"],
     "analysis.intervene.locate": ["locate"],
     "analysis.verdict": ["verdicts", "judge"],
-    "known.cases": ["known_models"],
+    "known.catalogue": ["known_models"],
     "known.benchmark": ["benchmark", "Benchmark"],
     "studies.study": ["study"],
     "studies.explain": ["explain"],

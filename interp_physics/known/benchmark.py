@@ -14,7 +14,8 @@ from interp_physics import plotting
 from interp_physics.analysis.bars import INCONCLUSIVE, NO, NOT_FOUND, NOT_RUN, UNDEFINED, YES
 from interp_physics.analysis.core.result import Result
 from interp_physics.errors import InputError, Unsupported, unknown
-from interp_physics.known.cases import Case, Half, KnownModel, cases_of
+from interp_physics.known.cases import Case, KnownModel
+from interp_physics.known.catalogue import Part, cases_of
 from interp_physics.known.methods import METHODS, Answer, Method
 from interp_physics.models import checkpoint
 
@@ -114,30 +115,30 @@ def _methods(given: Method | str | Sequence[str] | Mapping[str, Method]) -> Mapp
     return {name: METHODS[name] for name in names}
 
 
-def _cases(half: Half, models: str | Sequence[str] | None) -> list[Case]:
-    known = [case.name for case in cases_of(half)]
+def _cases(part: Part, models: str | Sequence[str] | None) -> list[Case]:
+    known = [case.name for case in cases_of(part)]
     wanted = [models] if isinstance(models, str) else models
     for name in set(known if wanted is None else wanted or [""]) - set(known):
         raise unknown("model", name, known)
-    return [case for case in cases_of(half) if wanted is None or case.name in wanted]
+    return [case for case in cases_of(part) if wanted is None or case.name in wanted]
 
 
 def benchmark(
     method: Method | str | Sequence[str] | Mapping[str, Method] = "verdict",
     *,
-    half: Half = "held-out",
+    part: Part = "held-out",
     seeds: int | Sequence[int] = 3,
     models: str | Sequence[str] | None = None,
     progress: bool = False,
 ) -> Benchmark:
-    """Run a method on every model of one half, or on those named in `models`. Set your bars on the "tuning" half.
+    """Run a method on every model of one part, or on those named in `models`. Set your bars on the "tuning" part.
 
     A method takes a model and trajectories, and says whether the force is used: "yes", "no", "inconclusive", True
     or False; or a pair of that and the names of the force's sites; or a verdict table. Several may be given by name.
     Ours are "verdict", "probes", "ΔN", "erasure", "steering" and "alignment". `seeds` is a count, or a list.
 
     >>> import interp_physics as ip
-    >>> found = ip.benchmark(lambda model, trajectories: "yes", half="tuning", models=["late force", "copier"], seeds=1)
+    >>> found = ip.benchmark(lambda model, trajectories: "yes", part="tuning", models=["late force", "copier"], seeds=1)
     >>> found.table.wrong.tolist()
     [0.0, 1.0]
     """
@@ -146,9 +147,9 @@ def benchmark(
     if not chosen:
         raise InputError(f"A benchmark needs at least one seed, got {seeds!r}.")
     rows = []
-    for case, seed in tqdm(list(itertools.product(_cases(half, models), chosen)), "benchmark", disable=not progress):
+    for case, seed in tqdm(list(itertools.product(_cases(part, models), chosen)), "benchmark", disable=not progress):
         known = case.build(seed)
         described = {"model": case.name, "world": case.world.name, "trained": known.trained, "seed": seed}
         rows += [{"method": name, **described, **_scored(one, known)} for name, one in methods.items()]
-    provenance = {"analysis": "benchmark", "half": half, "seeds": chosen, "versions": checkpoint.versions()}
+    provenance = {"analysis": "benchmark", "part": part, "seeds": chosen, "versions": checkpoint.versions()}
     return Benchmark(pd.DataFrame(rows), provenance=provenance)

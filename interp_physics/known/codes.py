@@ -54,6 +54,26 @@ class Compressed(Code):
         return code.sinh()
 
 
+class SignedRoot(Code):
+    """The square root of each component's size, with its sign."""
+
+    def encode(self, force: Tensor) -> Tensor:
+        return force.sign() * force.abs().sqrt()
+
+    def decode(self, code: Tensor) -> Tensor:
+        return code * code.abs()
+
+
+class Rectified(Code):
+    """Two units for each component, one for each sign."""
+
+    def encode(self, force: Tensor) -> Tensor:
+        return torch.cat([force.relu(), (-force).relu()], -1)
+
+    def decode(self, code: Tensor) -> Tensor:
+        return torch.sub(*code.relu().chunk(2, -1))
+
+
 class Stream(nn.Module):
     """Some values and cosines of the first of them, which nothing reads, in one randomly rotated vector."""
 

@@ -168,7 +168,7 @@ class Estimating(Staged):
 class Carrying(Staged):
     """`middle` has the last `points` points and the force. A lawless model reads the points, and nothing the force."""
 
-    def __init__(self, data: Trajectories, force: nn.Module, reader: Predictor, points: int, seed: int) -> None:
+    def __init__(self, data: Trajectories, force: nn.Module, reader: nn.Module, points: int, seed: int) -> None:
         super().__init__(data, force)
         self.reader = reader
         self.points = points
@@ -178,4 +178,4 @@ class Carrying(Staged):
         points = [delayed(now, back) for back in range(self.points)]
         *points, _ = self.middle.carry(*points, self.bend(now, before))
         histories = torch.stack(points[::-1], 2).flatten(0, 1) * self.scales.spread
-        return points[0] + self.reader.move(histories)[:, -1].view_as(now) / self.scales.spread
+        return self.reader(histories)[:, -1].view_as(now) / self.scales.spread

@@ -105,3 +105,36 @@ class Thrown(System):
     def acceleration(self, q: Values) -> Sequence[Tensor]:
         drag = -0.06 * q["velocity_x"].hypot(q["velocity_y"])
         return [drag * q["velocity_x"], drag * q["velocity_y"] - 9.81]
+
+
+class HenonHeiles(System):
+    """A star in the plane of a galaxy, with too little energy to leave it."""
+
+    name: ClassVar[str] = "henon-heiles"
+    coordinates: ClassVar[tuple[str, ...]] = ("x", "y")
+
+    steps: int = Field(default=60, ge=3, le=10_000)
+    dt: float = Field(default=0.15, gt=0)
+
+    def start(self, draw: Draw) -> Mapping[str, Tensor | float]:
+        return {name: draw(-0.27, 0.27) for name in ("x", "y", "velocity_x", "velocity_y")}
+
+    def acceleration(self, q: Values) -> Sequence[Tensor]:
+        return [-q["x"] - 2 * q["x"] * q["y"], -q["y"] - q["x"] ** 2 + q["y"] ** 2]
+
+
+class Cantilever(System):
+    """The tip of a tiny beam, in metres and seconds. Its force is linear, and its stiffness is hidden."""
+
+    name: ClassVar[str] = "cantilever"
+    coordinates: ClassVar[tuple[str, ...]] = ("deflection",)
+    parameters: ClassVar[tuple[str, ...]] = ("stiffness",)
+
+    steps: int = Field(default=50, ge=3, le=10_000)
+    dt: float = Field(default=1e-3, gt=0)
+
+    def start(self, draw: Draw) -> Mapping[str, Tensor | float]:
+        return {"deflection": draw(-1e-6, 1e-6), "velocity_deflection": draw(-1e-4, 1e-4), "stiffness": draw(1e4, 4e4)}
+
+    def acceleration(self, q: Values) -> Sequence[Tensor]:
+        return [-q["stiffness"] * q["deflection"]]

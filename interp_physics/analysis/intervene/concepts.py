@@ -43,6 +43,11 @@ def varies(trajectories: Trajectories, name: str) -> bool:
     return bool(spread_of(values.flatten(0, 1)).isfinite().any())
 
 
+def hides_parameters(trajectories: Trajectories) -> bool:
+    world = trajectories.world
+    return world.can("motion") and any(varies(trajectories, name) for name in world.parameters)
+
+
 def concept_quantities(trajectories: Trajectories, concepts: Concepts) -> dict[str, tuple[str, ...]]:
     """The quantities of each concept; by default, of all that the world lists and that vary."""
     world = trajectories.world

@@ -1,5 +1,6 @@
 """What else a site holds, once a patch has shown that it acts on the prediction."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -30,7 +31,7 @@ class Motion:
         return self.prediction - 2 * self.now + self.before
 
     @classmethod
-    def joined(cls, parts: list["Motion"]) -> "Motion":
+    def joined(cls, parts: Sequence["Motion"]) -> "Motion":
         return cls(*(torch.cat(values) for values in zip(*(vars(part).values() for part in parts), strict=True)))
 
 

@@ -12,7 +12,13 @@ from interp_physics.analysis.core.result import Result, analysis, note
 from interp_physics.analysis.core.statistics import estimate
 from interp_physics.analysis.core.window import Positions, Sites, Window, check_subjects, one_step, ready, sites_in
 from interp_physics.analysis.intervene.code_scan import FOLLOWED, Readings, scan_for_code
-from interp_physics.analysis.intervene.concepts import Concepts, concept_quantities, concept_sites, varies
+from interp_physics.analysis.intervene.concepts import (
+    Concepts,
+    concept_quantities,
+    concept_sites,
+    hides_parameters,
+    varies,
+)
 from interp_physics.analysis.intervene.effects import Scan
 from interp_physics.analysis.intervene.force_scan import scan_for_force
 from interp_physics.analysis.intervene.outcomes import Outcomes
@@ -143,17 +149,26 @@ class _Search:
         inside = [site for site in self.sites if site != INPUT]
         return Readings.of(self.model, fitting, self.window, inside or self.sites), scoring
 
-    def scans(self, concept: str) -> dict[str, Scan]:
-        if is_force(self.trajectories, concept):
-            scans = scan_for_force(self.model, self.trajectories, self.sites, self.pairs, self.seed)
-            if scans is not None:
-                return scans
-            if concept not in self.trajectories.world.concepts or not varies(self.trajectories, concept):
-                note("The model's acceleration is the same at every step, so no patch can move it.")
-                return {}
+    def _by_code(self, concept: str) -> dict[str, Scan]:
         (quantities,) = concept_quantities(self.trajectories, concept).values()
         outcomes = Outcomes(self.trajectories, concept, self.window.steps[0], self.seed)
         return scan_for_code(self.model, *self._halves, outcomes, quantities, self.seed)
+
+    def scans(self, concept: str) -> dict[str, Scan]:
+        if not is_force(self.trajectories, concept):
+            return self._by_code(concept)
+        scans = scan_for_force(self.model, self.trajectories, self.sites, self.pairs, self.seed)
+        if scans and "computed" in scans[INPUT].draws:
+            return scans
+        if not hides_parameters(self.trajectories) or concept not in self.trajectories.world.concepts:
+            note("The model's acceleration is linear in the state, so it cannot be told from positions beside it.")
+            return scans
+        # A hidden parameter makes even a linear force vary while the positions stay, so it has a code to find.
+        for site, coded in self._by_code(concept).items():
+            scan = scans.get(site, coded)
+            is_better = scan.finding == "not found" or coded.finding == "holds it"
+            scans[site] = Scan(coded.finding if is_better else scan.finding, scan.draws | coded.draws)
+        return scans
 
 
 @analysis

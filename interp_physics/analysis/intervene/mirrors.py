@@ -1,5 +1,6 @@
 """Pairs of histories that lie to either side of a given one, so that their mean is that one again."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -10,15 +11,22 @@ from torch.nn import functional as F
 
 from interp_physics import seeds
 from interp_physics.analysis.core.window import Window
+from interp_physics.analysis.intervene.concepts import hides_parameters
 from interp_physics.models.model import Model
 from interp_physics.worlds.trajectories import Trajectories
 
 Mirror = Literal["position", "velocity"]
 """What the twins differ in. Every bend of their histories is the original's."""
 
+MIRRORS: tuple[Mirror, ...] = ("position", "velocity")
+LINEAR = 0.005
+"""A force is linear if the mean of two twins' is within this share of the original's."""
 _SHIFT, _SHEAR = 0.5, 0.3
 """As shares of the positions' spread, and of a typical move."""
 _SHOTS = 4
+_MOMENTS = ((0.0, 1 / 20), (0.25, 1 / 14), (0.5, 1 / 10))
+"""How far into the usable steps each stretch ends, and the lag of its later copy as a share of all steps. The lags
+differ so that not all can be a whole period."""
 
 
 @dataclass(frozen=True)
@@ -94,3 +102,47 @@ class Stretch:
             positions[:, last - 1] = before
             twins.append(self._shown_at(replace(self.own, state=states.to(self.own.state)), positions))
         return twins, exists
+
+
+@dataclass(frozen=True)
+class Donors:
+    by_stretch: Sequence[list[Trajectories]]
+    exist: Bool[Tensor, "row"]
+    may_differ: bool = True
+    """False where physics says that their mean force is the original's."""
+
+
+class Stretches:
+    """Some rows of trajectories, shared out among three steps."""
+
+    def __init__(self, model: Model, trajectories: Trajectories, rows: Tensor, seed: int) -> None:
+        self.trajectories = trajectories
+        self.every_row = torch.ones(len(rows), dtype=torch.bool)
+        self.each = []
+        first = max(1, model.first_trained_position, min(model.window - 1, trajectories.steps // 4))
+        for part, (share, lag_share) in zip(rows.tensor_split(len(_MOMENTS)), _MOMENTS, strict=True):
+            lag = max(1, min(round(lag_share * trajectories.steps), trajectories.steps - 2 - first))
+            last = trajectories.steps - 2 - lag
+            step = min(last, round(first + share * (last - first)))
+            self.each.append(Stretch.of(model, trajectories, part, step, lag, seed))
+        self.later = Donors([[stretch.later] for stretch in self.each], self.every_row)
+
+    def twins(self, mirror: Mirror) -> list[Donors]:
+        """Rigid twins also upset a model's reading of a hidden parameter, which is not the force. So where there may
+        be one, a site must answer to a second kind of twin as well."""
+        kinds = [Donors([stretch.rigid(mirror) for stretch in self.each], self.every_row)]
+        if not self.trajectories.world.can("motion"):
+            kinds.append(Donors([stretch.jumped(mirror) for stretch in self.each], self.every_row))
+        elif hides_parameters(self.trajectories):
+            kinds.append(self._simulated(mirror))
+        return kinds
+
+    def _simulated(self, mirror: Mirror) -> Donors:
+        twins, found = zip(*(stretch.simulated(mirror) for stretch in self.each), strict=True)
+        exist = torch.cat(found)
+        sides = zip(*([stretch.own, *pair] for stretch, pair in zip(self.each, twins, strict=True)), strict=True)
+        own, first, second = (
+            torch.cat([part.world.accelerations(part.state[:, -2]) for part in side]).cpu()[exist] for side in sides
+        )
+        curve = ((first + second) / 2 - own).norm(dim=-1) / own.norm(dim=-1)
+        return Donors(twins, exist, may_differ=bool(curve.nanmedian() > LINEAR))
