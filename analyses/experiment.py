@@ -21,6 +21,7 @@ class Experiment:
         parser = argparse.ArgumentParser(description=question)
         mode = parser.add_mutually_exclusive_group()
         mode.add_argument("--retrain", action="store_true", help="run the sweeps, and replace the committed tables")
+        mode.add_argument("--remeasure", action="store_true", help="replace only the tables that need no sweep")
         mode.add_argument("--quick", action="store_true", help="a tiny, meaningless run that writes only to --runs")
         parser.add_argument("--runs", type=Path, help="for the models (default: runs/findings, or runs/quick)")
         parser.add_argument("--workers", type=int)
@@ -47,11 +48,13 @@ class Experiment:
             self.checkpoints[name] = sweep.runs
             return sweep.table.drop(columns="run")
 
-        return self.stored(name, run)
+        return self.stored(name, run, again=self.trains)
 
     def stored(self, name, compute, again=None):
         path = self.root / "analyses" / "results" / f"{name}.csv"
-        if self.trains if again is None else again:
+        if again is None:
+            again = self.trains or self.args.remeasure
+        if again:
             files.write_table(path, compute())
         return pd.read_csv(path)
 

@@ -46,7 +46,9 @@ table = pd.concat(
     [table, summarise(change), ip.over_seeds(along, ["measure", "variant", "context", "at"])], ignore_index=True
 )
 cka = ip.over_seeds(
-    experiment.stored("context_cka", cka_between_contexts), ["variant", "context", "other_context"], "cka"
+    experiment.stored("context_cka", cka_between_contexts, experiment.trains),
+    ["variant", "context", "other_context"],
+    "cka",
 )
 
 figure, axes = plotting.figure(4, 2, size=(4.4, 4))
@@ -71,7 +73,9 @@ for ax, (variant, rows) in zip(axes[6:], cka.groupby("variant"), strict=True):
 experiment.answer("q5_context", figure, pd.concat([table, cka.rename(columns={"cka": "value"}).assign(measure="cka")]))
 
 if not experiment.quick:  # UMAP takes a minute to compile
-    groups = experiment.stored("context_projections", projections).groupby(["method", "variant", "context"])
+    groups = experiment.stored("context_projections", projections, experiment.trains).groupby(
+        ["method", "variant", "context"]
+    )
     figure, axes = plotting.figure(4, 4, size=(3.3, 2.7))
     for ax, (colour, (key, rows)) in zip(axes, itertools.product(["log_force", "eccentricity"], groups), strict=True):
         plotting.points(rows, "x", "y", colour, ax=ax, title="{1}, context {2}".format(*key))

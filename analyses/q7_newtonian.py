@@ -11,12 +11,14 @@ TARGETS = {"rollout_error": None, "model recovery": 3, "model force_gain": 0, "m
 
 
 def shipped():
-    orbits, parts = ip.world("kepler").sample(experiment.size(20_000, 200), seed=11), []
+    world, parts = ip.world("kepler"), []
+    few = world.sample(experiment.size(2000, 40), seed=11)
+    weighted = ip.weighted_sample(world, experiment.size(8000, 200), seed=11)
     for name in ("baseline", "enrichment", "kepler-best", "newtonian"):
-        model, few = ip.load(name, experiment.device), orbits[: experiment.size(2000, 40)]
+        model = ip.load(name, experiment.device)
         scores = ip.behaviour(model, few).where(predictor="model").query("k == 3 or metric.str.contains('gain')")
         law = ip.force_law(model, few, queries=experiment.size(2000, 150)).where(metric="error", predictor="model", k=1)
-        probes = ip.delta_n(model, orbits).table.query("metric.str.contains('delta_n')")
+        probes = ip.delta_n(model, weighted).table.query("metric.str.contains('delta_n')")
         tables = [
             ip.evaluate(model, few).where(predictor="model"),
             scores,

@@ -19,7 +19,7 @@ def centres_and_radii(data):
 def test_the_two_sets_are_the_published_ones():
     plain, varied = (ip.world(name).sample(50) for name in ("balls", "balls-varied"))
     assert plain.observations.shape == (50, 50, 9) and varied.observations.shape == (50, 50, 27)
-    assert_close(plain.observations[..., 3:6], plain.stack(("x_1", "y_1", "radius_1")))
+    assert_close(plain.observations[..., 3:6], plain.stack(("x_1", "y_1", "radius_1")).float())
     assert_close(plain.quantities["speed_2"][:, 0], torch.full((50,), 25.0))
     for name, (low, high) in {"speed_0": (5, 25), "gravity": (0, 10), "elasticity": (0.5, 1), "mass_1": (1, 5)}.items():
         values, edge = varied.quantities[name][:, 0], (high - low) / 5
