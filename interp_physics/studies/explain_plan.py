@@ -157,12 +157,12 @@ def _within(passes: float, full: dict[str, Step], prices: dict[str, Price], mode
         steps[key] = _narrowed(full[key], price, units)
         sizes.append(f"{key}, {_size_of(price, units)}")
     notes = [
-        f"This model is large, so the work was cut down to about {round(passes - left, -2):,.0f} passes, each over one "
-        "window of one trajectory. Fewer trajectories widen the intervals, and a site that is not shown was not tried. "
-        "What was left out is listed at the end.",
+        f"This model is large, so the work was cut down to a plan of {round(passes - left, -2):,.0f} passes, each "
+        "over one window of one trajectory. Fewer trajectories widen the intervals, and a site that is not shown was "
+        "not tried. What was left out is listed at the end.",
         f"For four times the work, give --effort {4 * effort:g} (in Python, effort={4 * effort:g}); inf runs "
         "everything at full size. --sites chooses where to look. Each analysis can also be called alone, at any size.",
-        f"Sizes: {'; '.join(sizes)}.",
+        f"Planned sizes: {'; '.join(sizes)}.",
     ]
     in_order = {key: steps[key] for key in full if key in steps}
     return Plan(in_order, skipped, notes)

@@ -138,9 +138,9 @@ class Language(Pretrained):
         self.remarks = (
             f"The model reads the last {window} steps as text, with {scale.digits} digits a number, and writes the "
             f"likeliest digits of the next step. The last digit of {scale.names[0]} is worth {scale.width[0]:.3g}. "
-            "It may do better with a longer window, which ip.load takes.",
+            "Parroting searches the whole past, so the model may fare better with a longer window in ip.load.",
             "Probes, erasure and steering act at the token that ends a step. Later tokens can read the digits "
-            "themselves, and so go round that one.",
+            "themselves, and so go round that one. A change after the last block reaches only the first digit.",
         )
         recurrent = "cache_params" in inspect.signature(network.forward).parameters
         self.memory_name = "cache_params" if recurrent else "past_key_values"
