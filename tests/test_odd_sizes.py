@@ -1,5 +1,7 @@
 """Ordinary inputs at the edges: short trajectories, small samples, and modules of a fixed window."""
 
+import math
+
 import pytest
 import torch
 from foreign import Of
@@ -86,3 +88,40 @@ def test_the_usual_sites_hold_normed_layers_and_a_looped_cells_states():
 def test_a_world_that_does_not_fit_a_checkpoint_is_named():
     with pytest.raises(ip.InputError, match="built for the kepler world, and does not fit the three-bodies"):
         ip.load("baseline", world=ip.world("three-bodies"))
+
+
+@pytest.mark.parametrize("lag", [0.0, 0.1])
+def test_a_model_that_only_lags_does_not_use_geometry(lag):
+    def forward(m, x):
+        turned = torch.stack([-x[..., 1], x[..., 0]], -1)
+        return m.out(0.85 * x + lag * turned)
+
+    world = ip.world(steps=12)
+    model = ip.wrap(Of(forward, out=nn.Identity()), world)
+    row = ip.uses(model, world.sample(64), concepts="geometry").row(concept="geometry")
+    assert row.low > 0.25
+    assert row.used == "no"
+
+
+@pytest.mark.parametrize(("size", "level"), [(1, 0), (1e-10, 5)])
+def test_a_coordinate_that_never_moves_hides_no_law(size, level):
+    def forward(m, x):
+        swing = x[..., 0]
+        before = torch.cat([swing[:, :1], swing[:, :-1]], 1)
+        return m.out(torch.stack([2 * math.cos(0.1) * swing - before, level + 0.02 * before], -1))
+
+    x = size * Spring().sample(64).observations[..., 0].double()
+    planar = ip.from_arrays({"x": x, "z": torch.full_like(x, level)}, dt=0.1)
+    law = ip.force_law(ip.wrap(Of(forward, out=nn.Identity()), planar.world), planar, queries=200)
+    assert law.verdict == "a law"
+    assert law.row(metric="coefficient", coordinate="x", term="x").value == pytest.approx(-1, abs=0.01)
+
+
+def test_a_module_that_leaves_torch_has_no_attribution():
+    def forward(m, x):
+        return m.head(torch.from_numpy(m.body(x).detach().numpy()))
+
+    world = ip.world(steps=12)
+    model = ip.wrap(Of(forward, body=nn.Linear(2, 8), head=nn.Linear(8, 2)), world)
+    with pytest.raises(ip.Unsupported, match="gradient"):
+        ip.attribution_patch(model, world.sample(8))

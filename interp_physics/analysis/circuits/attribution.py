@@ -73,7 +73,7 @@ def attribution_patch(
     """
     pairs = pair_up(model, trajectories, donors, read_at, positions, seed)
     names = patch_sites(model, sites)
-    if sites is None:
+    if sites is None and any(model.sites[name].differentiable for name in names):
         for name in [name for name in names if not model.sites[name].differentiable]:
             note(f"No gradient reaches {name}, so it is left out.")
             names.remove(name)

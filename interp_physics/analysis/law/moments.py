@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from interp_physics import seeds
@@ -65,6 +65,8 @@ class Moments:
     """Up to and including each step."""
     unit: Float[Tensor, "coordinate"]
     """A brisk move along each coordinate. Differences of positions are divided by it before they are combined."""
+    moving: Bool[Tensor, "coordinate"]
+    """A coordinate that never moves, such as z in a plane, shows a model no law. It is neither kicked nor scored."""
     move: Float[Tensor, "row body"]
     bend: Float[Tensor, "row body"]
     """The usual lengths of each body's move and bend, in `unit`s."""
@@ -92,7 +94,8 @@ class Moments:
         width = max(_NARROWEST, min(model.window, trajectories.steps))
         past = Histories.ending_at(trajectories, rows[kept], steps[kept], width)
         shortest = max(_NARROWEST, model.first_trained_position + 1)
-        return cls(trajectories, rows[kept], steps[kept], past, unit, move[kept], usual(bends)[kept], shortest)
+        moving = moves.flatten(0, 1).any(0)
+        return cls(trajectories, rows[kept], steps[kept], past, unit, moving, move[kept], usual(bends)[kept], shortest)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -129,15 +132,16 @@ class Moments:
             lengths = lengths.clamp(0.5 * self.bend, 3 * self.bend)
         lengths = lengths * seeds.uniform(0.75, 1.25, lengths.shape, rng)
         drawn = torch.randn(len(self), len(self.unit), generator=rng, dtype=torch.float64)
-        directions = torch.nn.functional.normalize(self.by_body(drawn), dim=-1)
+        directions = torch.nn.functional.normalize(self.by_body(drawn * self.moving), dim=-1)
         return (lengths[..., None] * directions).flatten(1) * self.unit
 
     def length(self, difference: Float[Tensor, "row coordinate"], counted: Tensor) -> Float[Tensor, "row"]:
         """The length over the `counted` coordinates, in `unit`s."""
-        return torch.where(counted, difference / self.unit, 0).norm(dim=-1)
+        return torch.where(counted & self.moving, difference / self.unit, 0).norm(dim=-1)
 
     def along(self, change: Tensor, reference: Tensor, counted: Tensor) -> Float[Tensor, "row"]:
         """Each change projected on its reference, as a fraction of the reference."""
+        counted = counted & self.moving
         return fraction_along(*(torch.where(counted, part / self.unit, 0) for part in (change, reference)))
 
     def yardstick(self, true_bend: Float[Tensor, "row coordinate"], counted: Tensor) -> Float[Tensor, "row"]:

@@ -64,7 +64,8 @@ class Reading:
         rows = self.usable[:, index].numpy()
         values = {symbol: value[..., rows] for symbol, value in self.values(read.positions, read.velocities).items()}
         scale = (self.size * self.trial.moments.unit[index]).numpy()[rows]
-        target = read.implied[:, index].numpy()[rows] / scale
+        implied = read.implied[:, index] * self.trial.moments.moving[index]
+        target = implied.numpy()[rows] / scale
         return Problem(values, read.weights.numpy(), target, scale, max(FLOOR, floor))
 
     @cached_property

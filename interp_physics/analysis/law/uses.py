@@ -110,10 +110,11 @@ def _geometry(subject: Subject, moments: Moments, seed: int) -> Answer:
     reason = (
         f"{contrasts.SINCE_KICK} steps after a kick, the prediction keeps to the old orbit with gain {gain.value:.2f}."
     )
-    if gain.low > FOLLOWS and median(contrast.miss, seed).high < 1 and not symptoms.copies:
-        return "yes", gain, reason
     if median(symptoms.memory, seed).high < FORGETS:
         return "no", gain, f"{reason} It is a function of the last two points."
+    # A model that merely lags has a gain too, but misses even the unkicked orbit by several times as much.
+    if gain.low > FOLLOWS and median(contrast.miss, seed).high < gain.low and not symptoms.copies:
+        return "yes", gain, reason
     return "inconclusive", gain, reason
 
 
