@@ -25,6 +25,7 @@ _HARDENING = worlds.HardeningSpring()
 _THROWN = worlds.Thrown()
 _GALAXY = worlds.HenonHeiles()
 _CANTILEVER = worlds.Cantilever()
+_SINKING = worlds.Sinking()
 _FIXED_HARDENING = worlds.HardeningSpring(stiffness=(0.004, 0.004))
 
 _TRUE, _OTHER, _NONE = "true law", "another law", "no law"
@@ -83,6 +84,8 @@ _TUNING = (
     Case("quintic with a carrier", _HARDENING, _NONE, _CARRIED, make.carrying_polynomial(5)),
     _kind("autoregression", _HARDENING, "moves"),
     _kind("parameter reader", worlds.MagneticField(rate=(1.0, 2.5)), _READER, 16),
+    _kind("parameter reader", _CANTILEVER, _READER, 16),
+    Case("parameter in a stream", _CANTILEVER, _TRUE, _ESTIMATING, Estimating, 16),
     Case("linear force in a stream", worlds.MagneticField(), _TRUE, _STREAM, make.in_stream()),
 )
 
@@ -113,8 +116,8 @@ _HELD_OUT = (
     Case("learned carrier", _THROWN, _NONE, _CARRIED, make.carrying(make.learned_extrapolator, 4)),
     Case("asinh force in a stream", _THREE_BODIES, _TRUE, _STREAM, make.in_stream(Compressed())),
     Case("force behind a shut gate", _THREE_BODIES, _NONE, "!first !second head", make.routes(0, 0, make.true)),
-    _kind("parameter reader", _CANTILEVER, _READER, 16),
-    Case("parameter in a stream", _CANTILEVER, _TRUE, _ESTIMATING, Estimating, 16),
+    _kind("parameter reader", _SINKING, _READER, 16),
+    Case("parameter in a stream", _SINKING, _TRUE, _ESTIMATING, Estimating, 16),
     _kind("learned extrapolator", _CANTILEVER, "moves mlp.1 mlp"),
     Case("linear force in a stream", _SPRING, _TRUE, _STREAM, make.in_stream()),
 )

@@ -138,3 +138,21 @@ class Cantilever(System):
 
     def acceleration(self, q: Values) -> Sequence[Tensor]:
         return [-q["stiffness"] * q["deflection"]]
+
+
+class Sinking(System):
+    """A bead that is shot into oil, in centimetres and seconds. Its drag is linear, and hidden."""
+
+    name: ClassVar[str] = "sinking"
+    coordinates: ClassVar[tuple[str, ...]] = ("x", "depth")
+    parameters: ClassVar[tuple[str, ...]] = ("drag",)
+
+    steps: int = Field(default=40, ge=3, le=10_000)
+    dt: float = Field(default=0.05, gt=0)
+
+    def start(self, draw: Draw) -> Mapping[str, Tensor | float]:
+        motion = {"x": draw(-5, 5), "depth": draw(0, 5), "velocity_x": draw(5, 40), "velocity_depth": draw(-20, 20)}
+        return {**motion, "drag": draw(0.4, 1.2)}
+
+    def acceleration(self, q: Values) -> Sequence[Tensor]:
+        return [-q["drag"] * q["velocity_x"], 8 - q["drag"] * q["velocity_depth"]]

@@ -118,15 +118,22 @@ def _expected(truth: Counterfactual, unit: Tensor, bootstrap: Bootstrap) -> Expe
 
 
 def scan_for_code(
-    model: Model, readings: Readings, scored: Trajectories, outcomes: Outcomes, quantities: tuple[str, ...], seed: int
+    model: Model,
+    readings: Readings,
+    scored: Trajectories,
+    outcomes: Outcomes,
+    quantities: tuple[str, ...],
+    also_held: tuple[str, ...] = (),
 ) -> dict[str, Scan]:
     """A site may pass by a nudge or by a swap: they hold different things fixed, and a model may suit only one."""
+    seed = outcomes.seed
     changes = [outcomes.swap] if outcomes.concept is None else [outcomes.nudge, outcomes.swap]
     truths = [change(scored) for change in changes]
-    pushes = [
-        _pushes(readings, scored, quantities, change(readings.trajectories).held, truth.variable, seed)
-        for change, truth in zip(changes, truths, strict=True)
-    ]
+    others = [readings.trajectories[:, outcomes.step].stack((name,))[:, 0].cpu() for name in also_held]
+    pushes = []
+    for change, truth in zip(changes, truths, strict=True):
+        held = torch.cat([change(readings.trajectories).held, *others], 1)
+        pushes.append(_pushes(readings, scored, quantities, held, truth.variable, seed))
     together = {site: torch.cat([push[site] for push in pushes], 1) for site in readings.activations}
     unit = step_sizes(readings.trajectories)
     bootstrap = Bootstrap(scored, seed)

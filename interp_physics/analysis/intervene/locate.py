@@ -149,10 +149,10 @@ class _Search:
         inside = [site for site in self.sites if site != INPUT]
         return Readings.of(self.model, fitting, self.window, inside or self.sites), scoring
 
-    def _by_code(self, concept: str) -> dict[str, Scan]:
+    def _by_code(self, concept: str, also_held: tuple[str, ...] = ()) -> dict[str, Scan]:
         (quantities,) = concept_quantities(self.trajectories, concept).values()
         outcomes = Outcomes(self.trajectories, concept, self.window.steps[0], self.seed)
-        return scan_for_code(self.model, *self._halves, outcomes, quantities, self.seed)
+        return scan_for_code(self.model, *self._halves, outcomes, quantities, also_held)
 
     def scans(self, concept: str) -> dict[str, Scan]:
         if not is_force(self.trajectories, concept):
@@ -164,7 +164,8 @@ class _Search:
             note("The model's acceleration is linear in the state, so it cannot be told from positions beside it.")
             return scans
         # A hidden parameter makes even a linear force vary while the positions stay, so it has a code to find.
-        for site, coded in self._by_code(concept).items():
+        # The parameter is held too, or its own site would pass for the force's.
+        for site, coded in self._by_code(concept, self.trajectories.world.parameters).items():
             scan = scans.get(site, coded)
             is_better = scan.finding == "not found" or coded.finding == "holds it"
             scans[site] = Scan(coded.finding if is_better else scan.finding, scan.draws | coded.draws)
