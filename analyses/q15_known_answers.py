@@ -12,7 +12,7 @@ WHETHER, WHERE = ["wrong", "inconclusive"], ["site named", "carrier named", "oth
 
 
 def held_out():
-    models = experiment.size(None, ["learned force after a carrier"])
+    models = experiment.size(None, ["late force after a log-polar carrier"])
     return ip.benchmark(METHODS, part="held-out", seeds=experiment.size([7, 8, 9], [7]), models=models).table
 
 
