@@ -39,6 +39,11 @@ def test_a_hidden_parameter_gets_a_row():
     ]
 
 
+def test_too_few_trajectories_to_locate_still_get_a_verdict():
+    case = known("late force")
+    assert force_row(ip.judge(case.model, case.trajectories[:10]))[["used", "located"]].tolist() == ["yes", "not run"]
+
+
 def without_behaviour(model, orbits, **options):
     return [
         ip.probe(model, orbits, targets=["force_vector", "kepler"]),
@@ -80,6 +85,12 @@ def test_each_part_has_a_third_of_trained_models_and_shares_none():
         assert len({case.world.name for case in cases}) >= 3
     tuning, held_out = ({(case.name, case.world) for case in cases} for cases in CASES.values())
     assert not tuning & held_out
+
+
+def test_the_known_models_come_with_their_answers(monkeypatch):
+    monkeypatch.setitem(CASES, "held-out", [case for case in CASES["tuning"] if case.name == "cubic with a carrier"])
+    (cubic,) = ip.known_models()
+    assert (cubic.used, cubic.sites, cubic.carriers, cubic.others) == ("no", (), ("middle",), ("head",))
 
 
 def test_a_users_method_is_scored():

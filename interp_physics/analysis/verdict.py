@@ -14,12 +14,13 @@ from interp_physics.analysis.core.statistics import estimate
 from interp_physics.analysis.decode.scoring import Probes
 from interp_physics.analysis.intervene.alignment import Alignment
 from interp_physics.analysis.intervene.erasure import Erasure
-from interp_physics.analysis.intervene.locate import Location, judged_concepts, locate
+from interp_physics.analysis.intervene.locate import FEWEST_TRAJECTORIES, Location, judged_concepts, locate
 from interp_physics.analysis.intervene.steering import Steering
 from interp_physics.analysis.law.force_law import force_law
 from interp_physics.analysis.law.result import ForceLaw
 from interp_physics.analysis.law.uses import USED_BY_VERDICT, Uses, uses
 from interp_physics.models.model import Model
+from interp_physics.worlds import sampling
 from interp_physics.worlds.base import World
 from interp_physics.worlds.trajectories import Trajectories
 
@@ -136,6 +137,8 @@ def verdicts(
 def judge(model: Model, trajectories: Trajectories, *, seed: int = 0) -> pd.DataFrame:
     """The verdict table from `force_law`, `uses` and `locate` alone, which are all that decide it.
 
+    With fewer than 20 trajectories, `locate` is not run.
+
     >>> import interp_physics as ip
     >>> carrier = ip.planted("carrier")
     >>> ip.judge(carrier, carrier.world.sample(100)).loc[0, ["concept", "used", "sites", "law"]].tolist()
@@ -143,5 +146,7 @@ def judge(model: Model, trajectories: Trajectories, *, seed: int = 0) -> pd.Data
     """
     law = force_law(model, trajectories, seed=seed)
     used = uses(model, trajectories, concepts=judged_concepts(trajectories), law=law, seed=seed)
-    location = locate(model, trajectories, uses=used, seed=seed)
+    location = None
+    if sampling.distinct(trajectories) >= FEWEST_TRAJECTORIES:
+        location = locate(model, trajectories, uses=used, seed=seed)
     return verdicts(trajectories.world, law=law, uses=used, location=location)

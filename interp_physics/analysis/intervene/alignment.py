@@ -167,7 +167,7 @@ def _variables(trajectories: Trajectories, hypotheses: Concepts, concepts: Conce
     known = trajectories.world.hypotheses
     if hypotheses is None and concepts is None and known:
         hypotheses = list(known)
-    variables = {}
+    variables: dict[str, str] = {}
     if hypotheses is not None:
         for name in [hypotheses] if isinstance(hypotheses, str) else hypotheses or [""]:
             if name not in known:

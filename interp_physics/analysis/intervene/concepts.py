@@ -54,6 +54,8 @@ def concept_quantities(trajectories: Trajectories, concepts: Concepts) -> dict[s
     names = [concepts] if isinstance(concepts, str) else concepts
     if names is None:
         names = [name for name in world.concepts if varies(trajectories, name)]
+        if world.concepts and not names:
+            raise Unsupported(f"None of the concepts varies in these trajectories: {', '.join(world.concepts)}.")
     if not names:
         refusal = Unsupported if concepts is None else InputError
         raise refusal(f"No concept was picked. The {world.name} world has: {', '.join(world.concepts) or 'none'}.")

@@ -16,7 +16,7 @@ from interp_physics import plotting, seeds
 from interp_physics.analysis.behaviour.accuracy import roll_out, rollout_errors
 from interp_physics.analysis.core.linear import regress, standardised
 from interp_physics.analysis.core.passes import passes
-from interp_physics.analysis.core.result import Result, analysis
+from interp_physics.analysis.core.result import Result, analysis, note
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.core.window import Positions, Sites, Window, ready, sites_in, window_at
 from interp_physics.analysis.intervene.concepts import (
@@ -28,13 +28,15 @@ from interp_physics.analysis.intervene.concepts import (
     usual,
 )
 from interp_physics.analysis.intervene.reuse import Eraser
-from interp_physics.errors import InputError
+from interp_physics.errors import InputError, Unsupported
 from interp_physics.models.inputs import AtLastTokens
-from interp_physics.models.model import Model
+from interp_physics.models.model import Edits, Model
 from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 
 _STEPS_FITTED = 8
+_Key = tuple[str, str, str]
+"""The concept, the site, and what was erased."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -136,6 +138,19 @@ def _refitted_r2(x: Tensor, rows: _Rows, quantities: tuple[str, ...], scored: Tr
     return 1 - bootstrap.means(miss.square().mean((1, 2))) / bootstrap.means(z[score].square().mean((1, 2)))
 
 
+def _rollout_errors_added(
+    model: Model, rolled: Trajectories, changes: Mapping[_Key, Edits], seed: int
+) -> dict[_Key, Tensor]:
+    try:
+        intact = rollout_errors(roll_out(model, rolled), rolled)
+    except Unsupported as reason:
+        note(f"There is no rollout error, which starts from half of a trajectory. {reason}")
+        return {}
+    bootstrap = Bootstrap(rolled, seed)
+    errors = {key: rollout_errors(roll_out(model, rolled, edits=change), rolled) for key, change in changes.items()}
+    return {key: bootstrap.means(erased - intact) for key, erased in errors.items()}
+
+
 @analysis
 def erase(
     model: Model,
@@ -173,7 +188,7 @@ def erase(
     fitting, scoring = (_sample_rows(model, part, window, names, seed) for part in (noisy[fit], scored))
     bootstrap = Bootstrap(scored, seed)
 
-    draws: dict[tuple[str, str, str], dict[str, Tensor]] = defaultdict(dict)
+    draws: dict[_Key, dict[str, Tensor]] = defaultdict(dict)
     changes = {}
     found = {}
     for (concept, quantities), (label, group) in itertools.product(wanted.items(), groups.items()):
@@ -196,10 +211,8 @@ def erase(
         draws[key]["loss_added"] = bootstrap.means(torch.cat(losses[key]))
     if rollouts:
         rolled = sampling.subsample(trajectories[score], rollouts, seed)
-        intact_errors = rollout_errors(roll_out(model, rolled), rolled)
-        for key, change in changes.items():
-            errors = rollout_errors(roll_out(model, rolled, edits=change), rolled)
-            draws[key]["rollout_error_added"] = Bootstrap(rolled, seed).means(errors - intact_errors)
+        for key, added in _rollout_errors_added(model, rolled, changes, seed).items():
+            draws[key]["rollout_error_added"] = added
     for concept, label in itertools.product(wanted, groups):
         own, other = draws[concept, label, "concept"], draws[concept, label, "other function"]
         draws[concept, label, "concept − other function"] = {m: own[m] - other[m] for m in own if m != "r2"}

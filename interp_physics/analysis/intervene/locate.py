@@ -11,7 +11,7 @@ from interp_physics import plotting
 from interp_physics.analysis.core.result import Result, analysis, note
 from interp_physics.analysis.core.statistics import estimate
 from interp_physics.analysis.core.window import Positions, Sites, Window, check_subjects, one_step, ready, sites_in
-from interp_physics.analysis.intervene.code_scan import FOLLOWED, Readings, scan_for_code
+from interp_physics.analysis.intervene.code_scan import Readings, scan_for_code
 from interp_physics.analysis.intervene.concepts import (
     Concepts,
     concept_quantities,
@@ -30,7 +30,7 @@ from interp_physics.worlds.trajectories import Trajectories
 from interp_physics.worlds.twins import parting_step
 
 FEWEST_PAIRS, MOST_PAIRS = 30, 10_000
-_FEWEST_TRAJECTORIES = 20
+FEWEST_TRAJECTORIES = 20
 _FITTED_FOR_A_PAIR, _QUERIES_FOR_A_PAIR = 5, 8
 _NAMEABLE = ("holds it", "encoded", "folded in")
 _SHOWN = ("computed", "alone", "followed", "random directions")
@@ -56,12 +56,14 @@ class Location(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         rows = self.table[self.table.metric.isin(_SHOWN)]
+        # `alone` is the telling figure only for a linear force, of which nothing is `computed`.
+        rows = rows[(rows.metric != "alone") | ~rows.concept.isin(rows.concept[rows.metric == "computed"])]
         if self.table.named.any() and rows.concept.nunique() > 1:
             rows = rows[rows.named]
         place = rows.concept + " at " + rows.site if len(self.sites) > 1 else rows.site
         rows = rows.assign(label=place + ": " + rows.finding, **rows[["value", "low", "high"]].clip(lower=-0.5))
         axis = "share of the expected change (below −0.5 is drawn at −0.5)"
-        return plotting.dots(rows, "label", hue="metric", ax=ax, title="Where", axis=axis, marks=(0, FOLLOWED, 1))
+        return plotting.dots(rows, "label", hue="metric", ax=ax, title="Where", axis=axis, marks=(0, 1))
 
 
 def judged_concepts(trajectories: Trajectories) -> list[str]:
@@ -205,7 +207,7 @@ def locate(
     window = one_step(model, trajectories, positions, "Locating")
     names = _scanned_sites(model, sites)
     few = sampling.subsample(trajectories, (1 + _FITTED_FOR_A_PAIR) * pairs, seed)
-    few = ready(few, _FEWEST_TRAJECTORIES, "locating", seed)
+    few = ready(few, FEWEST_TRAJECTORIES, "locating", seed)
     wanted = _wanted(trajectories, concepts)
     used = _used(model, trajectories, wanted, uses, pairs, seed)
     search = _Search(model, few, names, window, pairs, seed)

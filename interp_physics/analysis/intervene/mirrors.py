@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from interp_physics import seeds
 from interp_physics.analysis.core.window import Window
 from interp_physics.analysis.intervene.concepts import hides_parameters
+from interp_physics.analysis.law import observed
 from interp_physics.models.model import Model
 from interp_physics.worlds.trajectories import Trajectories
 
@@ -90,16 +91,17 @@ class Stretch:
         twins = []
         for wanted in self._mirrored(mirror):
             before, now = wanted[:, last - 1], wanted[:, last]
-            present = world.with_motion(own[:, last], now, (now - before) / world.dt)
+            present = own[:, last]
             for _ in range(_SHOTS):
-                reached = world.positions(world.observe(world.states_from(present, -1)[:, 1]))
-                present = world.with_velocity_added(present, (reached - before).nan_to_num() / world.dt)
+                present = observed.shifted(world, present, now - observed.positions_of(world, present))
+                reached = observed.positions_of(world, world.states_from(present, -1)[:, 1])
+                present = observed.kicked(world, present, (reached - before).nan_to_num())
             states = torch.cat([world.states_from(present, -last).flip(1), present[:, None]], 1)
             found = states.isfinite().flatten(1).all(1)
             exists &= found
             states = torch.where(found[:, None, None], states, own)
-            positions = world.positions(world.observe(states))
-            positions[:, last - 1] = before
+            positions = observed.positions_of(world, states)
+            positions[:, last - 1 : last + 1] = wanted[:, last - 1 : last + 1]
             twins.append(self._shown_at(replace(self.own, state=states.to(self.own.state)), positions))
         return twins, exists
 

@@ -99,7 +99,7 @@ class Outcomes:
         self.seed = seed
         self.variable = name if name in variables and name not in trajectories.labels else None
         self.quantities: tuple[str, ...] = ()
-        self.concept = None
+        self.concept: str | None = None
         self.fit = None
         if self.variable is None or name in world.concepts:
             self.quantities = quantities_of(trajectories, name)

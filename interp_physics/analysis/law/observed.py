@@ -33,6 +33,12 @@ def kicked(world: World, state: Float[Tensor, "row state"], by: Float[Tensor, "r
     return world.with_velocity_added(state, _times(_jacobian(world, state).pinverse(), by / world.dt))
 
 
+def shifted(world: World, state: Float[Tensor, "row state"], by: Float[Tensor, "row coordinate"]) -> Tensor:
+    """The state that is seen `by` this much further on."""
+    positions, velocities = world.motion_of(state)
+    return world.with_motion(state, positions + _times(_jacobian(world, state).pinverse(), by), velocities)
+
+
 class TrueField:
     """The acceleration at any position and velocity near each of some states, with that state's parameters."""
 
