@@ -13,6 +13,7 @@ from interp_physics.known import builders
 from interp_physics.known.cases import Case
 from interp_physics.known.catalogue import CASES
 from interp_physics.known.codes import LogAndDirection
+from interp_physics.known.kinds import known_model
 from interp_physics.known.worlds import DampedPendulum
 
 
@@ -81,6 +82,12 @@ def test_a_linear_force_beside_positions_is_not_found_and_says_why():
     case = known("linear force in a stream")
     result = force_in(case.model, case.trajectories)
     assert result.sites["force"] == () and "linear in the state" in result.notes[0]
+
+
+def test_a_model_that_adds_no_acceleration_has_nothing_to_find():
+    model = known_model("constant velocity", DampedPendulum())
+    result = force_in(model, model.world.sample(30))
+    assert set(findings(result).values()) == {"not found"} and "same at every step" in repr(result)
 
 
 @pytest.mark.parametrize(("used", "finding"), [("no", "not used"), ("inconclusive", "unconfirmed")])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pandas as pd
+import torch
 from matplotlib.axes import Axes
 
 from interp_physics import plotting
@@ -51,7 +52,7 @@ class Location(Result):
 
     def __repr__(self) -> str:
         lines = [f"{concept}: {', '.join(sites) or 'not found'}" for concept, sites in self.sites.items()]
-        wide = self.table.pivot_table("value", ["concept", "site", "finding"], "metric", sort=False)
+        wide = self.table.set_index(["concept", "site", "finding", "metric"]).value.unstack(sort=False)
         return "\n".join(["Location", *lines, wide.round(2).to_string(na_rep=""), *self.notes])
 
     def plot(self, ax: Axes | None = None) -> Axes:
@@ -163,6 +164,9 @@ class _Search:
         if scans and "computed" in scans[INPUT].draws:
             return scans
         if not hides_parameters(self.trajectories) or concept not in self.trajectories.world.concepts:
+            if not scans:
+                note("The model's acceleration is the same at every step, so no patch can move it.")
+                return dict.fromkeys(self.sites, Scan("not found", {"alone": torch.full((2,), torch.nan)}))
             note("The model's acceleration is linear in the state, so it cannot be told from positions beside it.")
             return scans
         # A hidden parameter makes even a linear force vary while the positions stay, so it has a code to find.
