@@ -7,7 +7,8 @@ import interp_physics as ip
 from interp_physics.studies import explain_plan
 
 LARGE = 160_000
-REFERENCES, SEEDS, SAMPLES = 4, 20, 100
+REFERENCES = {"baseline": 12, "enrichment": 2}
+SEEDS, SAMPLES = 20, 100
 TARGETS = ("force", "force_x", "semi_major_axis")
 
 
@@ -16,7 +17,8 @@ def references(name):
     """From plain samples, which owe nothing to the weighting. Even one of this size is noisy, so there are several."""
     model = ip.load(name)
     return [
-        ip.delta_n(model, model.world.sample(LARGE, seed), controls=False) for seed in range(1000, 1000 + REFERENCES)
+        ip.delta_n(model, model.world.sample(LARGE, seed), controls=False)
+        for seed in range(1000, 1000 + REFERENCES[name])
     ]
 
 
@@ -61,7 +63,7 @@ def coverage():
         "1,000 plain": lambda seed: model.world.sample(1000, seed),
     }
     for sample, draw in samples.items():
-        results = [ip.delta_n(model, draw(seed), seed=seed, controls=False) for seed in range(100, 100 + SAMPLES)]
+        results = [ip.delta_n(model, draw(seed), seed=seed, controls=False) for seed in range(200, 200 + SAMPLES)]
         yield _row("ΔN of `baseline`", sample, [r.delta_n for r in large], [(r.delta_n, *r.interval) for r in results])
         for target in TARGETS:
             yield _row(
@@ -74,8 +76,8 @@ def coverage():
         )
         return row.value, row.low, row.high
 
-    found = [rollout_error(400, seed) for seed in range(100, 100 + SAMPLES)]
-    yield _row("Rollout error", "400 plain", [rollout_error(10_000, 1000 + n)[0] for n in range(REFERENCES)], found)
+    found = [rollout_error(400, seed) for seed in range(200, 200 + SAMPLES)]
+    yield _row("Rollout error", "400 plain", [rollout_error(10_000, 1000 + n)[0] for n in range(4)], found)
 
 
-JOBS = [steadiness, coverage]
+JOBS = [coverage, steadiness]

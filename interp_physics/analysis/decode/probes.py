@@ -88,6 +88,14 @@ def _in_sample(features: Features, names: list[str], ridges: list[float], seed: 
     return tabulate(names, scorer.r2(), errors)
 
 
+def _best_in_sample(candidates: Ridges, fitted_on: Moments, count: int) -> tuple[LinearMap, Float[Tensor, "target"]]:
+    """The probes that do best on their own `count` trajectories, and the factors that correct their errors for the
+    degrees of freedom. A probe that could fit anything is not corrected in full, and so rules nothing out."""
+    factors = 1 / (1 - candidates.freedom / count).clamp_min(0.5)
+    strengths = (fitted_on.mean_squared_error(candidates) * factors[:, None]).argmin(0)
+    return candidates.pick(strengths), factors[strengths].cpu()
+
+
 def _held_out(features: Features, names: list[str], ridges: list[float], seed: int) -> Probes:
     folds = Folds.of(features.trajectories, seed)
     parts = [*folds.scored, folds.choosing]
@@ -99,11 +107,9 @@ def _held_out(features: Features, names: list[str], ridges: list[float], seed: i
 
     decoders, overfitted, corrections = {}, {}, {}
     for key in choosing:
-        found = decoders[key] = Decoders.fit(choosing[key], [fold[key] for fold in scored], ridges)
-        # More trajectories would need less shrinkage, so the upper end of the interval takes the next weaker ridge.
-        weaker = (found.strengths - 1).clamp_min(0)
-        overfitted[key] = found.candidates.pick(weaker)
-        corrections[key] = 1 / (1 - found.candidates.freedom[weaker].cpu() / independent).clamp_min(0.5)
+        moments = [fold[key] for fold in scored]
+        decoders[key] = Decoders.fit(choosing[key], moments, ridges)
+        overfitted[key], corrections[key] = _best_in_sample(decoders[key].candidates, reduce(add, moments), independent)
 
     held_out, in_sample = Scorer(bootstrap), Scorer(bootstrap)
     for fold in range(len(scored)):

@@ -7,10 +7,10 @@ from torch import Tensor
 from interp_physics import seeds
 from interp_physics.analysis.core.linear import CONSTANT
 from interp_physics.analysis.core.statistics import Bootstrap
-from interp_physics.analysis.decode.scoring import Key
+from interp_physics.analysis.decode.scoring import HOPEFUL, Key
 
-_HALF_TO_WHOLE = 1.96 / 1.645
-"""The top 2.5% of all draws are the top 5% of a half of them, so that half is stretched by as much."""
+_STRETCH = 1.5
+"""Of the in-sample draws. They are only half of all, which calls for 1.2, and resampling a heavy tail falls short."""
 
 
 class Scorer:
@@ -68,5 +68,5 @@ def bracketed(held_out: Float[Tensor, "draw column"], in_sample: Float[Tensor, "
     resamples come from each score, and the interval spans the error of fitting as well as that of scoring.
     """
     draws = held_out.clone()
-    draws[1::2] = in_sample[0].lerp(in_sample[1::2], _HALF_TO_WHOLE).clamp_max(1)
+    draws[HOPEFUL] = in_sample[0].lerp(in_sample[HOPEFUL], _STRETCH).clamp_max(1)
     return draws

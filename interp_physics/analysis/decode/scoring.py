@@ -21,6 +21,8 @@ from interp_physics.worlds.trajectories import Trajectories
 
 Key = tuple[str, str]
 CONDITIONS = ("trained", "untrained", "input", "permuted")
+HOPEFUL = slice(1, None, 2)
+"""The draws that make the upper end of a probe's interval."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -125,7 +127,11 @@ def tabulate(names: list[str], scores: dict[Key, Tensor], choosing_errors: dict[
             continue
         draws = torch.stack([draws for draws, _ in sites.values()], 1)
         chosen = torch.stack([error for _, error in sites.values()]).argmin(0)
-        best[condition] = dict(zip(names, draws[:, chosen, torch.arange(width)].T, strict=True))
+        # The choosing rows may miss the best site, so the chosen one's interval reaches as high as any site's.
+        columns = torch.arange(width)
+        highest = draws[HOPEFUL].nanmean(0).nan_to_num(-torch.inf).argmax(0)
+        draws[HOPEFUL, chosen, columns] = draws[HOPEFUL, highest, columns]
+        best[condition] = dict(zip(names, draws[:, chosen, columns].T, strict=True))
         index = pd.MultiIndex.from_product([[condition], sites, names], names=["condition", "site", "target"])
         is_best = (torch.arange(len(sites))[:, None] == chosen).flatten().tolist()
         tables.append(pd.DataFrame({**statistics.estimate(draws, "r2"), "best": is_best}, index))
