@@ -90,17 +90,18 @@ def test_a_world_that_does_not_fit_a_checkpoint_is_named():
         ip.load("baseline", world=ip.world("three-bodies"))
 
 
-@pytest.mark.parametrize("lag", [0.0, 0.1])
-def test_a_model_that_only_lags_does_not_use_geometry(lag):
+@pytest.mark.parametrize(("last", "turn", "earlier", "used"), [(0.92, 0.15, 0, "no"), (0.85, 0.2, 0.1, "inconclusive")])
+def test_a_model_that_only_lags_is_not_said_to_use_geometry(last, turn, earlier, used):
     def forward(m, x):
         turned = torch.stack([-x[..., 1], x[..., 0]], -1)
-        return m.out(0.85 * x + lag * turned)
+        two_back = torch.cat([x[:, :1], x[:, :1], x], 1)[:, :-2]
+        return m.out(last * x + turn * turned + earlier * two_back)
 
     world = ip.world(steps=12)
     model = ip.wrap(Of(forward, out=nn.Identity()), world)
     row = ip.uses(model, world.sample(64), concepts="geometry").row(concept="geometry")
     assert row.low > 0.25
-    assert row.used == "no"
+    assert row.used == used
 
 
 @pytest.mark.parametrize(("size", "level"), [(1, 0), (1e-10, 5)])
@@ -125,3 +126,11 @@ def test_a_module_that_leaves_torch_has_no_attribution():
     model = ip.wrap(Of(forward, body=nn.Linear(2, 8), head=nn.Linear(8, 2)), world)
     with pytest.raises(ip.Unsupported, match="gradient"):
         ip.attribution_patch(model, world.sample(8))
+
+
+def test_a_small_recording_gets_a_page_of_what_it_suffices_for(tmp_path):
+    data = ip.from_arrays({"x": Spring().sample(3).observations[..., 0], "label": torch.arange(3.0)}, dt=0.1)
+    found = ip.explain(ip.wrap(exact(2), data.world, context=2), data, out=tmp_path)
+    assert found.results["accuracy"].noisy_mse < 1e-10
+    assert "at least 40, got 3" in found.skipped["linear probes"]
+    assert "It was not probed for any concept" in found.page.read_text(encoding="utf-8")

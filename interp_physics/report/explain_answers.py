@@ -44,7 +44,12 @@ def _decodable_and_used(verdicts: pd.DataFrame) -> str:
         return verdicts.concept[verdicts[column] == answer].tolist()
 
     decodable = concepts("decodable", "yes")
-    reading = f"A linear probe can read {listed(decodable)} out of it" if decodable else "No concept was read out of it"
+    if decodable:
+        reading = f"A linear probe can read {listed(decodable)} out of it"
+    elif len(concepts("decodable", "not run")) == len(verdicts):
+        reading = "It was not probed for any concept"
+    else:
+        reading = "No concept was read out of it"
     clauses = []
     if used := concepts("used", "yes"):
         clauses.append(f"use {listed(used)}")

@@ -30,6 +30,8 @@ from interp_physics.worlds import sampling
 from interp_physics.worlds.base import World
 from interp_physics.worlds.trajectories import Trajectories
 
+_FEWEST_GIVEN = 2
+
 
 @dataclass(frozen=True)
 class Explanation:
@@ -109,7 +111,8 @@ def explain(
     count = len(trajectories) if isinstance(trajectories, Trajectories) else trajectories
     plan = explain_plan.plan(model, count, targets, None if sites is None else model.site_names(sites), effort)
     plain, weighted = _drawn(world, plan, groups, seed) if given is None else (given, given)
-    require(weighted, explain_plan.FEWEST, "an explanation")
+    # More can always be drawn, but a recording is as large as it is, and gets whichever analyses it suffices for.
+    require(weighted, explain_plan.FEWEST if given is None else _FEWEST_GIVEN, "an explanation")
 
     results: dict[str, Any] = {}
     skipped = dict(plan.skipped)
@@ -123,8 +126,10 @@ def explain(
                 results[key] = step.run(model, sample, seed=seed, **earlier)
             except Unsupported as error:
                 skipped[key] = str(error)
-        probes = results["linear probes"]
-        if contrast:
+        probes = results.get("linear probes")
+        if probes is None:
+            skipped["delta_n"] = "It needs the linear probes."
+        elif contrast:
             results["delta_n"] = replace(DeltaN.of(probes, world, groups), provenance=probes.provenance)
         else:
             skipped["delta_n"] = "A contrast needs two groups of quantities. Name them with `groups=`."
