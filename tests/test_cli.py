@@ -182,7 +182,8 @@ def test_own_data_is_trained_on_and_analysed_apart(cli, tmp_path):
     assert probed["provenance"]["trajectories"]["shape"] == [80, 16, 1] and probed["newton"] > 0.5
     found = cli("explain", "m/seed-0", "--data", "mine.npz")
     assert found["verdicts"][0]["decodable"] == "yes" and "patching" not in found["skipped"]
-    assert "no law" in found["skipped"]["steering"] and main(["probe", "m/seed-0"]) == 2
+    assert "no twins" in found["skipped"]["behaviour"] and "steering" not in found["skipped"]
+    assert main(["probe", "m/seed-0"]) == 2
 
 
 MARKUP = "<img src=x onerror=alert(1)> $x^$"

@@ -133,4 +133,6 @@ def test_a_small_recording_gets_a_page_of_what_it_suffices_for(tmp_path):
     found = ip.explain(ip.wrap(exact(2), data.world, context=2), data, out=tmp_path)
     assert found.results["accuracy"].noisy_mse < 1e-10
     assert "at least 40, got 3" in found.skipped["linear probes"]
-    assert "It was not probed for any concept" in found.page.read_text(encoding="utf-8")
+    page = found.page.read_text(encoding="utf-8")
+    assert "It was not probed for any concept" in page
+    assert "What its predictions follow" not in page

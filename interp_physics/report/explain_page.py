@@ -61,6 +61,7 @@ _ACCURACY = _Topic(
 def _topics(world: World, results: Results) -> list[_Topic]:
     first, second = results["delta_n"].groups if "delta_n" in results else ("one group", "another")
     law = results["force law"].summary if "force law" in results else ""
+    has_gains = "uses" in results and results["uses"].table.value.notna().any()
     return [
         _Topic(
             "Whether it follows a law",
@@ -73,7 +74,7 @@ def _topics(world: World, results: Results) -> list[_Topic]:
             "What its predictions follow",
             "Two histories differ in one concept. A gain of 1 means that the prediction differs as physics says, and 0 "
             "that the concept is ignored.",
-            [("uses", {})],
+            [("uses", {})] if has_gains else [],
             size=(7.5, 3),
         ),
         _Topic(
@@ -177,6 +178,7 @@ def verdict_table(verdicts: pd.DataFrame) -> pd.DataFrame:
     """The answers as text. Where no site is named, `sites` says whether any was looked for."""
     table = _with_sites_as_text(verdicts).assign(**{"probe R²": with_interval(verdicts, "r2")})
     table["sites"] = table.sites.where(table.sites != "", table.located)
+    table["probe R²"] = table["probe R²"].where(table.decodable != "not run", "not run")
     tests = ["decodable", "above control", "used", "law", "erasure", "steering", "alignment"]
     return table[["concept", *tests, "probe R²", "sites"]]
 
