@@ -136,3 +136,10 @@ def test_a_small_recording_gets_a_page_of_what_it_suffices_for(tmp_path):
     page = found.page.read_text(encoding="utf-8")
     assert "It was not probed for any concept" in page
     assert "What its predictions follow" not in page
+
+
+def test_balls_at_a_runaway_speed_are_not_simulated():
+    world = ip.world("balls")
+    states = world.sample(2).state[:, 0].clone()
+    states[0, world.state_names.index("velocity_x_0")] = 1e9
+    assert world.states_from(states, 2).isfinite().flatten(1).all(1).tolist() == [False, True]

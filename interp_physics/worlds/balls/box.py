@@ -100,13 +100,20 @@ def _space(fixed: Array, layout: Layout) -> tuple[pymunk.Space, list[pymunk.Body
     return space, bodies
 
 
+_RUNAWAY = 5000
+"""A speed that no allowed setting reaches. A made-up state can, and would take endless substeps, so it gives NaN."""
+
+
 def run(first: Array, layout: Layout, frames: int, dt: float) -> Array:
     """[frame, moving], from a first frame on."""
     fixed, motion = first[len(layout.moving) :], first[: 5 * layout.balls].reshape(-1, 5)
     (space, bodies), gravity, masses = _space(fixed, layout), fixed[0], fixed[3 : 2 + 2 * layout.balls : 2]
     # No ball moves faster than the lightest one would with all the energy.
     energy = masses @ ((motion[:, 2:4] ** 2).sum(1) / 2 + gravity * motion[:, 1])
-    substeps = max(8, math.ceil(math.sqrt(2 * max(energy, 0) / masses.min()) * dt / STRIDE))
+    fastest = math.sqrt(2 * max(energy, 0) / masses.min())
+    if not fastest < _RUNAWAY:
+        return np.full((frames, len(layout.moving)), np.nan)
+    substeps = max(8, math.ceil(fastest * dt / STRIDE))
     size, met, rows = dt / substeps, set(), []
     # Pymunk moves a body and then accelerates it. With velocities kept half a substep ahead, a fall is exact.
     ahead = gravity * size / 2
