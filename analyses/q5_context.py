@@ -38,7 +38,13 @@ measures = {
 }
 measures |= {name: runs[name] for name in ("trained − untrained delta_n", "rollout_error", "last_step_mse")}
 change = {f"2 to 100: {name}": v.xs(100, level="context") - v.xs(2, level="context") for name, v in measures.items()}
-table = summarise(measures | {name: after_kick[name] for name in after_kick.filter(regex="kick_response|recovery")})
+table = summarise(
+    measures
+    | {
+        name: after_kick[name]
+        for name in after_kick.filter(regex="^(model|copy|constant velocity) (kick_response|recovery)")
+    }
+)
 along = results[results.metric.str.match("(position|snapshot) (un)?trained delta_n")].rename(
     columns={"metric": "measure"}
 )

@@ -141,7 +141,7 @@ def test_study(study, monkeypatch):
 def test_the_page_of_a_study(study, open_page):
     folder, found = study
     page = open_page(folder / found["report"])
-    assert page.locator("img").count() == 5 and page.locator("table").nth(1).locator("tr").count() == 5
+    assert page.locator("img").count() == 5 and page.locator("table").nth(2).locator("tr").count() == 5
 
 
 @pytest.fixture(scope="module")
@@ -200,14 +200,14 @@ def test_explain(explained):
     _, found = explained
     decodable = {verdict["concept"]: verdict["decodable"] for verdict in found["verdicts"]}
     assert set(decodable) == {"force", "geometry"} and decodable["geometry"] == "yes"
-    assert set(found["skipped"]) == {"gate usage", "bottleneck content"}
+    assert set(found["skipped"]) == {"gate usage", "bottleneck content", "spatial map"}
 
 
 def test_the_page_of_explain(explained, open_page):
     folder, found = explained
     page = open_page(folder / found["report"])
     assert page.locator("h1").inner_text() == f"Inside {MARKUP}"
-    rows = [row.split("\t")[:4] for row in page.locator("table").first.locator("tr").all_inner_texts()]
+    rows = [row.split("\t")[:4] for row in page.locator("table").nth(1).locator("tr").all_inner_texts()]
     assert rows[0] == ["concept", "decodable", "above control", "used"]
     assert rows[1:] == [[verdict[key] for key in rows[0]] for verdict in found["verdicts"]]
     assert "This model has no GNN" in page.locator("section").last.inner_text()

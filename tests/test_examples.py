@@ -8,10 +8,10 @@ import nbformat
 import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-NO_GNN = {"gate usage", "bottleneck content"}
+PLAIN = {"gate usage", "bottleneck content", "spatial map"}
 SKIPPED = {
-    "pendulum": {*NO_GNN, "force law"},
-    "own_model": {*NO_GNN, "path patching", "direct attribution", "attention"},
+    "pendulum": PLAIN,
+    "own_model": {*PLAIN, "path patching", "direct attribution", "attention"},
 }
 
 

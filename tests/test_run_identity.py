@@ -131,8 +131,8 @@ def test_a_changed_simulator_is_noticed(tmp_path, monkeypatch):
 
 def test_a_sweep_takes_a_users_world_and_notices_its_change(tmp_path):
     cubic()
-    settings = {"world": "cubic", "steps": 2, "trajectories": 8}
-    _work(tmp_path, torch.device("cpu"), lambda *_: None, [plan_run(settings)])
+    settings = {"world": "cubic", "steps": 2, "trajectories": 8, "measures": []}
+    _work(tmp_path, torch.device("cpu"), {}, [plan_run(settings)])
     assert is_trained(tmp_path, plan_run(settings))
     cubic(lambda q: -q["x"])
     with pytest.raises(ip.InputError, match="cubic world has changed"):

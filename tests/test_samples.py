@@ -84,6 +84,7 @@ def test_held_out_says_when_nothing_is_left_or_it_cannot_tell():
     model = ip.train(world=data[[row for row in range(50) if row % 5 < 4]], recipe=BRIEF).model
     with pytest.raises(ip.InputError, match="trained on all 4"):
         ip.held_out(model, data[:4])
+    assert "trained on some" in ip.evaluate(model, data).notes[0] and not ip.evaluate(model, data[4::5]).notes
     model.trained_on = None  # as in format version 1
     assert torch.equal(ip.held_out(model, data).state, data[4::5].state)
     with pytest.raises(ip.InputError, match="no telling"):

@@ -1,9 +1,9 @@
 """From single passes to any batch and any length: the size of a pass, sliding windows and rollouts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import einops
 import torch
@@ -100,13 +100,16 @@ def _if_hooked(model: "Model", inputs: Inputs) -> Tensor | None:
     return model.predict(inputs.asking(model.forecast_positions(inputs.steps))).mean
 
 
+def _uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
+
+
 def forward(model: "Model", inputs: Inputs) -> Tensor:
     # Compiled code would not notice a hook that came later, so it asks outside the compiler on every call.
-    if_hooked = torch.compiler.disable(_if_hooked) if torch.compiler.is_compiling() else _if_hooked
-    if (predictions := if_hooked(model, inputs)) is not None:
+    if (predictions := _uncompiled(_if_hooked)(model, inputs)) is not None:
         return predictions
     steps = [*model.forecast_positions(min(inputs.steps, model.window)), *range(model.window, inputs.steps)]
-    return _joined([predict_steps(model, part, steps) for part in in_passes(model, inputs)])
+    return _joined([predict_steps(model, part, steps) for part in _uncompiled(in_passes)(model, inputs)])
 
 
 def generate(model: "Model", given: Inputs, steps: int, later: Tensor | None, edits: "Edits") -> Tensor:

@@ -21,6 +21,7 @@ from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
 from interp_physics.models.model import Model
 from interp_physics.plotting.style import render
+from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 
 
@@ -102,6 +103,17 @@ def note(text: str) -> None:
             notes.append(text)
 
 
+def _note_training_data(arguments: Mapping[str, Any]) -> None:
+    """To score a model on its training data is the caller's choice, which the result's reader must know of."""
+    seen, trajectories = getattr(arguments.get("model"), "trained_on", None), arguments.get("trajectories")
+    if (
+        seen is not None
+        and isinstance(trajectories, Trajectories)
+        and len(sampling.unseen(trajectories, seen)) < len(trajectories)
+    ):
+        note("The model trained on some of these trajectories. `ip.held_out` leaves those out.")
+
+
 def analysis(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
     """An analysis runs without gradients, whatever the caller's mode, and its result records how it was made."""
     signature = inspect.signature(function)
@@ -113,6 +125,7 @@ def analysis(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outc
         try:
             with torch.no_grad():
                 result = function(*args, **kwargs)
+            _note_training_data(signature.bind(*args, **kwargs).arguments)
         finally:
             _NOTES.reset(outer)
         given = signature.bind(*args, **kwargs)

@@ -60,18 +60,22 @@ def bottleneck_content(
     if not model.sites_of("acceleration"):
         raise Unsupported("This model has no output bottleneck.")
     world, step, trajectories = trajectories.world, window.steps[0], trajectories.to("cpu")
-    if "force" not in world.concepts:
-        raise Unsupported(f"The {world.name} world has no force to look for in the bottleneck.")
-    force = trajectories[:, step].stack(world.group(world.concepts["force"]))[:, 0]
+    world.require("accelerations")
+    force = world.accelerations(trajectories.state[:, step].double())
     noisy, force = trajectories[usual(force)].noisy(seed), force[usual(force)]
-    seen, bootstrap = world.positions(noisy.observations), Bootstrap(noisy, seed)
+    seen, bootstrap = world.positions(noisy.observations).double(), Bootstrap(noisy, seed)
     pair, squared_step = [max(step - 1, window.start), step], world.dt**2
     noise_before, noise_now = (seen - noisy.positions)[:, pair].unbind(1)
     parts = {"force": force, "noise correction": (noise_before - 2 * noise_now) / squared_step}
     straight_miss = 2 * seen[:, step] - seen[:, pair[0]] - noisy.positions[:, step + 1]
-    bump = _BUMP * torch.randn(seen[:, step].shape, generator=seeds.generator(seed, "bump"))
+    bump = (
+        _BUMP
+        * world.positions(torch.tensor(world.units().spread))
+        * torch.randn(seen[:, step].shape, generator=seeds.generator(seed, "bump"))
+    )
+    bump = bump.double()
     moved = seen.select_scatter(seen[:, step] + bump, 1, step)
-    bumped = replace(noisy, observations=world.with_positions(noisy.observations, moved))
+    bumped = replace(noisy, observations=world.with_positions(noisy.observations, moved.to(noisy.observations)))
 
     draws = {}
     for condition, which in with_control(model, seed).items():
