@@ -1,6 +1,7 @@
 """What each command does with its arguments, and what it has to say. Torch is imported only once one runs."""
 
 import argparse
+import textwrap
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -122,13 +123,15 @@ def predict(args: argparse.Namespace) -> Output:
 
 
 def explain(args: argparse.Namespace) -> Output:
-    from interp_physics.report.explain_page import verdict_table
+    from interp_physics.report.explain_answers import opening
+    from interp_physics.report.explain_page import named_sites, verdict_table
     from interp_physics.studies.explain import model_name
 
     options = {key: getattr(args, key) for key in ("out", "groups", "sites", "effort", "seed")}
     model, trajectories = _model(args)
     found = ip.explain(model, trajectories, name=model_name(args.model), progress=True, **options)
-    text = f"{verdict_table(found.verdicts).to_string(index=False)}\n\nOpen {found.page}"
+    table = "\n".join([verdict_table(found.verdicts).to_string(index=False), *named_sites(found.verdicts)])
+    text = f"{textwrap.fill(opening(found.verdicts, found.results), 100)}\n\n{table}\n\nOpen {found.page}"
     return {"verdicts": found.verdicts.to_dict("records"), "skipped": found.skipped, "report": found.page}, text
 
 

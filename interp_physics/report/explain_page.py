@@ -170,17 +170,29 @@ def _sections(topics: list[_Topic], results: Results) -> list[Section]:
     return sections
 
 
-def _with_sites_as_text(verdicts: pd.DataFrame) -> pd.DataFrame:
-    return verdicts.assign(sites=verdicts.sites.map(", ".join))
-
-
 def verdict_table(verdicts: pd.DataFrame) -> pd.DataFrame:
-    """The answers as text. Where no site is named, `sites` says whether any was looked for."""
-    table = _with_sites_as_text(verdicts).assign(**{"probe R²": with_interval(verdicts, "r2")})
-    table["sites"] = table.sites.where(table.sites != "", table.located)
-    table["probe R²"] = table["probe R²"].where(table.decodable != "not run", "not run")
-    tests = ["decodable", "above control", "used", "law", "erasure", "steering", "alignment"]
-    return table[["concept", *tests, "probe R²", "sites"]]
+    """The answers as text. `sites` counts those that were found, or says whether any was looked for."""
+    found = verdicts.sites.map(lambda sites: f"{len(sites)} found").where(verdicts.located == "found", verdicts.located)
+    r2 = with_interval(verdicts, "r2").where(verdicts.decodable != "not run", "not run")
+    table = verdicts.assign(**{"sites": found, "probe R²": r2})
+    return table[
+        [
+            "concept",
+            "decodable",
+            "above control",
+            "used",
+            "law",
+            "sites",
+            "erasure",
+            "steering",
+            "alignment",
+            "probe R²",
+        ]
+    ]
+
+
+def named_sites(verdicts: pd.DataFrame) -> list[str]:
+    return [f"Sites of {row.concept}: {', '.join(row.sites)}" for row in verdicts.itertuples() if row.sites]
 
 
 def write_explain_page(
@@ -201,7 +213,7 @@ def write_explain_page(
             "A concept is decodable if a probe can read it out of the model, and used if the predictions depend on it. "
             "A site is a place inside the model.",
             verdict_table(verdicts),
-            notes=reasons,
+            notes=[*reasons, *named_sites(verdicts)],
         ),
         *[Section("How this model was run", notes=remarks)] * bool(remarks),
         *_sections(_topics(world, results), results),
@@ -215,7 +227,7 @@ def write_explain_page(
     left_out += [f"{key.capitalize()}: {why}" for key, why in skipped.items()]
     if left_out:
         sections.append(Section("Not run", notes=left_out))
-    tables = {"verdicts": _with_sites_as_text(verdicts)}
+    tables = {"verdicts": verdicts.assign(sites=verdicts.sites.map(", ".join))}
     tables |= {key.replace(" ", "_"): result.table for key, result in results.items()}
     files.write(folder / "provenance.json", json.dumps({key: r.provenance for key, r in results.items()}, indent=2))
     write_page(folder, f"Inside {name}", opening(verdicts, results), sections, tables)

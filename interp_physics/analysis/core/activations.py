@@ -47,7 +47,7 @@ class Activations(Result):
     """Of the inputs, so that the cache is never paired with other trajectories."""
     store: Mapping[str, Tensor | Path]
 
-    def read(self, site: str, rows: slice | list[int] = slice(None)) -> Tensor:
+    def read(self, site: str, rows: slice | np.ndarray = slice(None)) -> Tensor:
         if site not in self.store:
             raise unknown("cached site", site, self.store)
         stored = self.store[site]

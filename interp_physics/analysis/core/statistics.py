@@ -46,9 +46,9 @@ class Bootstrap:
             self.weights = sampling.weights(trajectories)[rows]
         self._counts = _resample_counts(int(self.families.max()) + 1, seed)
 
-    def multiples(self, rows: slice | Tensor) -> Float[Tensor, "draw row"]:
+    def multiples(self, rows: slice | Tensor, draws: slice | Tensor = slice(None)) -> Float[Tensor, "draw row"]:
         """How much each of these trajectories counts in each draw."""
-        return self._counts[:, self.families[rows]] * self.weights[rows]
+        return self._counts[draws].index_select(1, self.families[rows]) * self.weights[rows]
 
     def means(self, values: Float[Tensor, "trajectory *shape"]) -> Float[Tensor, "draw *shape"]:
         if len(values) != len(self.families):

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import torch
 from jaxtyping import Float
@@ -61,25 +62,31 @@ class Features:
             yield part, self.block(part)
 
     def block(self, rows: Tensor) -> Block:
-        trajectories, parts = self.trajectories[rows], defaultdict(list)
+        parts = defaultdict(list)
         live = {} if self.cached else {"trained": self.model}
         if self.cached is not None:
             steps = [self.cached.window.steps.index(step) for step in self.window.steps]
             for site in self.sites:
-                parts["trained", site].append(self.cached.read(site, rows.tolist())[:, steps].to(self.model.device))
+                parts["trained", site].append(self.cached.read(site, rows.numpy())[:, steps].to(self.model.device))
         if self.untrained is not None:
             live["untrained"] = self.untrained
-        for one in passes(self.model, trajectories, self.window, self.sites) if live or self.controls else ():
+        for one in (
+            passes(self.model, self.trajectories[rows], self.window, self.sites) if live or self.controls else ()
+        ):
             for condition, model in live.items():
                 seen = replace(one, model=model).read(self.sites)
                 for site in self.sites:
                     parts[condition, site].append(seen[site])
             if self.controls:
-                parts["input", INPUT_SITE].append(_recent_inputs(one.x, trajectories.world, self.window.positions))
+                parts["input", INPUT_SITE].append(_recent_inputs(one.x, self.trajectories.world, self.window.positions))
         return {key: (torch.cat(part) if len(part) > 1 else part[0]).flatten(2) for key, part in parts.items()}
 
+    @cached_property
+    def _at_steps(self) -> Trajectories:
+        return self.trajectories[:, list(self.window.steps)]
+
     def targets(self, rows: Tensor, names: Sequence[str]) -> Float[Tensor, "trajectory step target"]:
-        values = self.trajectories[rows, list(self.window.steps)].stack(tuple(names))
+        values = self._at_steps[rows].stack(tuple(names))
         if not values.isfinite().all():
             raise InputError(f"Quantity {names[int((~values.isfinite()).nonzero()[0, 2])]!r} has NaN or ∞.")
         return values.to(self.model.device)

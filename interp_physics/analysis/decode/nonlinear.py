@@ -18,7 +18,16 @@ from interp_physics.analysis.decode.features import Features, Source
 from interp_physics.analysis.decode.mlps import Layout, standardised_features, train_mlps, whitened
 from interp_physics.analysis.decode.probes import RIDGES, Decoders
 from interp_physics.analysis.decode.r_squared import Scorer, bracketed
-from interp_physics.analysis.decode.scoring import Folds, Key, Probes, Targets, tabulate, target_names
+from interp_physics.analysis.decode.scoring import (
+    CAUTIOUS,
+    HOPEFUL,
+    Folds,
+    Key,
+    Probes,
+    Targets,
+    tabulate,
+    target_names,
+)
 from interp_physics.errors import InputError
 from interp_physics.worlds.trajectories import Trajectories
 
@@ -98,13 +107,13 @@ class _Rows:
         share = (weighted * (self.wanted(key) - linear)[rows]).sum(0) / (weighted * lead).sum(0)
         return linear.lerp(nonlinear, share.nan_to_num().clamp(0, 1))
 
-    def r2(self, guesses: dict[Key, Guesses], bootstrap: Bootstrap, unseen_tail: bool) -> dict[Key, Tensor]:
+    def r2(self, guesses: dict[Key, Guesses], bootstrap: Bootstrap, half: slice) -> dict[Key, Tensor]:
         def by_trajectory(values: Tensor) -> Tensor:
             return values[len(self.choosing) :].unflatten(0, (len(bootstrap.families), -1))
 
-        scorer = Scorer(bootstrap)
+        scorer = Scorer(bootstrap, half)
         scorer.add(by_trajectory(self.y), {key: by_trajectory(guess) for key, guess in guesses.items()})
-        return scorer.r2(unseen_tail)
+        return scorer.r2(unseen_tail=half == CAUTIOUS)
 
     def choosing_error(self, key: Key, guesses: Guesses) -> Tensor:
         return self.weights[self.choosing] @ (guesses - self.wanted(key))[self.choosing].square()
@@ -157,7 +166,7 @@ def probe_nonlinear(
         guesses[key] = rows.mixed(key, linear, guesses[key], rows.choosing)
 
     bootstrap = Bootstrap(trajectories, seed, torch.cat(folds.scored))
-    low = rows.r2(guesses, bootstrap, unseen_tail=True)
-    high = rows.r2(luckiest, bootstrap, unseen_tail=False)
+    low = rows.r2(guesses, bootstrap, CAUTIOUS)
+    high = rows.r2(luckiest, bootstrap, HOPEFUL)
     scores = {key: bracketed(low[key], high[key]) for key in rows.x}
     return tabulate(names, scores, {key: rows.choosing_error(key, guess) for key, guess in guesses.items()})

@@ -17,7 +17,16 @@ from interp_physics.analysis.core.statistics import Bootstrap
 from interp_physics.analysis.core.window import Positions, Sites, require
 from interp_physics.analysis.decode.features import Block, Features, Source
 from interp_physics.analysis.decode.r_squared import Scorer, bracketed
-from interp_physics.analysis.decode.scoring import Folds, Key, Probes, Targets, tabulate, target_names
+from interp_physics.analysis.decode.scoring import (
+    CAUTIOUS,
+    HOPEFUL,
+    Folds,
+    Key,
+    Probes,
+    Targets,
+    tabulate,
+    target_names,
+)
 from interp_physics.errors import InputError, unknown
 from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
@@ -111,7 +120,7 @@ def _held_out(features: Features, names: list[str], ridges: list[float], seed: i
         decoders[key] = Decoders.fit(choosing[key], moments, ridges)
         overfitted[key], corrections[key] = _best_in_sample(decoders[key].candidates, reduce(add, moments), independent)
 
-    held_out, in_sample = Scorer(bootstrap), Scorer(bootstrap)
+    held_out, in_sample = Scorer(bootstrap, CAUTIOUS), Scorer(bootstrap, HOPEFUL)
     for fold in range(len(scored)):
         for rows, block in passes.blocks(fold):
             truth = targets(rows)

@@ -6,18 +6,19 @@ from torch import Tensor
 
 from interp_physics import seeds
 from interp_physics.analysis.core.linear import CONSTANT
-from interp_physics.analysis.core.statistics import Bootstrap
-from interp_physics.analysis.decode.scoring import HOPEFUL, Key
+from interp_physics.analysis.core.statistics import RESAMPLES, Bootstrap
+from interp_physics.analysis.decode.scoring import CAUTIOUS, HOPEFUL, Key
 
 _STRETCH = 1.5
 """Of the in-sample draws. They are only half of all, which calls for 1.2, and resampling a heavy tail falls short."""
 
 
 class Scorer:
-    """Give it the bootstrap's trajectories in their order."""
+    """Give it the bootstrap's trajectories in their order. With `half`, it makes only that half of the resamples."""
 
-    def __init__(self, bootstrap: Bootstrap) -> None:
+    def __init__(self, bootstrap: Bootstrap, half: slice = slice(1, None)) -> None:
         self.bootstrap = bootstrap
+        self.draws = torch.tensor([0, *range(1 + RESAMPLES)[half]])
         self.count = 0
         self.sums: dict[Key | int, Tensor] = {}
         """For each draw: of each site's squared errors, and of the truth to the powers 0, 1 and 2."""
@@ -29,7 +30,7 @@ class Scorer:
         if not self.count:
             self.origin = truth.flatten(0, 1).median(0).values
         self.count = rows.stop
-        multiples = self.bootstrap.multiples(rows).to(truth)
+        multiples = self.bootstrap.multiples(rows, self.draws).to(truth)
         terms: dict[Key | int, Tensor] = {power: ((truth - self.origin) ** power).mean(1) for power in (0, 1, 2)}
         for key, guess in predictions.items():
             columns = slice(guess.shape[-1])
@@ -62,11 +63,13 @@ class Scorer:
 
 
 def bracketed(held_out: Float[Tensor, "draw column"], in_sample: Float[Tensor, "draw column"]) -> Tensor:
-    """Draws for the R² that endless trajectories would give. The value is the held-out one.
+    """From a `CAUTIOUS` and a `HOPEFUL` half, draws for the R² that endless trajectories would give.
 
     A probe that was fitted on few trajectories scores less than that on others, and more on its own. So half of the
     resamples come from each score, and the interval spans the error of fitting as well as that of scoring.
     """
-    draws = held_out.clone()
-    draws[HOPEFUL] = in_sample[0].lerp(in_sample[HOPEFUL], _STRETCH).clamp_max(1)
+    draws = held_out.new_empty(1 + RESAMPLES, held_out.shape[1])
+    draws[0] = held_out[0]
+    draws[CAUTIOUS] = held_out[1:]
+    draws[HOPEFUL] = in_sample[0].lerp(in_sample[1:], _STRETCH).clamp_max(1)
     return draws

@@ -21,8 +21,8 @@ from interp_physics.worlds.trajectories import Trajectories
 
 Key = tuple[str, str]
 CONDITIONS = ("trained", "untrained", "input", "permuted")
-HOPEFUL = slice(1, None, 2)
-"""The draws that make the upper end of a probe's interval."""
+CAUTIOUS, HOPEFUL = slice(2, None, 2), slice(1, None, 2)
+"""The draws that make the lower end of a probe's interval, and those that make the upper end."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
