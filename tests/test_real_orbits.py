@@ -15,9 +15,10 @@ from hypothesis import strategies as st
 
 import interp_physics as ip
 from interp_physics.analysis.behaviour.real_orbit import load_orbit
-from interp_physics.data.ephemerides import TrainingRange, read_orbit, to_model_units
+from interp_physics.data.ephemerides import read_orbit, to_model_units
 from interp_physics.data.table import MAX_BYTES
 from interp_physics.errors import InputError
+from interp_physics.worlds.training_range import TrainingRange
 
 SHARED = Path(__file__).parents[2] / "shared" / "horizons"
 PUBLISHED = TrainingRange(20 / 99, 100, (0, 0.8), (0.5, 2), True, True)

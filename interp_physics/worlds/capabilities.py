@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal
 
 import torch
 from jaxtyping import Bool, Float
@@ -12,6 +12,7 @@ from torch import Tensor
 from interp_physics import memory
 from interp_physics.errors import InputError, Unsupported
 from interp_physics.worlds.core import Core
+from interp_physics.worlds.training_range import TrainingRange
 from interp_physics.worlds.trajectories import Trajectories
 from interp_physics.worlds.units import Units, check_resolution
 
@@ -75,18 +76,6 @@ class Scene:
     obstacles: list[Any]
     """Polygons, each a list of (x, y) corners."""
     size: float
-
-
-class OrbitRange(NamedTuple):
-    """The orbits of a world, to which a real one is scaled."""
-
-    dt: float
-    steps: int
-    eccentricity: tuple[float, float]
-    semi_major_axis: tuple[float, float]
-    starts_at_perihelion: bool
-    counter_clockwise: bool
-    sun_mass: tuple[float, float] = (1.0, 1.0)
 
 
 def _sampled_units(world: "Simulation") -> Units:
@@ -232,7 +221,7 @@ class References(Core):
         """The posterior mean of each next position."""
         raise lacking(self, "bayes")
 
-    def orbit_range(self) -> OrbitRange:
+    def orbit_range(self) -> TrainingRange:
         raise lacking(self, "real_orbits")
 
     def orbit_trajectories(self, positions: Float[Tensor, "step 2"], velocities: Tensor) -> Trajectories:

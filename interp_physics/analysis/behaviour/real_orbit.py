@@ -14,7 +14,7 @@ from interp_physics import plotting
 from interp_physics.analysis.behaviour.accuracy import next_steps, roll_out, rollout_errors
 from interp_physics.analysis.behaviour.baselines import constant_velocity
 from interp_physics.analysis.core.result import Result, analysis
-from interp_physics.data.ephemerides import RealOrbit, TrainingRange, read_orbit, to_model_units
+from interp_physics.data.ephemerides import RealOrbit, read_orbit, to_model_units
 from interp_physics.models.model import Model
 from interp_physics.worlds import registry
 from interp_physics.worlds.base import World
@@ -42,8 +42,8 @@ def load_orbit(
     world: World, file: str | Path | None, length_unit: str | None = None, mix: Sequence[str] = (), **scaling: Any
 ) -> RealOrbit:
     """`mix` names the worlds that the model trained on, if they are not its own."""
-    training = TrainingRange(*world.orbit_range())
-    seen = [TrainingRange(*registry.world(name).orbit_range()) for name in mix]
+    training = world.orbit_range()
+    seen = [registry.world(name).orbit_range() for name in mix]
     return to_model_units(read_orbit(file, length_unit=length_unit), training, mix=seen, **scaling)
 
 

@@ -10,9 +10,9 @@ from interp_physics.data.ephemerides.arcs import Arc, split_arcs
 from interp_physics.data.ephemerides.ephemeris import Ephemeris
 from interp_physics.data.ephemerides.kepler import Array, cross, dot, mean_anomaly, norm, propagate, unit
 from interp_physics.data.ephemerides.motion import Motion, fit_motion
-from interp_physics.data.ephemerides.training_range import TrainingRange
 from interp_physics.data.ephemerides.units import AU_KM, KILOMETRES, SUN_GM, convert_gm, solar_units
 from interp_physics.errors import InputError
+from interp_physics.worlds.training_range import TrainingRange
 
 _NOTICEABLE = 0.01  # of the semi-major axis, or in eccentricity
 _CIRCULAR = 1e-3  # below this eccentricity, any point serves as perihelion

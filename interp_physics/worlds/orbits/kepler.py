@@ -12,9 +12,10 @@ from interp_physics import seeds
 from interp_physics.errors import InputError
 from interp_physics.worlds import gravity
 from interp_physics.worlds.base import Counterfactual, World
-from interp_physics.worlds.capabilities import Capability, OrbitRange
+from interp_physics.worlds.capabilities import Capability
 from interp_physics.worlds.orbits import bayes, changes, two_body
 from interp_physics.worlds.orbits.quantities import STATE, OrbitQuantities
+from interp_physics.worlds.training_range import TrainingRange
 from interp_physics.worlds.trajectories import Trajectories
 
 
@@ -137,9 +138,11 @@ class KeplerWorld(World):
         self.require("bayes")
         return bayes.posterior_mean(self, noisy, grid)
 
-    def orbit_range(self) -> OrbitRange:
+    def orbit_range(self) -> TrainingRange:
         ranges = (self.eccentricity, self.semi_major_axis)
-        return OrbitRange(self.dt, self.steps, *ranges, not self.random_phase, not self.random_direction, self.sun_mass)
+        return TrainingRange(
+            self.dt, self.steps, *ranges, not self.random_phase, not self.random_direction, self.sun_mass
+        )
 
     def orbit_trajectories(self, positions: Tensor, velocities: Tensor) -> Trajectories:
         sun_mass = torch.ones_like(positions[:, :1])
