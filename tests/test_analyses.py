@@ -22,7 +22,6 @@ FORCE_IS_USED = Uses(pd.DataFrame({"concept": ["force"], "used": ["yes"]}))
 NEEDED = {
     "force_law": {"queries": 150},
     "locate": {"concepts": ["force", "energy"], "pairs": 30, "uses": FORCE_IS_USED},
-    "align": {"hypotheses": "force"},
     "behaviour": {"positions": 10},
     "error_map": {"grid": {"noise": [0, 0.1]}},
 }
