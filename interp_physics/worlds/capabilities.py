@@ -46,7 +46,7 @@ CAPABILITIES: dict[Capability, tuple[str, str]] = {
     "render": ("render", "cannot be drawn as frames"),
     "scene": ("scene", "cannot be animated. Only bouncing balls are animated"),
     "bayes": ("bayes_predictions", "has no Bayes predictor, which is known only for the published world, with noise"),
-    "real_orbits": ("orbit_range", "takes no real orbit: that needs a model of the kepler world"),
+    "real_orbits": ("orbit_range", "takes no real orbit: that needs a model of the kepler or the any-law world"),
 }
 """For each capability, the method that declares it, and what is said of a world that lacks it."""
 

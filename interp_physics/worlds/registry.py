@@ -7,6 +7,7 @@ from interp_physics.errors import InputError, unknown
 from interp_physics.worlds import recorded  # noqa: F401 (a stored model may name its class)
 from interp_physics.worlds.balls.world import BallsWorld
 from interp_physics.worlds.base import KINDS, World
+from interp_physics.worlds.ode.any_law import AnyLaw
 from interp_physics.worlds.ode.fields import FieldWorld, ThreeBodies
 from interp_physics.worlds.orbits.kepler import KeplerWorld
 
@@ -24,6 +25,8 @@ WORLDS: dict[str, World] = {
     "spring": FieldWorld(exponent=1.0, closest=0.0),
     "uniform-field": FieldWorld(uniform_field=(0.05, 0.0)),
     "two-suns": FieldWorld(suns=((-0.25, 0.0), (0.25, 0.0))),
+    "any-law": AnyLaw(),
+    "any-law-kicks": AnyLaw(kicks=15),
     "three-bodies": ThreeBodies(),
     "balls": BallsWorld(),
     "balls-varied": BallsWorld(triangles=3, speed=(5, 25), gravity=(0, 10), elasticity=(0.5, 1), mass=(1, 5)),

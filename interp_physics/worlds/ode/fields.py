@@ -18,6 +18,25 @@ CORE = 0.05
 """Nearer than this to a sun, where only twins can go, the force falls linearly to zero."""
 
 
+def potential(radius: Tensor, exponent: Tensor) -> Tensor:
+    """Of a unit mass that pulls with r^exponent."""
+    power = exponent + 1
+    return torch.where(power == 0, radius.log(), radius**power / power)
+
+
+def planet_quantities(q: Values) -> dict[str, Tensor]:
+    force = q["force_x"].hypot(q["force_y"])
+    return {
+        "force": force,
+        "log_force": force.log(),
+        "force_unit_x": q["force_x"] / force,
+        "force_unit_y": q["force_y"] / force,
+        "radius": q["x"].hypot(q["y"]),
+        "speed": q["velocity_x"].hypot(q["velocity_y"]),
+        "angular_momentum": q["x"] * q["velocity_y"] - q["y"] * q["velocity_x"],
+    }
+
+
 class FieldWorld(System):
     """A planet that fixed suns pull with mass · r^exponent, in a uniform field. It starts as a published orbit
     does, at r = a·(1 − e) with √(1 + e) times the circular speed about one sun. The graph holds the suns, and
@@ -76,19 +95,10 @@ class FieldWorld(System):
         return self._distances(q).amin(0) >= self.closest
 
     def derived(self, q: Values) -> Values:
-        force, speed = q["force_x"].hypot(q["force_y"]), q["velocity_x"].hypot(q["velocity_y"])
-        distances, power = self._distances(q), self.exponent + 1
-        potential = q["mass"] * (distances**power / power if power else distances.log()).mean(0)
-        return {
-            "force": force,
-            "log_force": force.log(),
-            "force_unit_x": q["force_x"] / force,
-            "force_unit_y": q["force_y"] / force,
-            "radius": q["x"].hypot(q["y"]),
-            "speed": speed,
-            "energy": speed**2 / 2 + potential - self.uniform_field[0] * q["x"] - self.uniform_field[1] * q["y"],
-            "angular_momentum": q["x"] * q["velocity_y"] - q["y"] * q["velocity_x"],
-        }
+        field = self.uniform_field[0] * q["x"] + self.uniform_field[1] * q["y"]
+        binding = q["mass"] * potential(self._distances(q), q["x"].new_tensor(self.exponent)).mean(0)
+        planet = planet_quantities(q)
+        return {**planet, "energy": planet["speed"] ** 2 / 2 + binding - field}
 
     def graph(self, state: Tensor, offset: Tensor | None) -> Tensor:
         shares = state.new_tensor([0.0, *[1 / len(self.suns)] * len(self.suns)])

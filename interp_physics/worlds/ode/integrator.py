@@ -11,6 +11,9 @@ from interp_physics.errors import InputError
 Slope = Callable[[Tensor, Tensor], Tensor]
 """From what moves and what is fixed, both [variable, row], to the rate of change of what moves."""
 Allowed = Callable[[Tensor, Tensor], Tensor]
+Jolt = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
+"""From what moves and what is fixed in some rows, their numbers and the points that they have just reached, to what
+moves on from there."""
 
 TOLERANCE, MOST_TRIES_A_POINT = 1e-8, 200
 _SHORTEST_STEP = 1e-4
@@ -40,6 +43,7 @@ def integrate(
     dt: float,
     allowed: Allowed | None = None,
     may_fail: bool = False,
+    jolt: Jolt | None = None,
 ) -> tuple[Float[Tensor, "row point variable"], Bool[Tensor, "row"]]:
     """The state at `points` times `dt` apart, and which rows got there. A row stops once it is not `allowed`,
     or with `may_fail` once its steps shrink to nothing. The points that it did not reach are NaN."""
@@ -67,6 +71,8 @@ def integrate(
         y, size = torch.where(good, new, y), tried * (0.9 * error ** (-1 / 7)).clamp(0.2, 4)
         arrived = good & (parts == 1)
         left, point = torch.where(arrived, dt, left - good * tried), point + arrived
+        if jolt is not None:
+            y[:, arrived] = jolt(y[:, arrived], fixed[:, arrived], rows[arrived], point[arrived])
         states[rows[arrived], point[arrived]] = y.T[arrived]
     if may_fail:
         finished[rows] = False

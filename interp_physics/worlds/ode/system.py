@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from interp_physics import seeds
 from interp_physics.errors import InputError, Unsupported
 from interp_physics.worlds.base import Counterfactual, World
-from interp_physics.worlds.ode.integrator import Slope, integrate
+from interp_physics.worlds.ode.integrator import Jolt, Slope, integrate
 from interp_physics.worlds.quantities import Quantities
 
 Values = Mapping[str, Tensor]
@@ -48,6 +48,8 @@ class System(World):
 
     dt: float = Field(default=0.1, gt=0)
     noise: float = Field(default=0.0, ge=0)
+    kicks: int = Field(default=0, ge=0, le=10_000)
+    """Steps of each trajectory, chosen at random, at which the velocity changes by a fifth of the speed."""
 
     @abstractmethod
     def start(self, draw: Draw) -> Mapping[str, Tensor | float]:
@@ -64,6 +66,10 @@ class System(World):
     def allowed(self, q: Values) -> Tensor | None:
         """False where a trajectory is to be dropped and drawn again. It is asked at each of the integrator's steps."""
         return None
+
+    def kick(self, q: Values, random: Tensor) -> Tensor:
+        """The change of velocity, [trajectory, coordinate], that one of `kicks` makes. `random` is the usual one."""
+        return random
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
@@ -130,9 +136,24 @@ class System(World):
         states, kept = integrate(slope, moving, fixed, points, self.dt, **options)
         return torch.cat([states, fixed.T[:, None].expand(-1, points, -1)], -1), kept
 
-    def _evolve(self, start: Tensor, points: int, drop: bool = False) -> Tensor:
-        states, kept = self._integrate(start, points, self._slope, allowed=self._fits if drop else None)
+    def _evolve(self, start: Tensor, points: int, **options: Any) -> Tensor:
+        states, kept = self._integrate(start, points, self._slope, **options)
         return states[kept]
+
+    def _kicker(self, count: int, rng: torch.Generator, device: torch.device) -> Jolt:
+        """The kicks of so many trajectories. None is at the first or the last step, where it could not be seen."""
+        order = torch.rand(count, self.steps - 2, generator=rng).argsort(-1)
+        due = F.pad(order < self.kicks, (1, 1)).to(device)
+        directions = self._directions((count, self.steps), rng).to(device)
+        velocity = self._part("velocity")
+
+        def jolt(moving: Tensor, fixed: Tensor, rows: Tensor, points: Tensor) -> Tensor:
+            q = dict(zip(self.state_names, (*moving, *fixed), strict=True))
+            change = self.kick(q, self._a_fifth_of(moving[velocity].T, directions[rows, points]))
+            moving[velocity] += torch.where(due[rows, points], change.T, 0)
+            return moving
+
+        return jolt
 
     def states_from(self, state: Tensor, steps: int) -> Tensor:
         """A past keeps to what is `allowed`, as every sampled one does. A future, like a twin's, need not."""
@@ -159,7 +180,8 @@ class System(World):
             if tried > 1000 and kept < tried / 100:
                 raise InputError(f"The {self.name} world dropped {tried - kept:,} of {tried:,} trajectories.")
             starts = self._starts(min(wanted, 20_000), rng)
-            found.append(self._evolve(starts.to(device), self.steps, drop=True))
+            jolt = self._kicker(len(starts), rng, device) if self.kicks else None
+            found.append(self._evolve(starts.to(device), self.steps, allowed=self._fits, jolt=jolt))
             tried += len(starts)
             kept += len(found[-1])
             wanted = 16 + round(1.1 * (count - kept) * tried / max(kept, 1))
@@ -177,9 +199,12 @@ class System(World):
         """Twins are never dropped, so one may go where no sampled trajectory does."""
         rng = seeds.generator(seed, "twins", kind)
         changed = state[:, step].clone()
+        if self.kicks:
+            # Later kicks would be a second difference between the two.
+            state = torch.cat([state[:, :step], self._evolve(changed, state.shape[1] - step)], 1)
         if kind == "kick":
             velocity = self._part("velocity")
-            changed[:, velocity] += self._a_fifth_of(changed[:, velocity], rng)
+            changed[:, velocity] += self._a_fifth_of(changed[:, velocity], self._directions((len(state),), rng))
         elif kind in self.parameters:
             changed[:, self.state_names.index(kind)] *= 1.25 ** seeds.signs(len(state), rng)
         else:
@@ -211,12 +236,16 @@ class System(World):
     def nudge(self, concept: str, state: Tensor, step: int, seed: int) -> Counterfactual:
         if not self._is_force(concept):
             return super().nudge(concept, state, step, seed)
-        change = self._a_fifth_of(self.accelerations(state[:, step]), seeds.generator(seed, "nudge"))
+        directions = self._directions((len(state),), seeds.generator(seed, "nudge"))
+        change = self._a_fifth_of(self.accelerations(state[:, step]), directions)
         return self.pushed(change, state, step)
 
-    def _a_fifth_of(self, vectors: Tensor, rng: torch.Generator) -> Tensor:
-        """Vectors a fifth as long, in random directions, with each coordinate measured in its own typical steps."""
-        steps = vectors.new_tensor(self.units().step)
+    def _directions(self, shape: tuple[int, ...], rng: torch.Generator) -> Tensor:
+        return F.normalize(torch.randn(*shape, self.d_observation, generator=rng, dtype=torch.float64), dim=-1)
+
+    def _a_fifth_of(self, vectors: Tensor, directions: Tensor) -> Tensor:
+        """Vectors a fifth as long, in these directions, with each coordinate measured in its own typical steps."""
+        # Units come from a sample, and one with kicks would need them first.
+        steps = vectors.new_tensor(self.model_copy(update={"kicks": 0}).units().step)
         scale = steps / steps.max()
-        directions = F.normalize(torch.randn(vectors.shape, generator=rng, dtype=vectors.dtype), dim=-1)
-        return 0.2 * (vectors / scale).norm(dim=-1, keepdim=True) * directions * scale
+        return 0.2 * (vectors / scale).norm(dim=-1, keepdim=True) * directions.to(vectors) * scale
