@@ -39,6 +39,7 @@ _EXPORTS = {
     "training.swap": ["swap_law"],
     "training.run": ["TrainingDiverged"],
     "analysis.core.result": ["Result", "as_analysis"],
+    "analysis.core.comparison": ["compare"],
     "analysis.core.window": ["window_at"],
     "analysis.core.passes": ["passes"],
     "analysis.core.controls": ["with_control"],

@@ -6,6 +6,7 @@ import inspect
 import pandas as pd
 import pytest
 import torch
+from matplotlib.text import Text
 from tables import assert_sound_intervals
 
 import interp_physics as ip
@@ -52,6 +53,9 @@ def test_a_frozen_table_with_intervals_and_a_labelled_plot(name, context, small,
         result.table = None
     ax = plotting.figure()[1][0]
     assert result.plot(ax) is ax and ax.has_data() and ax.get_xlabel()
+    assert [text for text in ax.findobj(Text) if "_" in text.get_text() and "$" not in text.get_text()] == []
+    if context == 24:
+        assert ip.compare({"one": result, "other": result}).plot(plotting.figure()[1][0]).has_data()
 
 
 @pytest.mark.parametrize("name", ANALYSES)

@@ -38,7 +38,7 @@ class SiteSpec:
     key_stream: str | None = None
     """The sequence along the "key" axis, where that is another one."""
     label: str = ""
-    """How tables name a reader, such as "Q"."""
+    """What it is, where the role does not say: "Q" for a reader, or "MLP neurons". Figures show it after the layer."""
     unit: tuple[float, ...] = (1.0,)
     """For an "acceleration", what 1 stands for in the world's units: for each coordinate, or for all."""
     differentiable: bool = True

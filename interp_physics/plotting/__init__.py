@@ -2,13 +2,16 @@
 
 from interp_physics.plotting.charts import dots, heatmap, lines, mark_range, paths, points, ratio_map
 from interp_physics.plotting.fields import field
-from interp_physics.plotting.style import FORMATS, figure, save
+from interp_physics.plotting.style import FORMATS, figure, fit_rows, save
+from interp_physics.plotting.together import together
+from interp_physics.plotting.words import words
 
 __all__ = [
     "FORMATS",
     "dots",
     "field",
     "figure",
+    "fit_rows",
     "heatmap",
     "lines",
     "mark_range",
@@ -16,4 +19,6 @@ __all__ = [
     "points",
     "ratio_map",
     "save",
+    "together",
+    "words",
 ]

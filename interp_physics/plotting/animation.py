@@ -7,7 +7,7 @@ from matplotlib.patches import Circle, Polygon
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from interp_physics.plotting.style import COLOURS, figure, prepare, render
+from interp_physics.plotting.style import colour, figure, prepare, render
 
 
 def discs(table: pd.DataFrame, obstacles: list[ArrayLike], size: float) -> bytes:
@@ -26,7 +26,7 @@ def discs(table: pd.DataFrame, obstacles: list[ArrayLike], size: float) -> bytes
             for row in rows[rows.predictor.isin(["true", name])].itertuples():
                 true = row.predictor == "true"
                 style = {
-                    "color": COLOURS[row.ball % 8],
+                    "color": colour(row.ball),
                     "fill": true,
                     "alpha": 0.45 if true else 1,
                     "lw": 0 if true else 2,

@@ -9,28 +9,27 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.patches import Rectangle
 
-from interp_physics.plotting.style import COLOURS, MARKERS, prepare
+from interp_physics.plotting.drawn import drawn_on
+from interp_physics.plotting.style import COLOURS, colour, marker, prepare
+from interp_physics.plotting.words import literal, words
 
 
-def _series(table: pd.DataFrame, hue: str | None) -> Iterator[tuple[int, str, pd.DataFrame]]:
+def series(table: pd.DataFrame, hue: str | None, ax: Axes) -> Iterator[tuple[int, str, pd.DataFrame]]:
+    """The rows of each hue, with its label and the number of a colour that is new to the axes."""
     groups = table.groupby(hue, sort=False) if hue else [("", table)]
-    for index, (name, rows) in enumerate(groups):
-        yield index, _text(name), rows
+    for name, rows in groups:
+        yield drawn_on(ax).take_colour(), literal(name), rows
 
 
-def _text(label: object) -> str:
-    """A dollar sign in a user's name is not the start of a formula."""
-    return str(label).replace("$", r"\$")
+def next_colour(ax: Axes) -> str:
+    return colour(drawn_on(ax).take_colour())
 
 
-def _words(column: str) -> str:
-    return {"r2": "R²", "cka": "CKA", "log_force": "log |F|"}.get(column, column.replace("_", " "))
-
-
-def _legend(ax: Axes) -> None:
+def add_legend(ax: Axes) -> None:
     """Below the axes, where it covers no data."""
     if labels := ax.get_legend_handles_labels()[1]:
-        columns = max(1, 64 // (max(map(len, labels)) + 6))
+        room = 64 - max((len(str(row)) for row in drawn_on(ax).rows), default=0) // 2
+        columns = max(1, room // (max(map(len, labels)) + 6))
         ax.legend(
             frameon=False, fontsize=8.5, ncols=columns, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4.2
         )
@@ -49,20 +48,25 @@ def dots(
 ) -> Axes:
     """A row for each label, with a dot and whiskers for each hue. `marks` are reference lines."""
     ax = prepare(ax, title)
-    rows = {name: row for row, name in enumerate(table[label].unique())}
+    drawn = drawn_on(ax)
+    drawn.record("dots", table, label, value, hue)
+    drawn.marks = marks
+    rows = drawn.rows
+    for name in table[label].unique():
+        rows.setdefault(name, len(rows))
     count = table[hue].nunique() if hue else 1
-    for index, name, part in _series(table, hue):
-        y = part[label].map(rows).astype(float) + (index - (count - 1) / 2) * min(0.25, 0.7 / count)
+    for place, (index, name, part) in enumerate(series(table, hue, ax)):
+        y = part[label].map(rows).astype(float) + (place - (count - 1) / 2) * min(0.25, 0.7 / count)
         if "low" in part:
-            ax.hlines(y, part["low"], part["high"], color=COLOURS[index % 8], linewidth=1.5)
-        ax.plot(part[value], y, MARKERS[index % 8], color=COLOURS[index % 8], markersize=5, label=name)
+            ax.hlines(y, part["low"], part["high"], color=colour(index), linewidth=1.5)
+        ax.plot(part[value], y, marker(index), color=colour(index), markersize=5, label=name)
     for row in range(1, len(rows), 2):
         ax.axhspan(row - 0.5, row + 0.5, color="0.96", zorder=0)
     for mark in marks:
         ax.axvline(mark, color="0.6", linewidth=0.8, zorder=0.5)
-    ax.set_yticks(range(len(rows)), map(_text, rows))
-    ax.set(ylim=(len(rows) - 0.5, -0.5), xlabel=axis or _words(value))
-    _legend(ax)
+    ax.set_yticks(range(len(rows)), map(literal, rows))
+    ax.set(ylim=(len(rows) - 0.5, -0.5), xlabel=axis or words(value))
+    add_legend(ax)
     return ax
 
 
@@ -78,16 +82,17 @@ def lines(
 ) -> Axes:
     """A line and a band for each hue. `axes` go to `Axes.set`, such as `yscale="log"`."""
     ax = prepare(ax, title)
-    for index, name, part in _series(table, hue):
+    drawn_on(ax).record("lines", table, x, y, hue)
+    for index, name, part in series(table, hue, ax):
         part = part.sort_values(x)
-        marker = MARKERS[index % 8] if 2 != len(part) <= 15 else None
-        ax.plot(part[x], part[y], color=COLOURS[index % 8], marker=marker, markersize=4, label=name)
+        symbol = marker(index) if 2 != len(part) <= 15 else None
+        ax.plot(part[x], part[y], color=colour(index), marker=symbol, markersize=4, label=name)
         if "low" in part:
-            ax.fill_between(part[x], part["low"], part["high"], color=COLOURS[index % 8], alpha=0.18, lw=0)
-    ax.set(**{"xlabel": _words(x), "ylabel": _words(y), **axes})
+            ax.fill_between(part[x], part["low"], part["high"], color=colour(index), alpha=0.18, lw=0)
+    ax.set(**{"xlabel": words(x), "ylabel": words(y), **axes})
     if axes.get("xscale") == "log" and table[x].nunique() <= 10:
         ax.set_xticks(table[x].unique(), [f"{tick:g}" for tick in table[x].unique()])
-    _legend(ax)
+    add_legend(ax)
     return ax
 
 
@@ -110,19 +115,20 @@ def heatmap(
     """Without `limits`, the colours diverge from zero. Undefined cells are grey."""
     ax = prepare(ax, title)
     grid = table.pivot(index=row, columns=column, values=value).loc[table[row].unique(), table[column].unique()]
+    drawn_on(ax).rows = {name: place for place, name in enumerate(grid.index)}
     values = grid.to_numpy(float)
     reach = np.abs(np.nan_to_num(values)).max() or 1.0
     low, high = limits or (-reach, reach)
     ax.set_facecolor("0.8")
     image = ax.imshow(values, cmap="viridis" if limits else "RdBu_r", vmin=low, vmax=high, aspect="auto")
-    ax.figure.colorbar(image, ax=ax, label=_words(value))
+    ax.figure.colorbar(image, ax=ax, label=words(value))
     numeric = pd.api.types.is_numeric_dtype(grid.columns)
     every = -(-len(grid.columns) // 12) if numeric else 1
     ticks = np.arange(len(grid.columns))[::-every]
     slant: dict[str, Any] = {} if numeric else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(ticks, map(_text, grid.columns[ticks]), fontsize=8, **slant)
-    ax.set_yticks(range(len(grid)), map(_text, grid.index), fontsize=8)
-    ax.set(xlabel=_words(column), ylabel=_words(row))
+    ax.set_xticks(ticks, map(literal, grid.columns[ticks]), fontsize=8, **slant)
+    ax.set_yticks(range(len(grid)), map(literal, grid.index), fontsize=8)
+    ax.set(xlabel=words(column), ylabel=words(row))
     return ax
 
 
@@ -137,15 +143,15 @@ def ratio_map(
     bar.set_ticks([0.1, 0.3, 1, 3, 10], labels=["0.1", "0.3", "1", "3", "10"])
     bar.minorticks_off()
     for (row, column), value in np.ndenumerate(values):
-        colour = "k" if 0.25 < value < 4 else "w"
-        ax.text(column, row, f"{value:.2f}", ha="center", va="center", fontsize=8.5, color=colour)
+        ink = "k" if 0.25 < value < 4 else "w"
+        ax.text(column, row, f"{value:.2f}", ha="center", va="center", fontsize=8.5, color=ink)
         if marked.iloc[row, column]:
             ax.add_patch(
                 Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, linewidth=2, color=COLOURS[4], clip_on=False)
             )
     ax.set_xticks(range(values.shape[1]), map("{:g}".format, values.columns))
     ax.set_yticks(range(len(values)), map("{:g}".format, values.index))
-    ax.set(xlabel=_words(x), ylabel=_words(y))
+    ax.set(xlabel=words(x), ylabel=words(y))
     return ax
 
 
@@ -154,13 +160,13 @@ def paths(table: pd.DataFrame, *, ax: Axes | None = None, title: str = "", legen
     ax = prepare(ax, title)
     true = table[table["path"] == "true"]
     ax.plot(true["x"], true["y"], ".-", color="0.7", linewidth=0.6, markersize=3, label="true")
-    for index, name, part in _series(table[table["path"] != "true"], "path"):
-        ax.plot(part["x"], part["y"], MARKERS[index % 8], color=COLOURS[index % 8], markersize=2.5, label=name)
+    for index, name, part in series(table[table["path"] != "true"], "path", ax):
+        ax.plot(part["x"], part["y"], marker(index), color=colour(index), markersize=2.5, label=name)
     ax.plot(0, 0, "*", color="k", markersize=8)
     ax.set(xlabel="x", ylabel="y")
     ax.set_aspect("equal", adjustable="datalim")
     if legend:
-        _legend(ax)
+        add_legend(ax)
     return ax
 
 
@@ -169,10 +175,9 @@ def points(
 ) -> Axes:
     """A scatter plot, coloured by a numeric column if one is named."""
     ax = prepare(ax, title)
-    drawn = ax.scatter(
-        table[x], table[y], c=table[colour] if colour else COLOURS[0], s=6 if len(table) > 200 else 14, linewidths=0
-    )
+    fill = table[colour] if colour else next_colour(ax)
+    drawn = ax.scatter(table[x], table[y], c=fill, s=6 if len(table) > 200 else 14, linewidths=0)
     if colour:
-        ax.figure.colorbar(drawn, ax=ax, label=_words(colour))
-    ax.set(xlabel=_words(x), ylabel=_words(y))
+        ax.figure.colorbar(drawn, ax=ax, label=words(colour))
+    ax.set(xlabel=words(x), ylabel=words(y))
     return ax

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from interp_physics.plotting.charts import _legend, _text
-from interp_physics.plotting.style import COLOURS, prepare
+from interp_physics.plotting.charts import add_legend, next_colour, series
+from interp_physics.plotting.style import colour, prepare
+from interp_physics.plotting.words import literal
 
 _TRUE = "0.65"
 _HEAD: dict[str, Any] = {"headwidth": 3, "headlength": 3, "headaxislength": 2.8}
@@ -16,10 +17,10 @@ _CELLS = 13
 
 
 def _along_a_line(table: pd.DataFrame, ax: Axes) -> None:
-    name = _text(table.coordinate.iloc[0])
+    name = literal(table.coordinate.iloc[0])
     if table.true.notna().any():
         ax.plot(table.position, table.true, "o", color=_TRUE, markersize=5, label="true")
-    ax.plot(table.position, table.implied, ".", color=COLOURS[0], markersize=3.5, label="implied by the model")
+    ax.plot(table.position, table.implied, ".", color=next_colour(ax), markersize=3.5, label="implied by the model")
     ax.set(xlabel=name, ylabel=f"acceleration of {name}")
 
 
@@ -38,20 +39,20 @@ def _in_a_plane(table: pd.DataFrame, ax: Axes) -> None:
     arrows = {kind: values for kind, values in arrows.items() if np.isfinite(values).any()}
     lengths = {kind: np.linalg.norm(values, axis=1, keepdims=True) for kind, values in arrows.items()}
     usual = next((np.nanmedian(length) for length in lengths.values() if np.nanmedian(length)), 1)
-    styles = {"true": (_TRUE, 0.008, "true"), "implied": (COLOURS[0], 0.003, "implied by the model")}
+    styles = {"true": (_TRUE, 0.008, "true"), "implied": (next_colour(ax), 0.003, "implied by the model")}
     for kind, values in arrows.items():
-        colour, width, label = styles[kind]
+        ink, width, label = styles[kind]
         drawn = 1.5 * values / (lengths[kind] + 0.7 * usual) * extent / _CELLS
-        ax.quiver(*places.T, *drawn.T, angles="xy", scale_units="xy", scale=1, color=colour, width=width, **_HEAD)
-        ax.plot([], [], color=colour, linewidth=400 * width, label=label)
-    ax.set(xlabel=_text(names[0]), ylabel=_text(names[1]))
+        ax.quiver(*places.T, *drawn.T, angles="xy", scale_units="xy", scale=1, color=ink, width=width, **_HEAD)
+        ax.plot([], [], color=ink, linewidth=400 * width, label=label)
+    ax.set(xlabel=literal(names[0]), ylabel=literal(names[1]))
 
 
 def _against_each_other(table: pd.DataFrame, ax: Axes) -> None:
     known = table.true.notna().any()
-    for index, (name, rows) in enumerate(table.groupby("coordinate", sort=False)):
+    for index, name, rows in series(table, "coordinate", ax):
         across = rows.true if known else rows.position
-        ax.plot(across, rows.implied, ".", color=COLOURS[index % 8], markersize=3.5, label=_text(name))
+        ax.plot(across, rows.implied, ".", color=colour(index), markersize=3.5, label=name)
     if known:
         ax.axline((0, 0), slope=1, color=_TRUE, linewidth=1, zorder=0)
     ax.set(xlabel="true acceleration" if known else "position", ylabel="implied acceleration")
@@ -65,5 +66,5 @@ def field(table: pd.DataFrame, *, ax: Axes | None = None, title: str = "") -> Ax
     ax = prepare(ax, title)
     draw = {1: _along_a_line, 2: _in_a_plane}.get(table.coordinate.nunique(), _against_each_other)
     draw(table, ax)
-    _legend(ax)
+    add_legend(ax)
     return ax

@@ -1,18 +1,35 @@
 """One look for every figure, set on each axes and never globally."""
 
+import colorsys
 import io
 from pathlib import Path
 
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from interp_physics import files
 from interp_physics.errors import unknown
+from interp_physics.plotting.drawn import drawn_on
 
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
-"""Okabe and Ito's palette, which colour-blind readers can tell apart."""
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#6A3D9A")
+"""Okabe and Ito's palette, which colour-blind readers can tell apart, with purple for its faint yellow."""
 FORMATS = ("png", "svg", "pdf")
-MARKERS = "osD^vP*X"
+_MARKERS = "osD^vP*X"
+_GOLDEN = 0.618034
+_ROW_INCHES, _MARGIN_INCHES = 0.2, 1.9
+
+
+def colour(index: int) -> str:
+    """Past the palette, each hue is a golden turn from the last, so that none comes twice."""
+    if index < len(COLOURS):
+        return COLOURS[index]
+    lightness = (0.28, 0.62, 0.42)[index % 3]
+    return to_hex(colorsys.hls_to_rgb((0.2 + index * _GOLDEN) % 1, lightness, 0.65))
+
+
+def marker(index: int) -> str:
+    return _MARKERS[index % len(_MARKERS)]
 
 
 def figure(columns: int = 1, rows: int = 1, size: tuple[float, float] = (6.4, 4.0)) -> tuple[Figure, list[Axes]]:
@@ -21,15 +38,28 @@ def figure(columns: int = 1, rows: int = 1, size: tuple[float, float] = (6.4, 4.
     return canvas, list(canvas.subplots(rows, columns, squeeze=False).flat)
 
 
+def shown_axes() -> Axes:
+    """Axes in a figure that pyplot will show."""
+    from matplotlib import pyplot  # only now, since it picks a display
+
+    return pyplot.subplots(figsize=(7, 4.4), layout="constrained")[1]
+
+
 def prepare(ax: Axes | None, title: str = "") -> Axes:
     if ax is None:
-        from matplotlib import pyplot  # only now, since it picks a display
-
-        ax = pyplot.subplots(figsize=(7, 4.4), layout="constrained")[1]
+        ax = shown_axes()
     ax.spines[["top", "right"]].set_visible(False)
     ax.tick_params(labelsize=9)
     ax.set_title(title, loc="left", fontsize=11, parse_math=False)
     return ax
+
+
+def fit_rows(canvas: Figure) -> Figure:
+    """Make a figure of one row of panels tall enough for its labelled rows, and for the dots within each."""
+    drawn = [drawn_on(ax) for ax in canvas.axes]
+    rows = max(len(one.rows) * max(1, one.colours / 2) for one in drawn)
+    canvas.set_figheight(max(canvas.get_figheight(), _MARGIN_INCHES + _ROW_INCHES * rows))
+    return canvas
 
 
 def render(canvas: Figure, kind: str = "png", dpi: int = 110) -> bytes:

@@ -7,10 +7,12 @@ from typing import Any
 
 import pandas as pd
 import torch
+from matplotlib.axes import Axes
 
 from interp_physics import files
 from interp_physics.errors import InputError, unknown
 from interp_physics.models import checkpoint
+from interp_physics.report.sweep_plot import plot_sweep
 from interp_physics.studies.measures import MEASURES
 from interp_physics.studies.measuring import FORMAT_VERSION, measure_files
 from interp_physics.studies.runner import is_finished, run_folder, run_plans
@@ -21,6 +23,8 @@ from interp_physics.studies.workers import Workers
 
 @dataclass(frozen=True)
 class Sweep:
+    """What a sweep measured."""
+
     table: pd.DataFrame
     """A row for each run and metric, with a column for each setting. `at` is a step or a lag, if it has one."""
     runs: pd.DataFrame
@@ -29,6 +33,15 @@ class Sweep:
     """Runs that were finished already."""
     file: Path
     """Where the table is saved."""
+
+    def plot(self, metric: str | None = None, *, x: str | None = None, ax: Axes | None = None, **fixed: Any) -> Axes:
+        """Draw one metric, by default the table's first, as its mean over seeds with a 95% interval.
+
+        It is drawn along `x`: by default its own steps or lags, or else the numeric setting with the most values.
+        The other settings that vary each get a colour. With nothing to draw along, each gets a row.
+        `fixed` keeps only the runs with these settings, as in `variant="baseline"`.
+        """
+        return plot_sweep(self.table, metric, x, ax, fixed)
 
 
 def _version(out: Path, plans: list[RunPlan]) -> int:

@@ -37,7 +37,7 @@ class Accuracy(Result):
     rollout_error = property(lambda self: float(self.row(predictor="model", metric="rollout_error").value))
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        errors = self.table[self.table.metric != "log_likelihood"]
+        errors = self.in_words(self.table[self.table.metric != "log_likelihood"])
         ax = plotting.dots(errors, "metric", hue="predictor", ax=ax, title="Error", axis="error", marks=())
         ax.set_xscale("log")
         return ax

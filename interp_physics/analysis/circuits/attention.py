@@ -25,7 +25,7 @@ class AttentionStats(Result):
     """Each head's mean `distance` in steps and `entropy` in nats. The untrained control is nearly uniform."""
 
     def plot(self, ax: Axes | None = None, metric: str = "distance") -> Axes:
-        rows = self.where(metric=metric)
+        rows = self.in_words(self.where(metric=metric))
         rows = rows.assign(label=rows.site + " head " + rows["head"].astype(str))
         axis = {"distance": "steps back", "entropy": "nats"}[metric]
         return plotting.dots(rows, "label", hue="condition", ax=ax, title=f"Attention {metric}", axis=axis)

@@ -36,7 +36,7 @@ class AttributionPatching(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         if "exact" not in self.table:
-            return plotting.heatmap(self.table, "site", "position", "effect", ax=ax, title="Attribution patching")
+            return plotting.heatmap(self.in_words(), "site", "position", "effect", ax=ax, title="Attribution patching")
         title = f"Attribution against exact patching (r = {self.agreement:.3f})"
         ax = plotting.points(self.table, "exact", "effect", ax=ax, title=title)
         ax.axline((0, 0), slope=1, color="0.6", linewidth=0.8, zorder=0)
@@ -110,7 +110,9 @@ class DirectAttribution(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         axis = "share of the output's variance"
-        return plotting.dots(self.table, "term", "share", "condition", ax=ax, title="Direct attribution", axis=axis)
+        return plotting.dots(
+            self.in_words(), "term", "share", "condition", ax=ax, title="Direct attribution", axis=axis
+        )
 
 
 def _contributions(one: Pass) -> dict[str, Tensor]:

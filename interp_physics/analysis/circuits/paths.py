@@ -27,7 +27,7 @@ class Paths(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         axis = "share of the gap closed"
-        return plotting.dots(self.table, "path", "effect", "site", ax=ax, title="Path patching", axis=axis)
+        return plotting.dots(self.in_words(), "path", "effect", "site", ax=ax, title="Path patching", axis=axis)
 
 
 def _adding(model: Model, change: Tensor, site: str) -> Edits:

@@ -69,7 +69,7 @@ class Activations(Result):
         return _Absent(trajectories.world, self.window.stop - self.window.start, sites, ["causal"])
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        return plotting.dots(self.table, "site", "megabytes", ax=ax, title="Size of the cache")
+        return plotting.dots(self.in_words(), "site", "megabytes", ax=ax, title="Size of the cache")
 
 
 def _sizes(shapes: Mapping[str, tuple[int, ...]]) -> pd.DataFrame:

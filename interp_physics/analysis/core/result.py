@@ -20,22 +20,44 @@ from interp_physics import files, plotting
 from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
 from interp_physics.models.model import Model
+from interp_physics.models.site_words import site_words
 from interp_physics.plotting.style import render
 from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 
+_NAMED_COLUMNS = ("site", "other_site", "term", "metric", "target", "concept", "variable")
+
+
+def in_words(table: pd.DataFrame, sites: Mapping[str, str]) -> pd.DataFrame:
+    """A tidy table for a reader's eyes. `sites` has the words for the names of sites."""
+
+    def worded(column: str) -> pd.Series:
+        known = sites if column in ("site", "other_site", "term") else {}
+        return table[column].map(lambda name: known.get(name) or plotting.words(name), na_action="ignore")
+
+    return table.assign(**{column: worded(column) for column in _NAMED_COLUMNS if column in table})
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(ABC):
+    """What every analysis returns: a tidy table that can be filtered, drawn and saved."""
+
     table: pd.DataFrame
     """Tidy. `low` and `high` bound a 95% bootstrap interval over trajectories."""
     provenance: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
     """The analysis, every argument (the model's config and the seed among them), and the libraries' versions."""
     notes: tuple[str, ...] = field(default=(), kw_only=True)
     """What was left out, and why."""
+    site_words: Mapping[str, str] = field(default_factory=dict, kw_only=True)
+    """By a site's name, the words that figures and pages show for it."""
 
     @abstractmethod
-    def plot(self, ax: Axes | None = None) -> Axes: ...
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the result, on new axes if none are given."""
+
+    def in_words(self, rows: pd.DataFrame | None = None) -> pd.DataFrame:
+        """The table, or some of its rows, with words in place of the names of sites, metrics and quantities."""
+        return in_words(self.table if rows is None else rows, self.site_words)
 
     def where(self, **values: Any) -> pd.DataFrame:
         """The rows that have these values."""
@@ -54,7 +76,7 @@ class Result(ABC):
     def _picture(self, kind: str) -> bytes:
         canvas, (ax,) = plotting.figure(size=(7, 4.4))
         self.plot(ax)
-        return render(canvas, kind)
+        return render(plotting.fit_rows(canvas), kind)
 
     def _repr_html_(self) -> str:
         """In a notebook: the figure, then the table."""
@@ -114,6 +136,15 @@ def _note_training_data(arguments: Mapping[str, Any]) -> None:
         note("The model trained on some of these trajectories. `ip.held_out` leaves those out.")
 
 
+def _site_words(argument: Any) -> dict[str, str]:
+    """Of the model that an argument is or holds: a model, its snapshots, or a cache of its activations."""
+    if isinstance(argument, Mapping):
+        argument = next(iter(argument.values()), None)
+    if isinstance(argument, Result):
+        return dict(argument.site_words)
+    return site_words(argument.sites) if isinstance(argument, Model) else {}
+
+
 def analysis(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
     """An analysis runs without gradients, whatever the caller's mode, and its result records how it was made."""
     signature = inspect.signature(function)
@@ -135,7 +166,8 @@ def analysis(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outc
         provenance = {"analysis": function.__name__, **arguments, "versions": checkpoint.versions()}
         if notes:
             provenance["notes"] = notes
-        return replace(result, provenance=provenance, notes=tuple(notes))
+        words = _site_words(given.arguments.get("other")) | _site_words(given.arguments.get("model"))
+        return replace(result, provenance=provenance, notes=tuple(notes), site_words=words)
 
     return run
 

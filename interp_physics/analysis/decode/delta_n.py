@@ -77,7 +77,7 @@ class DeltaN(Result):
     untrained = property(lambda self: self.score("untrained"))
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        rows = self.table[self.table.condition.isin(list(self.probes.best))]
+        rows = self.in_words(self.table[self.table.condition.isin(list(self.probes.best))])
         return plotting.dots(rows, "metric", hue="condition", ax=ax, title="ΔN and its parts", axis="mean R²")
 
 

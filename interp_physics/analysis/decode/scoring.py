@@ -40,7 +40,7 @@ class Probes(Result):
         return torch.stack([self.best[condition][name] for name in targets]).nanmean(0)
 
     def plot(self, ax: Axes | None = None, title: str = "Probe scores") -> Axes:
-        rows = sites_and_controls(self.table)
+        rows = self.in_words(sites_and_controls(self.table))
         return plotting.heatmap(rows, "site", "target", "r2", ax=ax, title=title, limits=(0, 1))
 
 

@@ -24,7 +24,7 @@ class Similarity(Result):
     """CKA for each pair of sites. `null` is the largest of 19 with trajectories permuted: a test at 5%."""
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        return plotting.heatmap(self.table, "site", "other_site", "cka", ax=ax, title="CKA", limits=(0, 1))
+        return plotting.heatmap(self.in_words(), "site", "other_site", "cka", ax=ax, title="Similarity", limits=(0, 1))
 
 
 def _kernels(block: Block) -> Float[Tensor, "site row row"]:

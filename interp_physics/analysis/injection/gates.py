@@ -35,12 +35,15 @@ class GateUsage(Result):
     `benefit`, the paired baseline's loss minus this model's."""
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        rows = self.table.assign(label=self.table.metric.str.replace("_", " ") + ", " + self.table.site)
+        rows = self.in_words()
+        rows = rows.assign(label=rows.metric + ", " + rows.site)
         if "step" in rows:
             rows = rows[rows.metric.isin(["gate", "share"])]
             return plotting.lines(rows, "step", hue="label", ax=ax, title="The GNN's branch over training")
         rows = rows[rows.metric.str.startswith(("reliance", "benefit"))]
-        ax = plotting.dots(rows, "metric", hue="site", ax=ax, title="Reliance and benefit", axis="noisy MSE")
+        ax = plotting.dots(
+            rows, "metric", hue="site", ax=ax, title="Reliance and benefit", axis="change of the squared error"
+        )
         ax.set_xscale("symlog", linthresh=self.row(metric="loss").value / 10)
         ax.autoscale(axis="x")
         return ax

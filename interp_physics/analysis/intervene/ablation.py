@@ -44,12 +44,13 @@ class Ablation(Result):
     intact_loss: float
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        if self.table.dose.nunique() == 1:
+        rows = self.in_words()
+        if rows.dose.nunique() == 1:
             # The fewer go in the legend.
-            hue, label = sorted(["site", "method"], key=lambda column: self.table[column].nunique())
-            return plotting.dots(self.table, label, "loss_added", hue, ax=ax, title="Ablation")
-        rows = self.table.assign(curve=self.table.site + ", " + self.table.method)
-        ax = plotting.lines(rows, "dose", "loss_added", "curve", ax=ax, title="Ablation")
+            hue, label = sorted(["site", "method"], key=lambda column: rows[column].nunique())
+            return plotting.dots(rows, label, "loss_added", hue, ax=ax, title="Ablation")
+        rows = rows.assign(curve=rows.site + ", " + rows.method)
+        ax = plotting.lines(rows, "dose", "loss_added", "curve", ax=ax, title="Ablation by degrees")
         ax.set_yscale("symlog", linthresh=self.intact_loss / 10)
         return ax
 

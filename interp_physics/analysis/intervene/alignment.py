@@ -46,7 +46,7 @@ class Alignment(Result):
     """By variable and site."""
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        rows = self.table[self.table.condition != "aligned"]
+        rows = self.in_words(self.table[self.table.condition != "aligned"])
         rows = rows.assign(label=rows.variable + (" at " + rows.site if rows.site.nunique() > 1 else ""))
         rows[["score", "low", "high"]] = rows[["score", "low", "high"]].clip(lower=-1)
         axis = "score (below −1 is drawn at −1)"

@@ -49,7 +49,7 @@ class Erasure(Result):
     """By concept and site. Each is a hook: `model.add_hook(site, eraser)`."""
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        rows = self.where(metric="loss_added")
+        rows = self.in_words(self.where(metric="loss_added"))
         rows = rows[rows.erased != "concept − other function"].assign(label=rows.concept + " at " + rows.site)
         ax = plotting.dots(rows, "label", hue="erased", ax=ax, title="Erasure", axis="loss added")
         ax.set_xscale("symlog", linthresh=self.intact_loss / 10)

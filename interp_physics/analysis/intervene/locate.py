@@ -61,6 +61,7 @@ class Location(Result):
         rows = rows[(rows.metric != "alone") | ~rows.concept.isin(rows.concept[rows.metric == "computed"])]
         if self.table.named.any() and rows.concept.nunique() > 1:
             rows = rows[rows.named]
+        rows = self.in_words(rows)
         place = rows.concept + " at " + rows.site if len(self.sites) > 1 else rows.site
         rows = rows.assign(label=place + ": " + rows.finding, **rows[["value", "low", "high"]].clip(lower=-0.5))
         axis = "share of the expected change (below −0.5 is drawn at −0.5)"

@@ -34,7 +34,7 @@ class Patching(Result):
     """
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        rows = self.table
+        rows = self.in_words()
         if "head" in rows:
             rows = rows.assign(site=rows.site + " head " + rows["head"].astype(str))
         if "position" not in rows:
@@ -42,9 +42,8 @@ class Patching(Result):
         # Before twins part, there is nothing to patch.
         first, parted = rows.direction.iloc[0], rows.position[rows.moved > 0].min()
         rows = rows[~(rows.position < parted - 2)]
-        return plotting.heatmap(
-            rows[rows.direction == first], "site", "position", "effect", ax=ax, title=f"Patching {first}"
-        )
+        rows = rows[rows.direction == first].rename(columns={"position": "step", "effect": "share of the gap closed"})
+        return plotting.heatmap(rows, "site", "step", "share of the gap closed", ax=ax, title=f"Patching {first}")
 
 
 def patch_sites(model: Model, sites: Sites, by_head: bool = False) -> list[str]:

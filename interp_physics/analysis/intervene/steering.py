@@ -46,7 +46,8 @@ class Steering(Result):
     that extrapolates has a gain near 1 for the force, and can be steered without ever computing one."""
 
     def plot(self, ax: Axes | None = None, metric: str = "gain") -> Axes:
-        rows = self.table.assign(label=self.table.concept + " at " + self.table.site)
+        rows = self.in_words()
+        rows = rows.assign(label=rows.concept + " at " + rows.site)
         if rows[metric].isna().all():
             metric = "moved"
         if metric != "gain":

@@ -46,7 +46,8 @@ class Uses(Result):
     """
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        rows = self.table.assign(label=self.table.concept + ": " + self.table.used)
+        rows = self.in_words()
+        rows = rows.assign(label=rows.concept + ": " + rows.used)
         return plotting.dots(rows, "label", ax=ax, title="What the predictions follow", axis="gain", marks=(0, 1))
 
 

@@ -73,7 +73,7 @@ class Backbone:
             self._add("hook_pos_embed", Shared(network.get_submodule(family.positions)), SiteSpec("position embedding"))
         for layer, block in enumerate(self.blocks.children()):
             self._add_block(layer, block)
-        self._add(FINAL, Tap(self.final_norm), SiteSpec())
+        self._add(FINAL, Tap(self.final_norm), SiteSpec(label="final norm"))
 
     def _add(self, name: str, tap: Tap, spec: SiteSpec) -> None:
         name = name if spec.layer is None else f"blocks.{spec.layer}.{name}"
@@ -88,11 +88,13 @@ class Backbone:
             self._add_attention(layer, block)
             self._add("hook_resid_mid", Middle(part(family.mixer), block=block), SiteSpec("residual", layer))
             self._add("hook_mlp_in", Tap(part(family.second_norm), "input"), SiteSpec("reader", layer, label="MLP"))
-            self._add("mlp.hook_post", Tap(part(family.mlp_out), "input"), SiteSpec("hidden", layer))
+            self._add(
+                "mlp.hook_post", Tap(part(family.mlp_out), "input"), SiteSpec("hidden", layer, label="MLP neurons")
+            )
             self._add("hook_mlp_out", Tap(part("mlp")), SiteSpec("MLP output", layer))
         else:
             self._add("hook_mixer_in", Tap(part(family.first_norm), "input"), SiteSpec("reader", layer, label="mixer"))
-            self._add("hook_mixer_out", Tap(part(family.mixer)), SiteSpec("layer output", layer))
+            self._add("hook_mixer_out", Tap(part(family.mixer)), SiteSpec("layer output", layer, label="mixer output"))
         self._add("hook_resid_post", BlockOutput(block), SiteSpec("block output", layer))
 
     def _add_attention(self, layer: int, block: nn.Module) -> None:

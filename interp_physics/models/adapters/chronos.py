@@ -31,7 +31,7 @@ class _Sites:
     """Sites and their taps, gathered in the order of a pass."""
 
     def __init__(self) -> None:
-        self.specs = {SCALING: SiteSpec(axes=_AXES, stream="scaling")}
+        self.specs = {SCALING: SiteSpec(axes=_AXES, stream="scaling", label="mean and spread")}
         self.taps: dict[str, Tap] = {}
         self.prefix = ""
         self.stream = ""
@@ -56,14 +56,16 @@ class _Sites:
     ) -> None:
         """`keys` is the stream that it looks along. Without one, it has no pattern worth a site."""
         self.add(f"hook_{name}_in", "reader", Tap(norm, "input", layout=layout), label=name)
+        kind = name.replace("attn", "attention").replace("_", "-")
         if keys is not None:
             pattern = Tap(attention, "pattern", layout="(batch channel) head token key")
-            self.add(f"{name}.hook_pattern", "pattern", pattern, "batch channel head token key", key_stream=keys)
+            axes = "batch channel head token key"
+            self.add(f"{name}.hook_pattern", "pattern", pattern, axes, key_stream=keys, label=kind)
         heads = Tap(
             attention.o, "input", layout=layout.replace("feature", "(head feature)"), sizes={"head": attention.n_heads}
         )
-        self.add(f"{name}.hook_z", "heads", heads, "batch channel token head feature")
-        self.add(f"hook_{name}_out", role, Tap(attention.o, layout=layout))
+        self.add(f"{name}.hook_z", "heads", heads, "batch channel token head feature", label=f"{kind} heads")
+        self.add(f"hook_{name}_out", role, Tap(attention.o, layout=layout), label=f"{kind} output")
 
     def end_block(self, feed_forward: Any, mlp: Any) -> None:
         self.add("hook_mlp_in", "reader", Tap(feed_forward.layer_norm, "input"), label="MLP")

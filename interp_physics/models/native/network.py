@@ -71,7 +71,7 @@ class Network(Model):
         if config.pixels:
             frame = world.render(torch.zeros(world.d_observation), config.pixels)
             width = 4 * config.d_model
-            self.hook_frames = Site(axes="batch token channel row column")
+            self.hook_frames = Site(axes="batch token channel row column", label="frames")
             self.encoder = nn.Linear(frame.numel(), width)
         self.embed = nn.Linear(width, config.d_model)
         self.hook_embed = Site("embedding")

@@ -32,8 +32,8 @@ class RecurrentLayer(nn.Module):
         self.gated = config.architecture == "lstm"
         self.cell: Any = (nn.LSTM if self.gated else nn.RNN)(config.d_model, config.d_model, batch_first=True)
         if self.gated:
-            self.hook_cell = Site()
-        self.hook_hidden = Site("block output")
+            self.hook_cell = Site(label="cell")
+        self.hook_hidden = Site("block output", label="state")
 
     def _unroll(self, x: Tensor, hidden_pin: Pin = None, cell_pin: Pin = None) -> tuple[Tensor, Tensor]:
         """Step by step, which torch's fused layers do not show."""

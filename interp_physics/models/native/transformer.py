@@ -26,14 +26,14 @@ _LAG_RATE = 10
 
 
 class LayerNorm(nn.Module):
-    def __init__(self, cfg: LensConfig, rescale: bool = True) -> None:
+    def __init__(self, cfg: LensConfig, label: str, rescale: bool = True) -> None:
         super().__init__()
         self.eps = cfg.eps
         self.rescale = rescale
         self.w = nn.Parameter(torch.ones(cfg.d_model))
         self.b = nn.Parameter(torch.zeros(cfg.d_model))
-        self.hook_scale = Site()
-        self.hook_normalized = Site()
+        self.hook_scale = Site(label=f"scale of the {label}")
+        self.hook_normalized = Site(label=label)
 
     def fused(self, x: Tensor) -> Tensor:
         return F.layer_norm(x, self.w.shape, self.w, self.b, self.eps)
@@ -61,7 +61,7 @@ class Attention(Heads):
         self.hook_attn_scores = Site("scores", axes=PATTERN)
         self.hook_pattern = Site("pattern", axes=PATTERN)
         self.hook_z = Site("heads", axes=BY_HEAD)
-        self.hook_result = Site(axes=BY_HEAD)
+        self.hook_result = Site(axes=BY_HEAD, label="output by head")
 
     def forward(self, inputs: list[Tensor], mask: Tensor, past: Past | None) -> Tensor:
         """`inputs` feed Q, K and V. `mask` is [..., query, key], and its queries are the last of those given."""
@@ -86,8 +86,8 @@ class MLP(nn.Module):
         self.up = nn.Linear(cfg.d_model, cfg.d_mlp)
         self.out = nn.Linear(cfg.d_mlp, cfg.d_model)
         self.activation = getattr(F, cfg.act_fn)
-        self.hook_pre = Site()
-        self.hook_post = Site()
+        self.hook_pre = Site(label="MLP pre-activations")
+        self.hook_post = Site(label="MLP neurons")
 
     W_in = property(lambda self: self.up.weight.T)
     W_out = property(lambda self: self.out.weight.T)
@@ -109,12 +109,12 @@ class Block(nn.Module):
         self.hook_q_input = Site("reader", axes=BY_HEAD, label="Q")
         self.hook_k_input = Site("reader", axes=BY_HEAD, label="K")
         self.hook_v_input = Site("reader", axes=BY_HEAD, label="V")
-        self.ln1 = LayerNorm(cfg)
+        self.ln1 = LayerNorm(cfg, "norm before attention")
         self.attn = Attention(cfg)
         self.hook_attn_out = Site("attention output")
         self.hook_resid_mid = Site("residual")
         self.hook_mlp_in = Site("reader", label="MLP")
-        self.ln2 = LayerNorm(cfg)
+        self.ln2 = LayerNorm(cfg, "norm before MLP")
         self.mlp = MLP(cfg)
         self.hook_mlp_out = Site("MLP output")
         if config.cross_attention:
@@ -165,7 +165,7 @@ class Transformer(LensNetwork):
             self.lag_bias = nn.Parameter(-slopes * (torch.arange(self.window) - 1).abs() / _LAG_RATE)
         self._build_enrichment()
         self.blocks = nn.ModuleList(Block(self.cfg, config) for _ in range(config.n_layers))
-        self.ln_final = LayerNorm(self.cfg, config.final_norm)
+        self.ln_final = LayerNorm(self.cfg, "final norm", config.final_norm)
         self._build_unembedding()
         self._build_bottleneck()
         self.register_buffer("mask", torch.full((self.window,) * 2, -math.inf).triu(1), persistent=False)

@@ -1,0 +1,122 @@
+"""Several models' charts as one figure, with a colour for each model."""
+
+import math
+from collections.abc import Callable, Mapping
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from interp_physics.plotting.charts import add_legend, dots
+from interp_physics.plotting.drawn import drawn_on
+from interp_physics.plotting.style import colour, figure, fit_rows, marker, prepare, shown_axes
+from interp_physics.plotting.words import literal
+
+Painter = Callable[[Axes], object]
+_DASHES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)), (0, (1, 4)))
+_SHARED = "0.6"
+_PANELS_ACROSS = 3
+
+
+def _one_scale(trials: list[Axes]) -> bool:
+    """Whether each axes has one chart, of the same kind and of the same measure."""
+    if any(len(drawn_on(ax).charts) != 1 for ax in trials):
+        return False
+    return len({(drawn_on(ax).charts[0][0], ax.get_xlabel(), ax.get_ylabel()) for ax in trials}) == 1
+
+
+def _dots(numbers: pd.DataFrame, like: Axes, ax: Axes) -> None:
+    """Each dot of a single model's chart becomes a row."""
+    place = {name: index for index, name in enumerate(numbers["at"].unique())}
+    numbers = numbers.assign(label=numbers["at"].astype(str), place=numbers["at"].map(place))
+    if numbers.series.nunique() > 1:
+        numbers["label"] += " · " + numbers.series.astype(str)
+    labels = numbers.sort_values("place", kind="stable").label.unique()
+    drawn_on(ax).rows = {label: row for row, label in enumerate(labels)}
+    dots(numbers, "label", hue="model", ax=ax, title=ax.get_title("left"), marks=drawn_on(like).marks)
+
+
+def _curve(rows: pd.DataFrame, ax: Axes, **style: object) -> None:
+    rows = rows.sort_values("at")
+    (line,) = ax.plot(rows["at"], rows.value, markersize=4, **style)  # type: ignore[arg-type]
+    ax.fill_between(rows["at"], rows.low, rows.high, color=line.get_color(), alpha=0.15, linewidth=0)
+
+
+def _lines(numbers: pd.DataFrame, ax: Axes) -> None:
+    """A colour for each model, and dashes for each of a model's curves. One that all share is drawn once, in grey."""
+    models = list(numbers.model.unique())
+    for index, model in enumerate(models):
+        ax.plot([], [], color=colour(index), marker=marker(index), markersize=4, label=literal(model))
+    for order, (name, rows) in enumerate(numbers.groupby("series", sort=False)):
+        dashes = _DASHES[order % len(_DASHES)]
+        label = literal(name) if numbers.series.nunique() > 1 else ""
+        distinct = rows.drop_duplicates(["at", "value"])
+        if len(models) > 1 and len(distinct) * len(models) == len(rows):
+            _curve(distinct, ax, color=_SHARED, linestyle=dashes, label=label)
+            continue
+        ax.plot([], [], color="0.2", linestyle=dashes, label=label)
+        for model, own in rows.groupby("model", sort=False):
+            index = models.index(model)
+            _curve(own, ax, color=colour(index), linestyle=dashes, marker=marker(index) if len(own) <= 15 else None)
+    add_legend(ax)
+
+
+def _overlaid(trials: Mapping[str, Axes], ax: Axes) -> None:
+    like = next(iter(trials.values()))
+    numbers = pd.concat(drawn_on(one).charts[0][1].assign(model=name) for name, one in trials.items())
+    prepare(ax, like.get_title("left"))
+    if drawn_on(like).charts[0][0] == "dots":
+        _dots(numbers, like, ax)
+    else:
+        _lines(numbers, ax)
+    for own, model in ((ax.xaxis, like.xaxis), (ax.yaxis, like.yaxis)):
+        own.set_label_text(model.get_label_text())
+        if (scale := model.get_scale()) != "linear":
+            options = {"linthresh": model.get_transform().linthresh} if scale == "symlog" else {}  # type: ignore[attr-defined]
+            (ax.set_xscale if own is ax.xaxis else ax.set_yscale)(scale, **options)
+            ax.autoscale(axis="x" if own is ax.xaxis else "y")
+
+
+def _side_by_side(painters: Mapping[str, Painter], ax: Axes) -> list[Axes]:
+    """Panels take the place of the axes. A figure that holds nothing else grows to fit them."""
+    across = min(len(painters), _PANELS_ACROSS)
+    down = math.ceil(len(painters) / across)
+    canvas = ax.figure
+    place = ax.get_subplotspec()
+    assert place is not None, "Panels need axes that lie in a grid."
+    if isinstance(canvas, Figure) and canvas.axes == [ax]:
+        canvas.set_size_inches(0.8 * across * canvas.get_figwidth(), down * canvas.get_figheight())
+    cells = place.subgridspec(down, across)
+    ax.remove()
+    panels = []
+    for index, (name, paint) in enumerate(painters.items()):
+        panel = canvas.add_subplot(cells[index])
+        drawn_on(panel).colours = index
+        paint(panel)
+        prepare(panel, f"{name}\n{panel.get_title('left')}".strip())
+        panels.append(panel)
+    # One colour must mean one value in every panel.
+    images = [image for panel in panels for image in panel.images]
+    limits = [limit for image in images for limit in image.get_clim()]
+    for image in images:
+        image.set_clim(min(limits), max(limits))
+    return panels
+
+
+def together(painters: Mapping[str, Painter], ax: Axes | None = None) -> Axes:
+    """Draw what each painter would draw alone, by the model's name.
+
+    Dots and lines share one axes. Anything else, such as a map or a field, gets a panel for each model, and the first
+    of those is returned.
+    """
+    trials = {name: figure()[1][0] for name in painters}
+    for name, paint in painters.items():
+        paint(trials[name])
+    target = shown_axes() if ax is None else ax
+    if _one_scale(list(trials.values())):
+        _overlaid(trials, target)
+    else:
+        target = _side_by_side(painters, target)[0]
+    if ax is None and isinstance(target.figure, Figure):
+        fit_rows(target.figure)
+    return target
