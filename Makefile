@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CODE := interp_physics tests analyses benchmarks scripts examples
 
-.PHONY: study test findings gpu benchmarks bounds
+.PHONY: study test docs findings gpu benchmarks bounds
 
 study: .venv/installed
 	$(BIN)/interp-physics study $(ARGS)
@@ -14,6 +14,10 @@ test: .venv/installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/vulture
 	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
+
+# Builds the manual as a site, in build/site. A broken link or anchor fails it.
+docs: .venv/installed-docs
+	$(BIN)/mkdocs build
 
 # Redraws every figure of docs/findings.md. ARGS=--retrain trains and measures every run first.
 findings: .venv/installed
@@ -41,6 +45,10 @@ bounds:
 	@sh scripts/install.sh "$(PYTHON)" --constraint constraints.txt --editable .
 	@touch $@
 
+.venv/installed-docs: pyproject.toml constraints.txt
+	@sh scripts/install.sh "$(PYTHON)" --constraint constraints.txt --editable '.[docs]'
+	@touch .venv/installed $@
+
 .venv/installed-dev: pyproject.toml constraints.txt
 	@sh scripts/install.sh "$(PYTHON)" --constraint constraints.txt --editable '.[dev]'
-	@touch .venv/installed $@
+	@touch .venv/installed .venv/installed-docs $@

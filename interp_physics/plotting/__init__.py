@@ -1,6 +1,6 @@
 """Figures from tidy tables. Nothing here knows of models."""
 
-from interp_physics.plotting.charts import dots, heatmap, lines, mark_range, paths, points, ratio_map
+from interp_physics.plotting.charts import dots, heatmap, lines, log_x, mark_range, paths, points, ratio_map
 from interp_physics.plotting.fields import field
 from interp_physics.plotting.style import FORMATS, figure, fit_rows, save
 from interp_physics.plotting.together import together
@@ -14,6 +14,7 @@ __all__ = [
     "fit_rows",
     "heatmap",
     "lines",
+    "log_x",
     "mark_range",
     "paths",
     "points",

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.patches import Rectangle
+from matplotlib.ticker import LogLocator
 
 from interp_physics.plotting.drawn import drawn_on
 from interp_physics.plotting.style import COLOURS, colour, marker, prepare
@@ -93,6 +94,18 @@ def lines(
     if axes.get("xscale") == "log" and table[x].nunique() <= 10:
         ax.set_xticks(table[x].unique(), [f"{tick:g}" for tick in table[x].unique()])
     add_legend(ax)
+    return ax
+
+
+def log_x(ax: Axes) -> Axes:
+    """A logarithmic x axis whose labels stay apart over a short range too."""
+    ax.set_xscale("log")
+    ax.autoscale(axis="x")
+    low, high = ax.get_xlim()
+    if 2.5 * low < high < 30 * low:
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter("")
     return ax
 
 

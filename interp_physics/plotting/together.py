@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from interp_physics.plotting.charts import add_legend, dots
+from interp_physics.plotting.charts import add_legend, dots, log_x
 from interp_physics.plotting.drawn import drawn_on
 from interp_physics.plotting.style import colour, figure, fit_rows, marker, prepare, shown_axes
 from interp_physics.plotting.words import literal
@@ -36,9 +37,9 @@ def _dots(numbers: pd.DataFrame, like: Axes, ax: Axes) -> None:
     dots(numbers, "label", hue="model", ax=ax, title=ax.get_title("left"), marks=drawn_on(like).marks)
 
 
-def _curve(rows: pd.DataFrame, ax: Axes, **style: object) -> None:
+def _curve(rows: pd.DataFrame, ax: Axes, **style: Any) -> None:
     rows = rows.sort_values("at")
-    (line,) = ax.plot(rows["at"], rows.value, markersize=4, **style)  # type: ignore[arg-type]
+    (line,) = ax.plot(rows["at"], rows.value, markersize=4, **style)
     ax.fill_between(rows["at"], rows.low, rows.high, color=line.get_color(), alpha=0.15, linewidth=0)
 
 
@@ -61,6 +62,10 @@ def _lines(numbers: pd.DataFrame, ax: Axes) -> None:
     add_legend(ax)
 
 
+def _symlog(axis: Any) -> dict[str, Any]:
+    return {"value": "symlog", "linthresh": axis.get_transform().linthresh}
+
+
 def _overlaid(trials: Mapping[str, Axes], ax: Axes) -> None:
     like = next(iter(trials.values()))
     numbers = pd.concat(drawn_on(one).charts[0][1].assign(model=name) for name, one in trials.items())
@@ -69,12 +74,16 @@ def _overlaid(trials: Mapping[str, Axes], ax: Axes) -> None:
         _dots(numbers, like, ax)
     else:
         _lines(numbers, ax)
-    for own, model in ((ax.xaxis, like.xaxis), (ax.yaxis, like.yaxis)):
-        own.set_label_text(model.get_label_text())
-        if (scale := model.get_scale()) != "linear":
-            options = {"linthresh": model.get_transform().linthresh} if scale == "symlog" else {}  # type: ignore[attr-defined]
-            (ax.set_xscale if own is ax.xaxis else ax.set_yscale)(scale, **options)
-            ax.autoscale(axis="x" if own is ax.xaxis else "y")
+    ax.set(xlabel=like.get_xlabel(), ylabel=like.get_ylabel())
+    if like.get_xscale() == "log":
+        log_x(ax)
+    elif like.get_xscale() == "symlog":
+        ax.set_xscale(**_symlog(like.xaxis))
+        ax.autoscale(axis="x")
+    if like.get_yscale() == "log":
+        ax.set_yscale("log")
+    elif like.get_yscale() == "symlog":
+        ax.set_yscale(**_symlog(like.yaxis))
 
 
 def _side_by_side(painters: Mapping[str, Painter], ax: Axes) -> list[Axes]:

@@ -32,6 +32,17 @@ def _is_number(column: pd.Series) -> bool:
     return pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column) and column.notna().all()
 
 
+def _telling(table: pd.DataFrame, settings: Sequence[str]) -> list[str]:
+    """The settings that are needed to tell the runs apart. A grid's `label` makes most of its others needless."""
+    kept: list[str] = []
+    groups = 1
+    for setting in settings:
+        if (finer := len(table.drop_duplicates([*kept, setting]))) > groups:
+            kept.append(setting)
+            groups = finer
+    return kept
+
+
 def _label(row: pd.Series, settings: Sequence[str]) -> str:
     """A run whose grid leaves a setting out has no value for it."""
     parts = []
@@ -63,7 +74,7 @@ def plot_sweep(
         raise InputError(f"x must be a number that varies between these runs: {', '.join(numeric) or 'none does'}.")
 
     means = over_seeds(rows, ["metric", *varied])
-    others = [name for name in varied if name != x]
+    others = _telling(means, [name for name in varied if name != x])
     means["runs"] = [_label(row, others) for _, row in means.iterrows()]
     name = plotting.words(metric)
     fewest, most = means.seeds.min(), means.seeds.max()

@@ -39,8 +39,7 @@ class Accuracy(Result):
     def plot(self, ax: Axes | None = None) -> Axes:
         errors = self.in_words(self.table[self.table.metric != "log_likelihood"])
         ax = plotting.dots(errors, "metric", hue="predictor", ax=ax, title="Error", axis="error", marks=())
-        ax.set_xscale("log")
-        return ax
+        return plotting.log_x(ax)
 
 
 def losses(model: Model, trajectories: Trajectories, window: Window) -> Float[Tensor, "trajectory"]:

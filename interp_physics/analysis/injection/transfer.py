@@ -23,8 +23,7 @@ class Transfer(Result):
     def plot(self, ax: Axes | None = None) -> Axes:
         rows = self.where(metric="rollout_error")
         ax = plotting.dots(rows, "predictor", ax=ax, title="A swapped law", axis="rollout error", marks=())
-        ax.set_xscale("log")
-        return ax
+        return plotting.log_x(ax)
 
 
 @analysis
