@@ -1,5 +1,6 @@
 """Refuse work that cannot fit in memory before it starts."""
 
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -10,6 +11,7 @@ from interp_physics.errors import InputError
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
+@cache
 def capacity(device: torch.device | str = "cpu") -> int:
     """The device's memory in bytes; for the CPU, no more than a container allows."""
     if torch.device(device).type == "cuda":

@@ -21,10 +21,10 @@ def seeded(make, *args, seed=0, **options):
         return make(*args, **options)
 
 
-def backbone(name, initializer_range=0.2, **options):
+def backbone(name, initializer_range=0.2, layers=2, **options):
     import transformers
 
-    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "vocab_size": 8, "initializer_range": initializer_range}
+    sizes = {"hidden_size": 16, "num_hidden_layers": layers, "vocab_size": 8, "initializer_range": initializer_range}
     config = transformers.AutoConfig.for_model(name, bos_token_id=0, eos_token_id=0, **sizes, **BACKBONES[name])
     return seeded(transformers.AutoModel.from_config, config, **options)
 

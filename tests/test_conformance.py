@@ -233,10 +233,8 @@ def test_a_site_that_is_declared_wrongly_is_named(orbits):
         model.run(inputs, read=["first"])
 
 
-def test_a_larger_model_gets_smaller_passes():
-    small, large = adapters.built(adapters.Frozen, WORLD), adapters.built(adapters.Frozen, WORLD)
-    large.add_module("vocabulary", nn.Embedding(200_000, 1))
-    assert small.rows_in_a_pass(19) > 3 * model_of("digits").rows_in_a_pass(19) > 3 * large.rows_in_a_pass(19)
+def test_more_tokens_a_step_make_smaller_passes():
+    assert adapters.built(adapters.Frozen, WORLD).rows_in_a_pass(19) > 3 * model_of("digits").rows_in_a_pass(19)
 
 
 def test_no_analysis_knows_a_model_or_a_world_by_class_or_a_site_by_name():

@@ -207,7 +207,7 @@ def test_memory_stays_flat_with_gradients_on(build, x):
 def test_a_batch_of_many_passes_gives_what_one_pass_does(everything, orbits, monkeypatch):
     x, graph = orbits.observations[:7, :12], orbits.graph[:7, :12] * torch.linspace(0.5, 2, 7)[:, None, None, None]
     whole, cache = everything.run_with_cache(x, graph)
-    monkeypatch.setattr("interp_physics.models.windows.TOKENS_IN_CACHE", 24)
+    monkeypatch.setattr("interp_physics.models.pass_size.TOKENS_IN_CACHE", 24)
     with torch.no_grad():
         parts, in_parts = everything.run_with_cache(x, graph=graph)
         torch.testing.assert_close([parts, everything(x, graph)], [whole, whole])

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from interp_physics.errors import InputError
 from interp_physics.models.inputs import Inputs
+from interp_physics.models.pass_size import gathered
 from interp_physics.models.windows import forward, in_passes
 
 if TYPE_CHECKING:
@@ -52,16 +53,14 @@ def _one_pass(
 
 def cached(model: "Model", inputs: Inputs, **options: Any) -> Cached:
     """A large batch goes in several passes, unless a hook or an option needs it whole."""
-    if len(inputs) <= 2 * model.rows_in_a_pass(inputs.steps) or options.keys() - {"names_filter"} or model.hooked:
+    if options.keys() - {"names_filter"} or model.hooked or len(inputs) <= 2 * model.rows_in_a_pass(inputs.steps):
         return _one_pass(model, inputs, **options)
     predictions = []
-    saved: dict[str, Tensor] = {}
-    start = 0
-    for part in in_passes(model, inputs):
+
+    def activations(part: Inputs) -> dict[str, Tensor]:
         prediction, seen = _one_pass(model, part, **options)
-        saved = saved or {name: value.new_empty(len(inputs), *value.shape[1:]) for name, value in seen.items()}
-        for name, value in seen.items():
-            saved[name][start : start + len(part)] = value
         predictions.append(prediction)
-        start += len(part)
+        return seen
+
+    saved = gathered(map(activations, in_passes(model, inputs)), len(inputs))
     return torch.cat(predictions), saved

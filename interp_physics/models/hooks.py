@@ -100,6 +100,18 @@ class Hooked(HookedRootModule):
         """A user's hook may index positions, so no shortcut that skips positions is taken while one is on."""
         return any(point.hooked_by_user for point in self.hook_dict.values())
 
+    @contextmanager
+    def unhooked(self) -> Iterator[None]:
+        """Within it, no hook on a site fires and no edit acts."""
+        before = {point: dict(vars(point)) for point in self.hook_dict.values() if point.hooked}
+        try:
+            for point in before:
+                vars(point).update(intercept=None, _forward_hooks={}, _forward_pre_hooks={}, _backward_hooks={})
+            yield
+        finally:
+            for point, state in before.items():
+                vars(point).update(state)
+
     def switched_off(self, name: str) -> str | None:
         """The call that would let a site fire, if it needs one."""
         return None

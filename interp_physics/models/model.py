@@ -17,6 +17,7 @@ from interp_physics.models.capabilities import NEEDS, Capability
 from interp_physics.models.forecasts import Bins, Forecast
 from interp_physics.models.hooks import Edits, Hooked, Site
 from interp_physics.models.inputs import Inputs, checked_inputs
+from interp_physics.models.pass_size import Size
 from interp_physics.models.replay import Replay
 from interp_physics.models.sites import OUTPUT_ROLES, STEPS, STREAM_ROLES, SiteSpec
 from interp_physics.worlds.base import World
@@ -91,6 +92,10 @@ class Model(Hooked, ABC):
         """For a "replayable" model: a kept run whose branches cost less than whole passes."""
         raise NotImplementedError
 
+    def skippable_blocks(self, steps: int) -> Sequence[nn.Module]:
+        """The module behind each "block output" site, if in a pass of so many steps it gives that and does no more."""
+        return ()
+
     def precompute(self, inputs: Inputs, sites: Sequence[str] = ()) -> Inputs:
         """Fill `inputs.by_step`, which overlapping windows and repeated runs share. `sites` are to be hooked."""
         return inputs
@@ -105,6 +110,10 @@ class Model(Hooked, ABC):
     def own_parameters(self) -> Iterator[tuple[str, nn.Parameter]]:
         """The weights that training may change."""
         return self.named_parameters()
+
+    def weight_versions(self) -> list[int]:
+        """Counters that rise when a weight is changed in place."""
+        return [0 if weight.is_inference() else weight._version for weight in self.parameters()]
 
     @property
     def matrices(self) -> set[str]:
@@ -206,8 +215,8 @@ class Model(Hooked, ABC):
         return checked_inputs(x, graph, self.world.d_observation, like, extra_steps)
 
     @cached_property
-    def size(self) -> windows.Size:
-        return windows.Size.of(self)
+    def size(self) -> Size:
+        return Size.of(self)
 
     def rows_in_a_pass(self, steps: int) -> int:
         return self.size.rows(steps, self.device)

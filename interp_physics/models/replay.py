@@ -8,6 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp_physics.models.inputs import Inputs
+from interp_physics.models.skipping import BlockOutputs
 
 if TYPE_CHECKING:
     from interp_physics.models.model import Model
@@ -22,6 +23,7 @@ class Replay:
         with torch.no_grad():
             forecast, self.activations = model.run(self.inputs, read=sites)
         self.prediction = forecast.mean[:, -1].double()
+        self._block_outputs = BlockOutputs()
 
     @staticmethod
     def of(model: "Model", inputs: Inputs, sites: Sequence[str]) -> "Replay":
@@ -30,10 +32,16 @@ class Replay:
             return model.replay(inputs, sites)
         return Replay(model, inputs, sites)
 
+    @property
+    def nbytes(self) -> int:
+        """The memory that keeping it takes."""
+        return sum(kept.nbytes for kept in (*self.activations.values(), *self.inputs.by_step.values()))
+
     def whole(self, site: str, tokens: Sequence[int], values: Tensor) -> Float[Tensor, "batch coordinate"]:
         """The prediction with `values` at these tokens of the site."""
         index = torch.tensor(tokens, device=values.device)
-        forecast, _ = self.model.run(self.inputs, {site: lambda seen: seen.index_copy(1, index, values)})
+        with self._block_outputs.up_to(self.model, self.inputs.steps, [site]):
+            forecast, _ = self.model.run(self.inputs, {site: lambda seen: seen.index_copy(1, index, values)})
         return forecast.mean[:, -1].double()
 
     def branches(

@@ -1,8 +1,6 @@
-"""From single passes to any batch and any length: the size of a pass, sliding windows and rollouts."""
+"""From single passes to any batch and any length: splitting a batch, sliding windows and rollouts."""
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import einops
@@ -15,33 +13,6 @@ from interp_physics.models.inputs import Inputs
 
 if TYPE_CHECKING:
     from interp_physics.models.model import Edits, Model
-
-TOKENS_IN_CACHE = 8192
-"""Tokens in one pass on a CPU. Larger passes fall out of its cache and run slower."""
-_NUMBERS_IN_A_PASS = 2**26
-_GPU_FACTOR = 64
-
-
-@dataclass(frozen=True)
-class Size:
-    """How much work a model is."""
-
-    tokens_a_step: float
-    numbers_a_token: int
-    """Roughly how many activations a token has: one for each row of each weight matrix."""
-
-    @classmethod
-    def of(cls, model: "Model") -> "Size":
-        blank = model.checked(torch.zeros(1, model.window, model.world.d_observation))
-        tokens = max((spans.count for spans in model.tokenise(blank).spans.values()), default=model.window)
-        return cls(tokens / model.window, sum(len(weight) for weight in model.parameters() if weight.ndim > 1))
-
-    def rows(self, steps: int, device: torch.device) -> int:
-        """How many trajectories of so many steps one pass takes."""
-        tokens = min(TOKENS_IN_CACHE, _NUMBERS_IN_A_PASS // max(1, self.numbers_a_token))
-        if device.type != "cpu":
-            tokens *= _GPU_FACTOR
-        return max(1, tokens // math.ceil(steps * self.tokens_a_step))
 
 
 def in_passes(model: "Model", inputs: Inputs) -> list[Inputs]:

@@ -56,7 +56,6 @@ def measure_files(plan: RunPlan, folder: Path, version: int = FORMAT_VERSION) ->
     return {name: folder / "measures" / f"{name}-{count}{ending}" for name in plan.options.measures}
 
 
-@torch.no_grad()
 def measure(measures: Measures, plan: RunPlan, folder: Path, device: torch.device) -> None:
     """Save those of the plan's measures that the folder lacks."""
     subject = Subject(checkpoint.load(folder, device), folder, plan.options.test_trajectories)

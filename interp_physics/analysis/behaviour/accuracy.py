@@ -19,6 +19,7 @@ from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.core.window import Positions, Window, ready, window_at
 from interp_physics.errors import InputError, Unsupported
 from interp_physics.models.model import Edits, Model
+from interp_physics.models.pass_size import gathered
 from interp_physics.models.poor_positions import poor_positions
 from interp_physics.models.windows import in_passes, predict_steps
 from interp_physics.worlds import sampling
@@ -46,14 +47,15 @@ def losses(model: Model, trajectories: Trajectories, window: Window) -> Float[Te
     return torch.cat([one.loss() for one in passes(model, trajectories, window)])
 
 
+@torch.no_grad()
 def next_steps(
     model: Model, trajectories: Trajectories, steps: Sequence[int] | None = None
 ) -> Float[Tensor, "trajectory step coordinate"]:
     """The prediction after each of `steps`, by default all, from the window that ends there."""
     steps = range(trajectories.steps) if steps is None else steps
     parts = in_passes(model, model.checked(trajectories.observations, trajectories.graph))
-    guesses = [predict_steps(model, part, steps) for part in parts]
-    return torch.cat(guesses).to(trajectories.observations.device, torch.float64)
+    found = gathered(({"guesses": predict_steps(model, part, steps)} for part in parts), len(trajectories))
+    return found["guesses"].to(trajectories.observations.device, torch.float64)
 
 
 def roll_out(

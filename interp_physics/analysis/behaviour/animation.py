@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import pandas as pd
-import torch
 
 from interp_physics import files
 from interp_physics.analysis.behaviour.accuracy import next_steps
@@ -15,7 +14,6 @@ from interp_physics.plotting.animation import discs
 from interp_physics.worlds.trajectories import Trajectories
 
 
-@torch.no_grad()
 def animate(model: Model, trajectories: Trajectories, path: str | Path | None = None) -> bytes:
     """A GIF of the first sequence, with the model's next-frame predictions and constant velocity's.
 

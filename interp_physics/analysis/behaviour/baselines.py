@@ -15,7 +15,7 @@ from interp_physics.worlds.trajectories import Trajectories
 NAIVE = ("copy", "constant velocity", "parroting")
 MOTIF = 5
 """Steps in the stretches that parroting compares. The two never overlap."""
-_DISTANCES_AT_ONCE = 2**22
+_DISTANCES_AT_ONCE = 2**20
 
 Paths = Float[Tensor, "trajectory step coordinate"]
 
@@ -34,15 +34,16 @@ def _periods(trajectories: Trajectories, steps: Sequence[int]) -> Float[Tensor, 
     if max(steps) < 2 * MOTIF - 1:
         return torch.ones_like(ends).expand(len(seen), -1)
     standardised = (seen - seen[:, :1]) / world.positions(seen.new_tensor(world.units().spread))
-    motifs = standardised.unfold(1, MOTIF, 1).flatten(2)
     lags = ends[:, None] - torch.arange(MOTIF - 1, seen.shape[1], device=seen.device)
-    nearest = []
-    for part in motifs.split(max(1, _DISTANCES_AT_ONCE // lags.numel())):
+    nearest = ends.new_empty(len(seen), len(ends))
+    size = max(1, _DISTANCES_AT_ONCE // lags.numel())
+    for rows, found in zip(standardised.split(size), nearest.split(size), strict=True):
+        part = rows.unfold(1, MOTIF, 1).flatten(2)
         latest = part[:, (ends - MOTIF + 1).clamp_min(0)]
         # The squared distance, less the latest stretch's own square, which is the same for every candidate.
         distances = torch.baddbmm(part.square().sum(-1)[:, None], latest, part.mT, alpha=-2)
-        nearest.append(distances.masked_fill_(lags < MOTIF, torch.inf).argmin(-1))
-    return torch.where(ends < 2 * MOTIF - 1, 1, ends - (torch.cat(nearest) + MOTIF - 1))
+        found.copy_(distances.masked_fill_(lags < MOTIF, torch.inf).argmin(-1))
+    return torch.where(ends < 2 * MOTIF - 1, 1, ends - (nearest + MOTIF - 1))
 
 
 def naive_predictions(trajectories: Trajectories, steps: Sequence[int]) -> dict[str, Paths]:

@@ -23,6 +23,7 @@ from interp_physics.models import checkpoint
 from interp_physics.models.forecasts import Forecast
 from interp_physics.models.inputs import Inputs
 from interp_physics.models.model import Model
+from interp_physics.models.pass_size import Size
 from interp_physics.models.sites import SiteSpec
 from interp_physics.worlds.trajectories import Trajectories
 
@@ -32,6 +33,8 @@ _INDEX, _MODEL = "cache.json", "model"
 
 
 class _Absent(Model):
+    size = Size(tokens_a_step=1, bytes_a_step=1)
+
     def forecast(self, inputs: Inputs) -> Forecast:
         raise Unsupported("This cache holds no model. Give `open_cache` the model that made it.")
 

@@ -1,7 +1,8 @@
 """Passes of a model over one window of many trajectories."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 
 import torch
 from jaxtyping import Float
@@ -12,6 +13,8 @@ from interp_physics.errors import Unsupported
 from interp_physics.models.forecasts import Forecast, Points
 from interp_physics.models.inputs import Inputs, Spans
 from interp_physics.models.model import Edits, Model
+from interp_physics.models.pass_size import gathered
+from interp_physics.models.skipping import BlockOutputs
 from interp_physics.worlds.trajectories import Trajectories
 
 _FEWEST_ROWS = 4
@@ -20,7 +23,7 @@ _FEWEST_ROWS = 4
 
 @dataclass(frozen=True)
 class Pass:
-    """One window of a few trajectories, encoded once however often the model runs."""
+    """One window of a few trajectories, encoded once however often the model runs. It keeps no gradients unasked."""
 
     model: Model
     window: Window
@@ -28,6 +31,7 @@ class Pass:
     inputs: Inputs
     targets: Points
     """The true next position after each of the window's steps."""
+    _block_outputs: BlockOutputs = field(default_factory=BlockOutputs, init=False, repr=False, compare=False)
 
     @property
     def x(self) -> Float[Tensor, "trajectory position observation"]:
@@ -37,25 +41,33 @@ class Pass:
         return self.model.spans(self.inputs, site)
 
     def run(
-        self, edits: Edits | None = None, read: Sequence[str] = (), last: bool = False
+        self, edits: Edits | None = None, read: Sequence[str] = (), last: bool = False, *, gradients: bool = False
     ) -> tuple[Points, dict[str, Tensor]]:
         """Predictions at the window's steps, and the activations at `read`, of every token.
 
         With `last`, only the last step is wanted, so count tokens from the end. Predictions are in float64, in
-        which their squares neither overflow nor vanish, whatever the units.
+        which their squares neither overflow nor vanish, whatever the units. With `gradients`, they can be
+        differentiated. Without, blocks that lie before every edit run only once for all of this pass's runs.
         """
         inputs = self.inputs.asking_last() if last else self.inputs.asking(self.window.positions)
-        forecast, seen = self.model.run(inputs, edits, read)
-        return forecast.mean.double(), seen
+        with ExitStack() as stack:
+            stack.enter_context(torch.set_grad_enabled(gradients))
+            if edits and not gradients:
+                stack.enter_context(self._block_outputs.up_to(self.model, inputs.steps, [*edits, *read]))
+            forecast, seen = self.model.run(inputs, edits, read)
+            return forecast.mean.double(), seen
 
+    @torch.no_grad()
     def forecast(self) -> Forecast:
         """At the window's steps, with its distribution if it has one."""
         return self.model.run(self.inputs.asking(self.window.positions))[0]
 
+    @torch.no_grad()
     def activations(self, sites: Sequence[str]) -> dict[str, Tensor]:
         """Of every token, with no forecast."""
         return self.model.run(self.inputs.asking(()), read=sites)[1]
 
+    @torch.no_grad()
     def read(self, sites: Sequence[str]) -> dict[str, Tensor]:
         """Activations at the last token of each of the window's steps, which have seen no later step."""
         positions = self.window.positions
@@ -104,7 +116,7 @@ class Pass:
             return lambda seen: seen + nudges.setdefault(name, torch.zeros_like(seen, requires_grad=True))
 
         with torch.enable_grad():
-            total = objective(self.run({name: nudged(name) for name in sites})[0]).sum()
+            total = objective(self.run({name: nudged(name) for name in sites}, gradients=True)[0]).sum()
             found = torch.autograd.grad(total, list(nudges.values()), materialize_grads=True)
         return dict(zip(nudges, found, strict=True))
 
@@ -128,5 +140,4 @@ def passes(model: Model, trajectories: Trajectories, window: Window, sites: Sequ
 
 
 def read_all(model: Model, trajectories: Trajectories, window: Window, sites: Sequence[str]) -> dict[str, Tensor]:
-    parts = [one.read(sites) for one in passes(model, trajectories, window, sites)]
-    return {name: torch.cat([part[name] for part in parts]) for name in sites}
+    return gathered((one.read(sites) for one in passes(model, trajectories, window, sites)), len(trajectories))

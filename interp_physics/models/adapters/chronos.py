@@ -17,9 +17,9 @@ from interp_physics.models.adapters.foreign import Pretrained, chosen_window, po
 from interp_physics.models.adapters.hub import Source
 from interp_physics.models.forecasts import Forecast, Quantiles
 from interp_physics.models.inputs import Inputs, Spans
+from interp_physics.models.pass_size import Size
 from interp_physics.models.sites import Role, SiteSpec
 from interp_physics.models.taps import Tap, tapped
-from interp_physics.models.windows import Size
 from interp_physics.worlds.base import World
 
 SCALING = "hook_scaling"

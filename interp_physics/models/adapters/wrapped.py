@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from interp_physics import seeds
 from interp_physics.errors import InputError, Unsupported
+from interp_physics.models.adapters.backbone_replay import BackboneReplay, has_own_hooks
 from interp_physics.models.adapters.backbones import FINAL, backbone_of
 from interp_physics.models.adapters.wrapping import checks, names
 from interp_physics.models.adapters.wrapping.fresh import UnknownStart, is_constant, started_afresh
@@ -20,8 +21,9 @@ from interp_physics.models.adapters.wrapping.survey import WHOLE_WINDOW, Survey,
 from interp_physics.models.capabilities import Capability
 from interp_physics.models.forecasts import Bins, Forecast
 from interp_physics.models.inputs import Inputs, Spans
-from interp_physics.models.model import Model
+from interp_physics.models.model import Edits, Model
 from interp_physics.models.poor_positions import TrainedAt, check_trained_at
+from interp_physics.models.replay import Replay
 from interp_physics.models.sites import OUTPUT_ROLES
 from interp_physics.models.taps import on_copies
 from interp_physics.worlds.base import World
@@ -97,8 +99,7 @@ class Wrapped(Model):
         """An edit through `.data` leaves a tensor's version as it was, and one that moves numbers leaves its norm."""
         tensors = list(self.runner.tensors().values())
         norms = torch.stack(torch._foreach_norm(tensors)).nan_to_num().tolist() if tensors else []
-        versions = [0 if tensor.is_inference() else tensor._version for tensor in self.parameters()]
-        return [*versions, *norms]
+        return [*self.weight_versions(), *norms]
 
     def _check_again(self) -> None:
         """A module may learn to use a later step that it had ignored."""
@@ -202,19 +203,37 @@ class Wrapped(Model):
     def head_writes(self, site: str, heads: Tensor) -> Tensor:
         return self.backbone.head_writes(site, heads)
 
-    def read_out(self, inputs: Inputs, terms: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The head is affine in the backbone's output, so its gradient is its matrix, however it was written."""
+    def head_matrix(self, inputs: Inputs, edits: Edits, final: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """The last prediction, the backbone's last output, and the gradient [coordinate, batch, feature] between them.
+
+        For a "linear read-out" that is the head's matrix, however it was written. `final` replaces that output.
+        """
         with torch.enable_grad():
-            edits = {FINAL: lambda seen: seen.detach().requires_grad_()}
+            edits = {**edits, FINAL: lambda seen: (seen if final is None else final).detach().requires_grad_()}
             forecast, seen = self.run(inputs.asking_last(), edits, [FINAL])
             prediction = forecast.mean[:, -1]
             rows = [torch.autograd.grad(total, seen[FINAL], retain_graph=True)[0][:, -1] for total in prediction.sum(0)]
+        return prediction.detach(), seen[FINAL][:, -1].detach(), torch.stack(rows)
+
+    def read_out(self, inputs: Inputs, terms: dict[str, Tensor]) -> dict[str, Tensor]:
+        prediction, final, head = self.head_matrix(inputs, {})
         normalised = dict(zip(terms, self.backbone.normalised(torch.stack(list(terms.values()))), strict=True))
-        normalised["bias"] = normalised.get("bias", 0) + seen[FINAL][:, -1].detach() - sum(normalised.values())
-        written = einops.einsum(
-            torch.stack(list(normalised.values())), torch.stack(rows), "term b d, c b d -> term b c"
-        )
-        return dict(zip(normalised, written, strict=True)) | {OUTSIDE: prediction.detach() - written.sum(0)}
+        normalised["bias"] = normalised.get("bias", 0) + final - sum(normalised.values())
+        written = einops.einsum(torch.stack(list(normalised.values())), head, "term b d, c b d -> term b c")
+        return dict(zip(normalised, written, strict=True)) | {OUTSIDE: prediction - written.sum(0)}
+
+    def skippable_blocks(self, steps: int) -> list[nn.Module]:
+        # Trials that are due run now, while no block is stood in for.
+        self._check_again()
+        self.runner.takes(steps)
+        return list(self.backbone.blocks) if self.found.skips_blocks else []
+
+    def replay(self, inputs: Inputs, sites: Sequence[str]) -> Replay:
+        is_plain = self.runner.takes(inputs.steps) and not has_own_hooks(self.backbone.network)
+        is_full_precision = all(weight.dtype == self.dtype for weight in self.backbone.network.parameters())
+        if is_plain and is_full_precision and not torch.is_inference_mode_enabled():
+            return BackboneReplay(self, inputs, sites)
+        return Replay(self, inputs, sites)
 
     def describe(self) -> dict[str, Any]:
         control = "the module's own initialisation" if self.make_untrained is None else "given"

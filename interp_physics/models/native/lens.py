@@ -16,6 +16,7 @@ from interp_physics.models.inputs import Inputs
 from interp_physics.models.native.cache import TransformerCache
 from interp_physics.models.native.config import ModelConfig
 from interp_physics.models.native.injected import Injected
+from interp_physics.models.native.linear import Linear
 
 _SWITCHES = {
     **dict.fromkeys(["hook_q_input", "hook_k_input", "hook_v_input"], "use_split_qkv_input"),
@@ -55,10 +56,10 @@ class Heads(nn.Module):
         self.cfg = cfg
         self.n_heads = cfg.n_heads
         self.scale = cfg.d_head**-0.5
-        self.query = nn.Linear(cfg.d_model, cfg.d_model)
-        self.key = nn.Linear(d_source, cfg.d_model)
-        self.value = nn.Linear(d_source, cfg.d_model)
-        self.out = nn.Linear(cfg.d_model, cfg.d_model)
+        self.query = Linear(cfg.d_model, cfg.d_model)
+        self.key = Linear(d_source, cfg.d_model)
+        self.value = Linear(d_source, cfg.d_model)
+        self.out = Linear(cfg.d_model, cfg.d_model)
 
     def split(self, features: Tensor) -> Tensor:
         return features.unflatten(-1, (self.n_heads, -1))
@@ -156,6 +157,9 @@ class LensNetwork(Injected):
     @property
     def residual_sites(self) -> list[str]:
         return [*self.sites_of("block input"), self.sites_of("residual")[-1]]
+
+    def skippable_blocks(self, steps: int) -> list[nn.Module]:
+        return list(self.blocks)
 
     def head_writes(self, site: str, heads: Tensor) -> Tensor:
         weights = self.blocks[self.sites[site].layer].attn.W_O.detach()

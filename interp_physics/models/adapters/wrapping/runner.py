@@ -2,8 +2,8 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -65,15 +65,9 @@ class Runner:
         x = torch.randn(rows, steps, self.world.d_observation, generator=seeds.generator(0, "wrap", label)).double()
         return (x.new_tensor(units.centre) + x.new_tensor(units.spread) * x).to(self.like())
 
-    def _call(self, x: Tensor, weights: Weights, hooked: bool) -> Any:
-        if self.widens:
-            current = self.tensors() | dict(weights)
-            weights = {**weights, **{name: own.float() for name, own in current.items() if own.dtype in _HALF}}
-        module = self.module
-        # Its replicas would each pass through a site, with a part of the batch.
-        if isinstance(module, nn.DataParallel):
-            module = module.module
-            weights = {name.removeprefix("module."): weight for name, weight in weights.items()}
+    @contextmanager
+    def running(self, x: Tensor, hooked: bool = True) -> Iterator[None]:
+        """Within it, the module or a part of it may be called on `x`."""
         with ExitStack() as stack:
             stack.enter_context(in_mode(self.module, self.learning))
             # Autocast would round the inputs in the module's first layer, and the predictions in its last.
@@ -84,6 +78,27 @@ class Runner:
             # cuDNN gives a recurrent layer's gradients only in training mode.
             if x.is_cuda and torch.is_grad_enabled() and not self.learning:
                 stack.enter_context(torch.backends.cudnn.flags(enabled=False))
+            yield
+
+    @contextmanager
+    def tapping(self, visits: Mapping[str, Visit], rows: int) -> Iterator[None]:
+        """Within it, `visits` see their sites in a pass over so many trajectories."""
+        with ExitStack() as stack:
+            for name, tap in self.taps.items():
+                if name in visits:
+                    tap.hook(stack, partial(tap.show, visits[name], self.sites[name].axes, rows), rows)
+            yield
+
+    def _call(self, x: Tensor, weights: Weights, hooked: bool) -> Any:
+        if self.widens:
+            current = self.tensors() | dict(weights)
+            weights = {**weights, **{name: own.float() for name, own in current.items() if own.dtype in _HALF}}
+        module = self.module
+        # Its replicas would each pass through a site, with a part of the batch.
+        if isinstance(module, nn.DataParallel):
+            module = module.module
+            weights = {name.removeprefix("module."): weight for name, weight in weights.items()}
+        with self.running(x, hooked):
             if weights:
                 return torch.func.functional_call(module, dict(weights), (x.clone(),))
             return module(x.clone())
@@ -92,11 +107,7 @@ class Runner:
         self, x: Tensor, visits: Mapping[str, Visit] | None = None, weights: Weights | None = None
     ) -> Forecast:
         """All that the module forecasts. `visits` see their sites, and `weights` stand in for the module's own."""
-        visits = visits or {}
-        with ExitStack() as stack:
-            for name, tap in self.taps.items():
-                if name in visits:
-                    tap.hook(stack, partial(tap.show, visits[name], self.sites[name].axes, len(x)), len(x))
+        with self.tapping(visits or {}, len(x)):
             returned = self._call(x, weights or {}, bool(visits))
         if self.output is not None:
             returned = self.output(returned)

@@ -20,6 +20,7 @@ from interp_physics.models.forecasts import Forecast
 from interp_physics.models.model import INPUT
 from interp_physics.models.residual import ResidualGraph
 from interp_physics.models.sites import STEPS, TOKENS, SiteSpec
+from interp_physics.models.skipping import BlockOutputs
 
 WHOLE_WINDOW = "window"
 """The stream of a site that has one value for the whole window."""
@@ -39,6 +40,8 @@ class Survey:
     backbone: str | None
     """The name of the submodule that is one."""
     capabilities: frozenset[Capability]
+    skips_blocks: bool
+    """Whether the backbone's blocks give the module nothing but their outputs."""
 
 
 def _next_step(runner: Runner, length: int, fewer: int | None, weights: dict[str, Tensor]) -> int | None:
@@ -68,6 +71,17 @@ def _is_whole(backbone: Backbone, runner: Runner, length: int) -> bool:
     final = seen[graph.final][0]
     total = torch.stack([seen[term][0].to(final) for term in graph.terms(graph.final)]).sum(0)
     return bool((total - final).abs().max() <= 0.02 * final.abs().max())
+
+
+def _skips_blocks(backbone: Backbone, runner: Runner, length: int, weights: dict[str, Tensor]) -> bool:
+    x = runner.trial(ROWS, length)
+    try:
+        with BlockOutputs().reused(backbone.blocks):
+            computed, skipped = (runner(x, weights=weights).mean for _ in range(2))
+    except (RuntimeError, IndexError, TypeError, AttributeError):
+        # It reads what a skipped block leaves out, such as its attention pattern.
+        return False
+    return torch.equal(computed, skipped)
 
 
 def _find_backbone(runner: Runner, length: int) -> tuple[str | None, Backbone | None]:
@@ -167,10 +181,14 @@ def survey(runner: Runner, patterns: Sequence[str] | None, window: int, may_shri
         capabilities.add("differentiable")
     if FINAL in lost:
         capabilities.discard("linear read-out")
+    skips_blocks = backbone is not None and _skips_blocks(backbone, runner, length, weights)
+    # Only kernels that show their pattern take any mask.
+    if skips_blocks and "linear read-out" in capabilities and any(spec.role == "pattern" for spec in sites.values()):
+        capabilities.add("replayable")
     chosen = [name for name in sites if name in wanted]
     if patterns is None and len(chosen) > 1 and _is_head(parts.get(chosen[-1]), runner):
         chosen.pop()
-    return Survey(min(window, length), length, next_step, sites, chosen, place, frozenset(capabilities))
+    return Survey(min(window, length), length, next_step, sites, chosen, place, frozenset(capabilities), skips_blocks)
 
 
 def _usual_sites(runner: Runner, length: int) -> list[str]:

@@ -1,0 +1,165 @@
+"""Passes that skip blocks or tokens, against whole passes with plain hooks."""
+
+import pytest
+import torch
+from foreign import AroundBackbone, Of, backbone, seeded
+from torch import nn
+from torch.testing import assert_close
+
+import interp_physics as ip
+from interp_physics.models import branching
+from interp_physics.models.native.linear import Linear
+
+WORLD = ip.world(steps=10)
+ORBITS = WORLD.sample(8)
+POSITIONS = [0, 3, 7, 8]
+
+
+def around(name, layers, **options):
+    return seeded(AroundBackbone, backbone(name, layers=layers, **options))
+
+
+def assert_branches_match_plain_hooks(model, sites):
+    x, donor = ORBITS.observations[:, :-1].split(4)
+    replay = ip.Replay.of(model, model.encode(ORBITS[:4, :-1]), sites)
+    theirs = model.run_with_cache(donor, names_filter=sites)[1]
+    for site in sites:
+        axis = model.sites[site].token_axis
+        values = theirs[site].movedim(axis, 1)[:, POSITIONS]
+        found = replay.branches(site, [range(position, position + 1) for position in POSITIONS], values)
+        for index, position in enumerate(POSITIONS):
+
+            def patch(seen, hook, axis=axis, position=position):
+                return seen.select_scatter(theirs[hook.name].select(axis, position), axis, position)
+
+            expected = model.run_with_hooks(x, fwd_hooks=[(site, patch)])[:, -1]
+            assert_close(found[:, index].float(), expected, atol=2e-5, rtol=1e-5, msg=f"{site} at {position}")
+    return replay
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel"), [("gpt2", "sdpa"), ("gpt2", "eager"), ("llama", "sdpa"), ("qwen3", "sdpa")]
+)
+@torch.no_grad()
+def test_a_backbone_recomputes_only_some_tokens_at_every_site(name, kernel):
+    model = ip.wrap(around(name, 3, attn_implementation=kernel), WORLD, ["read_in", "body.*.1", "body.*.0.mlp"])
+    assert assert_branches_match_plain_hooks(model, list(model.sites)).repeats
+
+
+@pytest.mark.parametrize("width", [1, 12])
+@torch.no_grad()
+def test_branches_may_be_shared_out_among_passes_in_any_way(build, width, monkeypatch):
+    monkeypatch.setattr(branching, "_WIDEST", width)
+    model = build(WORLD, context=10, n_layers=4, n_heads=2, position_encoding="relative")
+    assert_branches_match_plain_hooks(model, model.sites_of("MLP output", "key")[2:])
+
+
+def _from_an_inner_layer(module, x):
+    hidden = module.inner.body(inputs_embeds=module.inner.read_in(x), output_hidden_states=True)
+    return module.inner.head(hidden.last_hidden_state + hidden.hidden_states[1])
+
+
+def _from_a_pattern(module, x):
+    hidden = module.inner.body(inputs_embeds=module.inner.read_in(x), output_attentions=True)
+    return module.inner.head(hidden.last_hidden_state) + hidden.attentions[1][:, 0, :, :1]
+
+
+def _with_positions(module, x):
+    positions = 2 * torch.arange(x.shape[1])[None]
+    hidden = module.inner.body(inputs_embeds=module.inner.read_in(x), position_ids=positions)
+    return module.inner.head(hidden.last_hidden_state)
+
+
+ODD = {
+    "a sliding window": lambda: around("mistral", 3),
+    "no attention": lambda: around("mamba", 3),
+    "half precision": lambda: around("gpt2", 3).bfloat16(),
+    "its own positions": lambda: Of(_with_positions, inner=around("gpt2", 3)),
+    "a head on an inner layer": lambda: Of(_from_an_inner_layer, inner=around("gpt2", 3)),
+    "a head on a pattern": lambda: Of(_from_a_pattern, inner=around("gpt2", 3, attn_implementation="eager")),
+}
+
+
+@pytest.mark.parametrize("kind", ODD)
+@torch.no_grad()
+def test_a_module_that_the_shortcut_does_not_suit_is_patched_rightly(kind):
+    model = ip.wrap(ODD[kind](), WORLD)
+    assert_branches_match_plain_hooks(model, model.sites_of("block input"))
+
+
+@torch.no_grad()
+def test_a_pytorch_hook_that_indexes_positions_is_respected():
+    module = around("gpt2", 3)
+    model = ip.wrap(module, WORLD)
+    module.body.h[1].mlp.register_forward_hook(lambda _, __, out: out * (torch.arange(out.shape[1]) % 2)[:, None])
+    assert_branches_match_plain_hooks(model, model.sites_of("block input"))
+
+
+def test_a_backbones_branch_has_the_gradient_of_a_whole_pass():
+    model, site = ip.wrap(around("gpt2", 3), WORLD), "blocks.1.hook_resid_pre"
+    inputs = model.encode(ORBITS[:, :-1])
+    gradients = []
+    for replay in (ip.Replay.of(model, inputs, [site]), ip.Replay(model, inputs, [site])):
+        values = (replay.activations[site][:, [2, 8]] + 0.1).requires_grad_()
+        gradients += torch.autograd.grad(replay.branches(site, [range(2, 3), range(8, 9)], values).sum(), values)
+    assert_close(*gradients, atol=1e-5, rtol=1e-4)
+
+
+def one_pass(model):
+    return next(ip.passes(model, ORBITS, ip.window_at(model, ORBITS, "all")))
+
+
+@pytest.mark.parametrize("kind", ["native", "gpt2", "mamba"])
+def test_blocks_before_an_edit_run_once_until_a_weight_changes(kind, build):
+    model = build(WORLD, context=10, n_layers=3) if kind == "native" else ip.wrap(around(kind, 3), WORLD)
+    one = one_pass(model)
+    first = model.skippable_blocks(9)[0]
+    layer = next(part for part in first.modules() if type(getattr(part, "weight", None)) is nn.Parameter)
+    calls = []
+    layer.register_forward_hook(lambda *_: calls.append(1))
+    for _ in range(2):
+        edits = [{site: torch.zeros_like} for site in model.term_sites if model.sites[site].layer]
+        expected = [model.run(one.inputs, edit)[0].mean.double() for edit in edits]
+        one.run()
+        calls.clear()
+        assert_close([one.run(edit)[0] for edit in edits], expected)
+        assert len(calls) == 1 and "forward" not in vars(first)
+        with torch.no_grad():
+            layer.weight.mul_(2)
+
+
+def test_a_pass_keeps_gradients_only_when_asked(everything):
+    one = one_pass(everything)
+    site = "blocks.1.hook_mlp_out"
+    prediction, seen = one.run(read=[site])
+    unasked = [prediction, seen[site], one.loss(), one.forecast().mean, one.read([site])[site]]
+    assert not any(values.requires_grad for values in [*unasked, one.activations([site])[site]])
+    with torch.no_grad():
+        prediction, _ = one.run({site: torch.zeros_like}, gradients=True)
+    assert torch.autograd.grad(prediction.sum(), everything.blocks[0].mlp.up.weight)[0].any()
+
+
+def test_a_large_product_is_the_same_with_and_without_gradients():
+    layer = seeded(Linear, 64, 128)
+    x = seeded(torch.randn, 40, 30, 64)[:, 5:]
+    with torch.no_grad():
+        found = layer(x)
+    assert_close(found, layer(x).detach())
+
+
+class Hungry(ip.Model):
+    """It has no weights, and takes a megabyte for each step."""
+
+    def forecast(self, inputs):
+        wide = inputs.observations.repeat(1, 1, 2**17)
+        return ip.Forecast(inputs.wanted(wide[..., :2]))
+
+
+def test_passes_are_sized_by_the_memory_that_a_model_takes(monkeypatch):
+    model = Hungry(WORLD, 4, capabilities=["causal"])
+    model.add_hook("hook_input", lambda seen, hook: pytest.fail("The trial pass reached a user's hook."))
+    assert model.size.bytes_a_step == 2**20 and model.hooked
+    monkeypatch.setattr("interp_physics.memory.capacity", lambda device: 2**34)
+    assert model.size.rows(4, torch.device("cpu")) == 512 and model.size.rows(4, torch.device("cuda")) == 1024
+    monkeypatch.setattr("interp_physics.memory.capacity", lambda device: 2**28)
+    assert model.size.rows(4, torch.device("cpu")) == 16
