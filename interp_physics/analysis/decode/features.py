@@ -1,6 +1,5 @@
 """A stream of flat activations and their controls, from a model or from a cache."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -15,6 +14,7 @@ from interp_physics.analysis.core.passes import passes
 from interp_physics.analysis.core.window import Positions, Sites, Window, refuse_scores, window_at
 from interp_physics.errors import InputError
 from interp_physics.models.model import Model
+from interp_physics.models.pass_size import gathered
 from interp_physics.worlds.base import World
 from interp_physics.worlds.trajectories import Trajectories
 
@@ -62,24 +62,24 @@ class Features:
             yield part, self.block(part)
 
     def block(self, rows: Tensor) -> Block:
-        parts = defaultdict(list)
+        return {key: x.flatten(2) for key, x in gathered(self._parts(rows), len(rows)).items()}
+
+    def _parts(self, rows: Tensor) -> Iterator[dict[tuple[str, str], Tensor]]:
         live = {} if self.cached else {"trained": self.model}
         if self.cached is not None:
             steps = [self.cached.window.steps.index(step) for step in self.window.steps]
             for site in self.sites:
-                parts["trained", site].append(self.cached.read(site, rows.numpy())[:, steps].to(self.model.device))
+                yield {("trained", site): self.cached.read(site, rows.numpy())[:, steps].to(self.model.device)}
         if self.untrained is not None:
             live["untrained"] = self.untrained
-        for one in (
-            passes(self.model, self.trajectories[rows], self.window, self.sites) if live or self.controls else ()
-        ):
+        if not (live or self.controls):
+            return
+        for one in passes(self.model, self.trajectories[rows], self.window, self.sites):
             for condition, model in live.items():
                 seen = replace(one, model=model).read(self.sites)
-                for site in self.sites:
-                    parts[condition, site].append(seen[site])
+                yield {(condition, site): seen[site] for site in self.sites}
             if self.controls:
-                parts["input", INPUT_SITE].append(_recent_inputs(one.x, self.trajectories.world, self.window.positions))
-        return {key: (torch.cat(part) if len(part) > 1 else part[0]).flatten(2) for key, part in parts.items()}
+                yield {("input", INPUT_SITE): _recent_inputs(one.x, self.trajectories.world, self.window.positions)}
 
     @cached_property
     def _at_steps(self) -> Trajectories:

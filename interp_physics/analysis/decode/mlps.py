@@ -14,6 +14,7 @@ _BATCH = 128
 _STEPS = 600
 _CHECK_EVERY = 25
 _PATIENCE = 6
+_ROWS_AT_ONCE = 256
 
 
 def standardised_features(x: Tensor, fit: int) -> Tensor:
@@ -55,39 +56,48 @@ def train_mlps(
     """Predictions for the rows that are not fitted. Each target keeps those of its best step on the choosing rows."""
     fit, choose = layout.fit, layout.choose
     probes, _, width = x.shape
-    first = (torch.randn(width, _HIDDEN, generator=seeds.generator(seed, "mlp probes")) / 4).repeat(probes, 1, 1)
-    shapes = [(1, _HIDDEN), (_HIDDEN, y.shape[2]), (1, y.shape[2])]
-    w1, b1, w2, b2 = parameters = [w.to(x.device) for w in (first, *(torch.zeros(probes, *s) for s in shapes))]
+    first = torch.randn(width, _HIDDEN, generator=seeds.generator(seed, "mlp probes")).T / 4
+    targets = y.shape[2]
+    zeros = [torch.zeros(probes, *shape) for shape in [(_HIDDEN, 1), (targets, _HIDDEN), (targets, 1)]]
+    w1, b1, w2, b2 = parameters = [w.to(x.device) for w in (first.repeat(probes, 1, 1), *zeros)]
     optimizer = torch.optim.Adam(parameters, fused=True)
+    # From here on rows lie along the last axis, since a product whose last axis is a few targets is three times slower.
+    y = y.mT.contiguous()
+    weights = weights[:, 0]
 
     def forward(rows: Tensor) -> tuple[Tensor, Tensor]:
-        hidden = torch.baddbmm(b1, rows, w1).relu_()
-        return hidden, torch.baddbmm(b2, hidden, w2)
+        hidden = torch.baddbmm(b1, w1, rows.mT).relu_()
+        return hidden, torch.baddbmm(b2, w2, hidden)
+
+    def guesses(rows: Tensor) -> Tensor:
+        return torch.cat([forward(part)[1] for part in rows.split(_ROWS_AT_ONCE, 1)], 2).clamp_(lowest, highest)
 
     def choosing_error(guess: Tensor) -> Tensor:
-        return ((guess[:, : choose - fit] - y[:, fit:choose]).square() * weights[fit:choose]).mean(1, keepdim=True)
+        return ((guess - y[..., fit:choose]).square() * weights[fit:choose]).mean(2, keepdim=True)
 
-    lowest, highest = y[:, :fit].aminmax(dim=1, keepdim=True)
-    best = torch.zeros_like(y[:, fit:])
-    least = choosing_error(best)
+    lowest, highest = y[..., :fit].aminmax(dim=2, keepdim=True)
+    best = torch.zeros_like(y[..., fit:])
+    least = choosing_error(best[..., : choose - fit])
     waited = 0
     for step in range(_STEPS):
         start = step * _BATCH % max(1, fit - _BATCH)
         rows = slice(start, min(start + _BATCH, fit))
         hidden, guess = forward(x[:, rows])
         # The gradients are written out, since autograd's bookkeeping would cost more than these products.
-        miss = guess.sub_(y[:, rows]).mul_(weights[rows])
-        back = (miss @ w2.mT).mul_(hidden.sign())
-        w1.grad, b1.grad = x[:, rows].mT @ back, back.sum(1, keepdim=True)
-        w2.grad, b2.grad = hidden.mT @ miss, miss.sum(1, keepdim=True)
+        miss = guess.sub_(y[..., rows]).mul_(weights[rows])
+        w2.grad = miss @ hidden.mT
+        b2.grad = miss.sum(2, keepdim=True)
+        back = (w2.mT @ miss).mul_(hidden.sign_())
+        w1.grad = back @ x[:, rows]
+        b1.grad = back.sum(2, keepdim=True)
         optimizer.param_groups[0]["lr"] = 2e-2 * min((step + 1) / 20, 1 - step / _STEPS)
         optimizer.step()
         if (step + 1) % _CHECK_EVERY == 0:
-            guess = forward(x[:, fit:])[1].clamp_(lowest, highest)
-            error = choosing_error(guess)
+            guess = guesses(x[:, fit:])
+            error = choosing_error(guess[..., : choose - fit])
             waited = 0 if (error < least).any() else waited + 1
             best = torch.where(error < least, guess, best)
             least = torch.minimum(error, least)
             if waited == _PATIENCE:
                 break
-    return best
+    return best.mT

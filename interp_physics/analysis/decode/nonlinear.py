@@ -1,6 +1,6 @@
 """Nonlinear probes: an MLP for every site and control, trained side by side, or any scikit-learn regressor."""
 
-from collections import defaultdict
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,6 +29,7 @@ from interp_physics.analysis.decode.scoring import (
     target_names,
 )
 from interp_physics.errors import InputError
+from interp_physics.models.pass_size import gathered
 from interp_physics.worlds.trajectories import Trajectories
 
 MAX_ROWS = 200_000
@@ -44,7 +45,8 @@ class _Rows:
         everything = torch.cat(parts)
         self.targets = targets
         self.seed = seed
-        self.x = {key: block.flatten(0, 1) for key, block in features.block(everything).items()}
+        blocks = (block for _, block in features.blocks(everything))
+        self.x = {key: x.flatten(0, 1) for key, x in gathered(blocks, len(everything)).items()}
         self.y = standardised(targets(everything).flatten(0, 1))
         weights = targets.weights(everything).to(self.y)
         self.weights = weights / weights.mean()
@@ -63,19 +65,20 @@ class _Rows:
     def by_mlps(self, layout: Layout) -> dict[Key, Tensor]:
         """Sites of one width train side by side. Permuted targets get MLPs of their own, so they neither help nor
         hinder the true ones."""
-        by_width = defaultdict(list)
-        for key, x in self.x.items():
-            inputs = whitened(x[layout.order], layout.fit)
-            for wanted in self.wanted(key)[layout.order].float().split(len(self.targets.names), 1):
-                by_width[x.shape[1]].append((key, inputs, wanted))
-        guesses = defaultdict(list)
-        weights = self.weights[layout.order, None].float()
-        for group in by_width.values():
-            keys, xs, ys = zip(*group, strict=True)
-            found = train_mlps(torch.stack(xs), torch.stack(ys), weights, layout, self.seed)
-            for key, guess in zip(keys, found, strict=True):
-                guesses[key].append(guess)
-        return {key: torch.cat(guesses[key], 1).double() for key in self.x}
+        guesses = {}
+        for width in dict.fromkeys(x.shape[1] for x in self.x.values()):
+            guesses |= self._side_by_side([key for key, x in self.x.items() if x.shape[1] == width], layout)
+        return guesses
+
+    def _side_by_side(self, keys: list[Key], layout: Layout) -> dict[Key, Tensor]:
+        wanted = [self.wanted(key)[layout.order].float().split(len(self.targets.names), 1) for key in keys]
+        counts = [len(own) for own in wanted]
+        x = self.x[keys[0]].new_empty(sum(counts), *self.x[keys[0]].shape, dtype=torch.float32)
+        for key, own in zip(keys, x.split(counts), strict=True):
+            own.copy_(whitened(self.x[key][layout.order], layout.fit))
+        y = torch.stack(list(itertools.chain(*wanted)))
+        found = train_mlps(x, y, self.weights[layout.order, None].float(), layout, self.seed)
+        return {key: torch.cat(own.unbind(), 1).double() for key, own in zip(keys, found.split(counts), strict=True)}
 
     def by_regressor(self, layout: Layout, regressor: Any) -> dict[Key, Tensor]:
         from sklearn.base import clone  # a second that the MLPs need not wait for

@@ -59,18 +59,19 @@ class Decoders:
 class _Passes:
     """Two passes over the activations, to fit and to score. If they are few, they are kept in between."""
 
-    def __init__(self, features: Features, targets: Targets, parts: Sequence[Tensor]) -> None:
+    def __init__(self, features: Features, targets: Targets, parts: Sequence[Tensor], scored: int) -> None:
+        """Only the first `scored` parts are gone over twice."""
         self.features = features
         self.targets = targets
         self.parts = parts
         first = features.block(parts[0][:1])
         grams = sum(8 * x.shape[-1] ** 2 for x in first.values())
         memory.require(grams * (len(parts) + 3), "Probing these sites", features.model.device)
-        size = sum(map(len, parts)) * sum(x.nbytes for x in first.values())
-        self.kept = [list(features.blocks(rows)) for rows in parts] if size <= _MOST_BYTES_KEPT else None
+        size = sum(map(len, parts[:scored])) * sum(x.nbytes for x in first.values())
+        self.kept = [list(features.blocks(rows)) for rows in parts[:scored]] if size <= _MOST_BYTES_KEPT else []
 
     def blocks(self, part: int) -> Iterable[tuple[Tensor, Block]]:
-        return self.features.blocks(self.parts[part]) if self.kept is None else self.kept[part]
+        return self.kept[part] if part < len(self.kept) else self.features.blocks(self.parts[part])
 
     def moments(self, part: int) -> dict[Key, Moments]:
         found: dict[Key, Moments] = {}
@@ -85,7 +86,7 @@ class _Passes:
 def _in_sample(features: Features, names: list[str], ridges: list[float], seed: int) -> Probes:
     rows = sampling.subsample_rows(features.trajectories, PAPER_TRAJECTORIES, seed)
     targets = Targets(features, names, [rows], seed)
-    passes = _Passes(features, targets, [rows])
+    passes = _Passes(features, targets, [rows], scored=1)
     decoders, errors = {}, {}
     for key, moments in passes.moments(0).items():
         fitted = moments.solve(ridges)
@@ -109,7 +110,7 @@ def _held_out(features: Features, names: list[str], ridges: list[float], seed: i
     folds = Folds.of(features.trajectories, seed)
     parts = [*folds.scored, folds.choosing]
     targets = Targets(features, names, parts, seed)
-    passes = _Passes(features, targets, parts)
+    passes = _Passes(features, targets, parts, len(folds.scored))
     *scored, choosing = (passes.moments(part) for part in range(len(parts)))
     bootstrap = Bootstrap(features.trajectories, seed, torch.cat(folds.scored))
     independent = int(bootstrap.families.max()) + 1

@@ -1,6 +1,6 @@
 """Distributed alignment search (Geiger et al., arXiv:2303.02536), with a regression loss."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import einops
@@ -23,12 +23,16 @@ from interp_physics.analysis.intervene.outcomes import Outcomes
 from interp_physics.analysis.intervene.reuse import Subspace
 from interp_physics.errors import InputError, Unsupported, unknown
 from interp_physics.models.model import Model
+from interp_physics.models.pass_size import gathered
 from interp_physics.models.replay import Replay
 from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 
 MAX_TRAJECTORIES = 10_000
 _STEPS, _ROWS_IN_A_STEP, _REFRESH = 120, 128, 15
+_MOST_BYTES_KEPT = 2**27
+_Trial = tuple[Tensor, Tensor, Tensor]
+"""The directions that are read, those that are written, and the outcomes that are expected."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,20 +65,40 @@ class _Swaps:
     def __init__(
         self, model: Model, trajectories: Trajectories, window: Window, site: str, variables: list[Outcomes], seed: int
     ) -> None:
-        self.site, self.replays, self.bootstrap = site, [], Bootstrap(trajectories, seed)
-        for start in range(0, len(trajectories), _ROWS_IN_A_STEP):
-            for one in passes(model, trajectories[start : start + _ROWS_IN_A_STEP], window, [site]):
-                rows = slice(start + one.rows.start, start + one.rows.stop)
-                self.replays.append((rows, Replay.of(model, one.inputs, [site])))
-        spans = one.spans(site)
-        token = spans.count + spans.last(window.positions)[0]
-        self.span = range(token, token + 1)
-        self.own = torch.cat([replay.activations[site][:, token].flatten(1) for _, replay in self.replays])
+        self.model = model
+        self.trajectories = trajectories
+        self.window = window
+        self.site = site
+        self.bootstrap = Bootstrap(trajectories, seed)
+        self.batches: list[slice] = []
+        self._kept: list[Replay] = []
+        self.own = gathered(self._first_runs(), len(trajectories))[site]
         self.change = self.own.roll(-1, 0) - self.own
         self.truths = [variable.swap(trajectories) for variable in variables]
         # Lengths are in units of a typical step, so that the search's gradients are near 1 in any world.
         self.unit = float(trajectories.world.moves(trajectories.observations.double()).abs().mean()) or 1.0
         self.outcomes = (torch.stack([truth.outcome for truth in self.truths], 1) / self.unit).to(self.own)
+
+    def _first_runs(self) -> Iterator[dict[str, Tensor]]:
+        """Each batch's activations at the step. Its run is kept while there is room, and is else made when needed."""
+        room = _MOST_BYTES_KEPT
+        for start in range(0, len(self.trajectories), _ROWS_IN_A_STEP):
+            for one in passes(self.model, self.trajectories[start : start + _ROWS_IN_A_STEP], self.window, [self.site]):
+                self.batches.append(slice(start + one.rows.start, start + one.rows.stop))
+                spans = one.spans(self.site)
+                self.token = spans.count + spans.last(self.window.positions)[0]
+                if room <= 0:
+                    yield {self.site: one.read([self.site])[self.site].flatten(1)}
+                    continue
+                self._kept.append(replay := Replay.of(self.model, one.inputs, [self.site]))
+                room -= replay.nbytes
+                yield {self.site: replay.activations[self.site][:, self.token].flatten(1)}
+
+    def _replay(self, batch: int) -> Replay:
+        if batch < len(self._kept):
+            return self._kept[batch]
+        seen = self.trajectories[self.batches[batch], self.window.start : self.window.stop]
+        return Replay.of(self.model, self.model.encode(seen, [self.site]), [self.site])
 
     def directions(self, index: int, values: Tensor) -> Float[Tensor, "value feature"]:
         held = self.truths[index].held
@@ -82,21 +106,32 @@ class _Swaps:
 
     def moves(self, batch: int, read: Tensor, write: Tensor) -> Float[Tensor, "row search coordinate"]:
         """The prediction's change when the donor's coordinates along `read` are written along `write`."""
-        rows, replay = self.replays[batch % len(self.replays)]
+        rows = self.batches[batch]
+        replay = self._replay(batch)
+        spans = [range(self.token, self.token + 1)] * len(read)
         push = einops.einsum(self.change[rows] @ read, write, "search row k, search d k -> row search d")
         values = (self.own[rows, None] + push).view(*push.shape[:2], *replay.activations[self.site].shape[2:])
-        moved = replay.branches(self.site, [self.span] * len(read), values) - replay.prediction[:, None]
+        moved = replay.branches(self.site, spans, values) - replay.prediction[:, None]
         return (moved / self.unit).to(self.own)
 
-    def scores(self, read: Tensor, write: Tensor, outcomes: Tensor) -> Float[Tensor, "draw 2 search"]:
-        """Each search's score, then its gain."""
-        moved = torch.cat([self.moves(batch, read, write) for batch in range(len(self.replays))])
+    def scores(self, trials: Sequence[_Trial]) -> Sequence[Float[Tensor, "draw 2 search"]]:
+        """For each trial, each search's score and then its gain. All trials share one run of each batch."""
+        reads, writes, expected = zip(*trials, strict=True)
+        read = torch.cat(reads)
+        write = torch.cat(writes)
+        outcomes = torch.cat(expected, 1)
+        parts = ({"moved": self.moves(batch, read, write)} for batch in range(len(self.batches)))
+        moved = gathered(parts, len(self.own))["moved"]
         size = self.bootstrap.means(outcomes.norm(dim=-1))
         size = size.where(size[0] > 0, torch.nan)
         score = 1 - self.bootstrap.means((moved - outcomes).norm(dim=-1)) / size
         # Weighted by the size of the outcome, and not by its square, so that a few large ones do not set it.
         along = torch.linalg.vecdot(moved, F.normalize(outcomes, dim=-1))
-        return torch.stack([score, self.bootstrap.means(along) / size], 1)
+        return torch.stack([score, self.bootstrap.means(along) / size], 1).chunk(len(trials), -1)
+
+
+def _lower(searched: Tensor, natural: Tensor) -> Tensor:
+    return torch.where(searched[:, :1] <= natural[:, :1], searched, natural)
 
 
 def _orthonormal(raw: Tensor, used: Tensor) -> Tensor:
@@ -112,9 +147,10 @@ def _search(swaps: _Swaps, start: Tensor, used: Tensor, outcomes: Tensor) -> Ten
     raw = torch.linalg.qr(start).Q.contiguous().requires_grad_()
     momentum, covariance = torch.zeros_like(raw), raw.new_zeros(len(raw), raw.shape[1], raw.shape[1])
     for step in range(_STEPS):
+        batch = step % len(swaps.batches)
         with torch.enable_grad():
-            basis, rows = _orthonormal(raw, used), swaps.replays[step % len(swaps.replays)][0]
-            loss = (swaps.moves(step, basis, basis) - outcomes[rows]).norm(dim=-1).mean(0).sum()
+            basis = _orthonormal(raw, used)
+            loss = (swaps.moves(batch, basis, basis) - outcomes[swaps.batches[batch]]).norm(dim=-1).mean(0).sum()
             (gradient,) = torch.autograd.grad(loss, raw, materialize_grads=True)
         covariance.baddbmm_(gradient, gradient.mT, beta=0.97)
         if step % _REFRESH == 0:
@@ -146,19 +182,21 @@ def _align_site(fitting: _Swaps, scoring: _Swaps, controls: bool, seed: int) -> 
     labels = torch.cat([fitting.outcomes, fitting.outcomes, fitting.outcomes.roll(2, 0)][: len(starts)], 1)
     found = _search(fitting, start, used.repeat(len(starts), 1, 1), labels).split(count)
 
-    def judged(swaps: _Swaps, basis: Tensor) -> dict[str, Tensor]:
+    def trials(basis: Tensor, swaps: _Swaps) -> dict[str, _Trial]:
         natural = padded([fitting.directions(i, fitting.change @ basis[i]) for i in range(count)])
-        searched, natural = (swaps.scores(basis, write, swaps.outcomes) for write in (basis, natural))
-        aligned = torch.where(searched[:, :1] <= natural[:, :1], searched, natural)
-        return {"searched": searched, "natural": natural, "aligned": aligned}
+        return {"searched": (basis, basis, swaps.outcomes), "natural": (basis, natural, swaps.outcomes)}
 
-    first, second = (judged(fitting, basis)["aligned"][0, 0] for basis in found[:2])
+    both = fitting.scores([trial for basis in found[:2] for trial in trials(basis, fitting).values()])
+    first, second = (_lower(*pair)[0, 0] for pair in (both[:2], both[2:]))
     best = torch.where((first >= second).to(noise.device)[:, None, None], found[0], found[1])
-    draws = judged(scoring, best)
+    scored = trials(best, scoring)
     if controls:
         random = _orthonormal(noise, used)
-        draws["arbitrary labels"] = scoring.scores(found[2], found[2], scoring.outcomes.roll(2, 0))
-        draws["random subspace"] = scoring.scores(random, random, scoring.outcomes)
+        scored["arbitrary labels"] = (found[2], found[2], scoring.outcomes.roll(2, 0))
+        scored["random subspace"] = (random, random, scoring.outcomes)
+    searched, natural, *others = scoring.scores(list(scored.values()))
+    draws = {"searched": searched, "natural": natural, "aligned": _lower(searched, natural)}
+    draws |= zip(list(scored)[2:], others, strict=True)
     return draws, [basis[:, :size] for basis, size in zip(best, ranks, strict=True)]
 
 
@@ -204,7 +242,7 @@ def align(
     window = one_step(model, trajectories, positions, "Alignment search")
     require(trajectories, 60, "alignment search")
     if len(trajectories) > MAX_TRAJECTORIES:
-        raise InputError(f"Alignment search keeps its runs in memory: at most {MAX_TRAJECTORIES:,} trajectories.")
+        raise InputError(f"Alignment search takes at most {MAX_TRAJECTORIES:,} trajectories.")
     hypothesis_of = _variables(trajectories, hypotheses, concepts)
     names = model.site_names(middle_site(model) if sites is None else sites)
     require_gradients(model, names, "Alignment search")
@@ -226,8 +264,8 @@ def align(
     for site in names:
         draws: dict[str, Tensor] = {}
         for label, which in with_control(model, seed).items():
-            fitting, scoring = (_Swaps(which, part, window, site, list(variables.values()), seed) for part in parts)
-            found, bases = _align_site(fitting, scoring, label == "trained", seed)
+            swaps = (_Swaps(which, part, window, site, list(variables.values()), seed) for part in parts)
+            found, bases = _align_site(next(swaps), next(swaps), label == "trained", seed)
             if label == "untrained":
                 draws[label] = found["aligned"]
                 continue
