@@ -59,6 +59,10 @@ def explain():
     yield from (_command(f"explain {name}") for name in ("baseline", "enrichment", "cross-attention", "newtonian"))
 
 
+def explain_largest():
+    yield from (_command(f"explain {name}") for name in ("tokenised", "kepler-best", "balls-best"))
+
+
 def explain_forecaster():
     yield _command("explain hf:amazon/chronos-bolt-tiny --world kepler")
 
@@ -84,6 +88,7 @@ JOBS = [
     study,
     balls,
     explain,
+    explain_largest,
     explain_forecaster,
     explain_language_model,
     drift,

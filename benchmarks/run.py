@@ -9,7 +9,7 @@ os.environ["TQDM_DISABLE"] = "1"  # TransformerLens would draw a bar for each sw
 import torch
 
 TABLES = {
-    "Beside peers": ["peers", "hooks", "training"],
+    "Beside peers": ["peers", "hooks", "gpt2", "training"],
     "Ten times the trajectories": ["scaling"],
     "Whole commands": ["commands"],
     "Keeping freed memory": ["allocator"],
