@@ -17,7 +17,7 @@ def on_files(files, config):
 
 
 def on_page_markdown(markdown, page, **_):
-    """Add each public name's docstring to the API page. The package imports lazily, so its own table says where from."""
+    """Add each public name's docstring to the API page. The package's own table says where each is defined."""
     if page.file.src_uri != "docs/api.md":
         return markdown
     entries = [
