@@ -44,7 +44,7 @@ def test_each_model_has_its_own_colour_and_its_own_values(count):
     assert {name: list(line.get_xdata()) for name, line in drawn.items()} == {
         f"m{index}": [index + 1, 50] for index in range(count)
     }
-    assert [label.get_text() for label in ax.get_yticklabels()] == ["squared error · model", "squared error · copy"]
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["model", "copy"]
     assert ax.get_xscale() == "log"
 
 

@@ -1,6 +1,6 @@
 """Figures from tidy tables. Nothing here knows of models."""
 
-from interp_physics.plotting.charts import dots, heatmap, lines, log_x, mark_range, paths, points, ratio_map
+from interp_physics.plotting.charts import dots, heatmap, lines, log_x, mark_range, paths, points, ratio_map, signed_log
 from interp_physics.plotting.fields import field
 from interp_physics.plotting.style import FORMATS, figure, fit_rows, save
 from interp_physics.plotting.together import together
@@ -20,6 +20,7 @@ __all__ = [
     "points",
     "ratio_map",
     "save",
+    "signed_log",
     "together",
     "words",
 ]

@@ -109,6 +109,16 @@ def log_x(ax: Axes) -> Axes:
     return ax
 
 
+def signed_log(ax: Axes, axis: str, negligible: float) -> Axes:
+    """Make the "x" or the "y" axis logarithmic on both sides of zero, and linear for what is negligible."""
+    # At a power of ten, the first label lies a whole decade from that of zero.
+    threshold = 10.0 ** np.ceil(np.log10(negligible)) if negligible > 0 else 1.0
+    getattr(ax, f"set_{axis}scale")("symlog", linthresh=threshold)
+    getattr(ax, f"{axis}axis").get_major_locator().set_params(numticks=7)
+    ax.autoscale(axis=axis)  # type: ignore[arg-type]
+    return ax
+
+
 def mark_range(ax: Axes, trained: float | tuple[float, float]) -> None:
     """Shade the part of the x axis that a model trained on."""
     low, high = trained if isinstance(trained, tuple) else (trained, trained)

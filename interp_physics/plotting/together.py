@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from interp_physics.plotting.charts import add_legend, dots, log_x
+from interp_physics.plotting.charts import add_legend, dots, log_x, signed_log
 from interp_physics.plotting.drawn import drawn_on
 from interp_physics.plotting.style import colour, figure, fit_rows, marker, prepare, shown_axes
 from interp_physics.plotting.words import literal
@@ -30,11 +30,15 @@ def _dots(numbers: pd.DataFrame, like: Axes, ax: Axes) -> None:
     """Each dot of a single model's chart becomes a row."""
     place = {name: index for index, name in enumerate(numbers["at"].unique())}
     numbers = numbers.assign(label=numbers["at"].astype(str), place=numbers["at"].map(place))
-    if numbers.series.nunique() > 1:
+    title = ax.get_title("left")
+    if numbers.series.nunique() > 1 and len(place) == 1:
+        title = f"{title}: {next(iter(place))}"
+        numbers["label"] = numbers.series.astype(str)
+    elif numbers.series.nunique() > 1:
         numbers["label"] += " · " + numbers.series.astype(str)
     labels = numbers.sort_values("place", kind="stable").label.unique()
     drawn_on(ax).rows = {label: row for row, label in enumerate(labels)}
-    dots(numbers, "label", hue="model", ax=ax, title=ax.get_title("left"), marks=drawn_on(like).marks)
+    dots(numbers, "label", hue="model", ax=ax, title=title, marks=drawn_on(like).marks)
 
 
 def _curve(rows: pd.DataFrame, ax: Axes, **style: Any) -> None:
@@ -55,15 +59,16 @@ def _lines(numbers: pd.DataFrame, ax: Axes) -> None:
         if len(models) > 1 and len(distinct) * len(models) == len(rows):
             _curve(distinct, ax, color=_SHARED, linestyle=dashes, label=label)
             continue
-        ax.plot([], [], color="0.2", linestyle=dashes, label=label)
+        # The curves of the model itself need no entry besides the models' names.
+        ax.plot([], [], color="0.2", linestyle=dashes, label="" if name == "model" else label)
         for model, own in rows.groupby("model", sort=False):
             index = models.index(model)
             _curve(own, ax, color=colour(index), linestyle=dashes, marker=marker(index) if len(own) <= 15 else None)
     add_legend(ax)
 
 
-def _symlog(axis: Any) -> dict[str, Any]:
-    return {"value": "symlog", "linthresh": axis.get_transform().linthresh}
+def _negligible(axis: Any) -> float:
+    return axis.get_transform().linthresh
 
 
 def _overlaid(trials: Mapping[str, Axes], ax: Axes) -> None:
@@ -78,12 +83,11 @@ def _overlaid(trials: Mapping[str, Axes], ax: Axes) -> None:
     if like.get_xscale() == "log":
         log_x(ax)
     elif like.get_xscale() == "symlog":
-        ax.set_xscale(**_symlog(like.xaxis))
-        ax.autoscale(axis="x")
+        signed_log(ax, "x", _negligible(like.xaxis))
     if like.get_yscale() == "log":
         ax.set_yscale("log")
     elif like.get_yscale() == "symlog":
-        ax.set_yscale(**_symlog(like.yaxis))
+        signed_log(ax, "y", _negligible(like.yaxis))
 
 
 def _side_by_side(painters: Mapping[str, Painter], ax: Axes) -> list[Axes]:
@@ -94,7 +98,7 @@ def _side_by_side(painters: Mapping[str, Painter], ax: Axes) -> list[Axes]:
     place = ax.get_subplotspec()
     assert place is not None, "Panels need axes that lie in a grid."
     if isinstance(canvas, Figure) and canvas.axes == [ax]:
-        canvas.set_size_inches(0.8 * across * canvas.get_figwidth(), down * canvas.get_figheight())
+        canvas.set_size_inches(0.8 * across * canvas.get_figwidth(), 1.2 * down * canvas.get_figheight())
     cells = place.subgridspec(down, across)
     ax.remove()
     panels = []

@@ -44,9 +44,7 @@ class GateUsage(Result):
         ax = plotting.dots(
             rows, "metric", hue="site", ax=ax, title="Reliance and benefit", axis="change of the squared error"
         )
-        ax.set_xscale("symlog", linthresh=self.row(metric="loss").value / 10)
-        ax.autoscale(axis="x")
-        return ax
+        return plotting.signed_log(ax, "x", self.row(metric="loss").value / 30)
 
 
 def _shares_batches(model: Model, baseline: Model) -> bool:

@@ -51,8 +51,7 @@ class Ablation(Result):
             return plotting.dots(rows, label, "loss_added", hue, ax=ax, title="Ablation")
         rows = rows.assign(curve=rows.site + ", " + rows.method)
         ax = plotting.lines(rows, "dose", "loss_added", "curve", ax=ax, title="Ablation by degrees")
-        ax.set_yscale("symlog", linthresh=self.intact_loss / 10)
-        return ax
+        return plotting.signed_log(ax, "y", self.intact_loss / 30)
 
 
 class _Reference:

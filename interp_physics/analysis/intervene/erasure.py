@@ -52,9 +52,7 @@ class Erasure(Result):
         rows = self.in_words(self.where(metric="loss_added"))
         rows = rows[rows.erased != "concept − other function"].assign(label=rows.concept + " at " + rows.site)
         ax = plotting.dots(rows, "label", hue="erased", ax=ax, title="Erasure", axis="loss added")
-        ax.set_xscale("symlog", linthresh=self.intact_loss / 10)
-        ax.autoscale(axis="x")
-        return ax
+        return plotting.signed_log(ax, "x", self.intact_loss / 30)
 
 
 @dataclass(frozen=True)

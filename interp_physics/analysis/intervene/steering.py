@@ -59,8 +59,7 @@ class Steering(Result):
         }[metric]
         ax = plotting.dots(rows, "label", metric, "condition", ax=ax, title="Steering", axis=axis, marks=(0, 1))
         if rows[metric].abs().max() > 10:
-            ax.set_xscale("symlog", linthresh=1)
-            ax.autoscale(axis="x")
+            plotting.signed_log(ax, "x", 1)
         return ax
 
 
