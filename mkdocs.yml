@@ -14,7 +14,6 @@ theme:
   features: [navigation.sections, navigation.footer, content.code.copy]
 
 markdown_extensions:
-  - pycon
   - pymdownx.highlight
   - pymdownx.superfences
   - toc:
@@ -31,6 +30,7 @@ plugins:
           paths: [.]
           options:
             docstring_style: null
+            extensions: [scripts/docs_site.py]
             filters: ["!^_"]
             heading_level: 3
             members_order: source
