@@ -12,7 +12,7 @@ import interp_physics as ip
 ROOT = Path(__file__).parents[1]
 NAMES = {
     "shipped": "{variant}",
-    "context": "context/{variant}-{context}",
+    "shipped_context": "context/{variant}-{context}",
     "best": "{variant}",
     "newtonian": "{variant}",
     "tokenised": "{variant}",
