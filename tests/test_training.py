@@ -9,7 +9,7 @@ from torch.testing import assert_close
 import interp_physics as ip
 from interp_physics import files
 from interp_physics.training.batches import Batches, training_set
-from interp_physics.training.optimizer import Muon
+from interp_physics.training.matrices import Muon
 from interp_physics.training.stack import Stack
 
 SHORT = ip.recipe("fast", steps=30, batch=4, trajectories=64)

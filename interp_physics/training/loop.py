@@ -61,9 +61,9 @@ def _stepper(stacks: list[Stack], names: list[str]) -> Step:
         embeddings: dict[Any, Any] = {}
         return [stack.advance({name: next(parts) for name in names}, rate, embeddings) for stack in stacks]
 
-    # A replay runs no Python, which a hook or a user's own module may count on.
+    # A replay runs no Python, which a hook or a user's own module may count on, as SOAP's schedule does.
     plain = all(isinstance(stack.model, Network) and not stack.model.hooked for stack in stacks)
-    return Recorded(step) if plain else step
+    return Recorded(step) if plain and stacks[0].recipe.optimizer != "soap" else step
 
 
 def _check_memory(models: Sequence[Model], batches: Batches) -> None:

@@ -12,6 +12,10 @@ from interp_physics.models.inputs import Inputs
 from interp_physics.models.model import Model
 from interp_physics.training.batches import Batch
 
+_POWERS = {"mse": 2, "distance": 1, "root": 0.5}
+_NEAR = 1e-4
+"""Below this many spreads, the root of a distance grows as the distance does, so that its slope stays finite."""
+
 
 class Loss(nn.Module):
     """Each coordinate's miss is stretched as if all had the mean spread.
@@ -23,14 +27,14 @@ class Loss(nn.Module):
     def __init__(self, model: Model, kind: str) -> None:
         super().__init__()
         self.model = model
-        self.squared = kind == "mse"
+        self.kind = kind
         spread = model.world.units().spread
         spreads = [spread[column] for column in model.world.position_columns]
         mean = statistics.mean(spreads)
         unit = 2.0 ** round(math.log2(mean))
         stretch = [mean / own / unit for own in spreads]
         self.stretch = None if set(stretch) == {1.0} else torch.tensor(stretch, device=model.device)
-        power = 2 if self.squared else 1
+        power = _POWERS[kind]
         if "distribution" in model.capabilities:
             power = 0
         self.physical = unit**power
@@ -53,6 +57,9 @@ class Loss(nn.Module):
             miss = miss * self.stretch
         if weights is not None:
             miss = miss * weights[..., None]
-        if self.squared:
+        if self.kind == "mse":
             return miss.square().mean(-1)
-        return miss.unflatten(-1, (self.model.world.bodies, -1)).norm(dim=-1).mean(-1)
+        distances = miss.unflatten(-1, (self.model.world.bodies, -1)).norm(dim=-1)
+        if self.kind == "root":
+            distances = (distances + _NEAR).sqrt() - math.sqrt(_NEAR)
+        return distances.mean(-1)

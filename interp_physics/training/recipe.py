@@ -18,8 +18,8 @@ class Recipe(Settings):
     """Trajectories in a step."""
     trajectories: int = Field(default=10_000, ge=1)
     """Size of the training set. Noise is drawn afresh at every step."""
-    optimizer: Literal["muon", "adamw"] = "muon"
-    """Muon takes the blocks' matrices, and leaves the other weights to AdamW."""
+    optimizer: Literal["muon", "soap", "adamw"] = "muon"
+    """Muon takes the blocks' matrices, and SOAP all matrices. Both leave the other weights to AdamW."""
     learning_rate: float = Field(default=1e-2, gt=0)
     betas: tuple[float, float] = (0.9, 0.98)
     gate_rate: float = Field(default=1.0, ge=0)
@@ -32,10 +32,13 @@ class Recipe(Settings):
     short_context_loss: Literal["every", "last"] = "every"
     """Short contexts train on random windows: at every token, with as many tokens in a step as the full
     context has; or, as published, at the last token of `batch` windows."""
-    loss: Literal["mse", "distance"] = "mse"
-    """Squared error per coordinate, or the mean Euclidean distance over the bodies."""
+    loss: Literal["mse", "distance", "root"] = "mse"
+    """Squared error per coordinate, the mean Euclidean distance over the bodies, or the root of that distance, which
+    cares least for what cannot be foreseen, such as a kick."""
     mix: tuple[str, ...] = ()
     """Named worlds to draw the training set from, in equal parts, in place of the model's own."""
+    training_kicks: int | None = Field(default=None, ge=0)
+    """If set, the training trajectories have this many kicks each, whatever their world's own `kicks`."""
     clean_share: float | None = Field(default=None, ge=0, le=1)
     """If set, this share of the trajectories has no noise. The rest have from a hundredth of the world's noise to
     all of it, log-uniformly, and their errors count for less in proportion."""
@@ -55,9 +58,24 @@ class Recipe(Settings):
         for name, source in zip(self.mix, mixed, strict=True):
             if not isinstance(world, type(source)) or source.d_observation != world.d_observation:
                 raise InputError(f"This recipe trains on {name!r}, which does not suit a model of {world.name}.")
-        return mixed or [world]
+        sources = mixed or [world]
+        if self.training_kicks is None:
+            return sources
+        if "kicks" not in type(world).model_fields:
+            raise InputError(f"This recipe kicks its trajectories, which the {world.name} world cannot do.")
+        return [source.replace(kicks=self.training_kicks) for source in sources]
 
 
+_PRECISE = Recipe(
+    steps=4000,
+    batch=16,
+    trajectories=30_000,
+    optimizer="soap",
+    learning_rate=3e-2,
+    betas=(0.9, 0.95),
+    bf16=False,
+    loss="root",
+)
 RECIPES = {
     "fast": Recipe(),
     "paper": Recipe(
@@ -85,11 +103,29 @@ RECIPES = {
         mix=("kepler-jolts", "kepler-jolts", "kepler-close", "kepler-close", "kepler-wide"),
         clean_share=0.75,
     ),
+    "precise": _PRECISE,
+    "kicked": _PRECISE.replace(training_kicks=16),
+    "self-taught": _PRECISE.replace(
+        training_kicks=16, mix=("kepler", "kepler-eccentric", "kepler-eccentric", "kepler-random-start")
+    ),
+    "any-law": _PRECISE.replace(training_kicks=15),
 }
 
 
+_HOMES = {"self-taught": "kepler-clean", "any-law": "any-law"}
+
+
+def usual_world(variant: str) -> str:
+    return _HOMES.get(variant, "kepler")
+
+
 def usual(variant: str, world: World) -> str:
-    """The recipe that has the variant's name or a built-in world's, or else the fast one."""
+    """The recipe that has the variant's name or a built-in world's, or else the fast one.
+
+    A variant that finds laws trains with kicks in any world that has them.
+    """
+    if variant in _HOMES and type(world) is not type(registry.world(_HOMES[variant])):
+        return "kicked" if "kicks" in type(world).model_fields else "precise"
     if variant in RECIPES:
         return variant
     if world.is_built_in() and world.name in RECIPES:

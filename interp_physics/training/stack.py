@@ -11,7 +11,7 @@ from interp_physics.models.inputs import Inputs
 from interp_physics.models.model import Model
 from interp_physics.training.batches import Batch
 from interp_physics.training.loss import Loss
-from interp_physics.training.optimizer import Optimizer, has_native_bf16
+from interp_physics.training.optimizer import Optimizer, has_native_bf16, matrices_for
 from interp_physics.training.recipe import Recipe
 from interp_physics.training.run import LOG_EVERY, Run
 
@@ -56,7 +56,7 @@ class Stack:
             self.weights = {name: everything[name].requires_grad_() for name in self.weights}
         self._everything = {f"model.{name}": weight for name, weight in everything.items()}
         self._gates = [weight for name, weight in everything.items() if name.endswith("xattn.gate")]
-        self.optimizer = Optimizer(self.weights, self.model.matrices, recipe)
+        self.optimizer = Optimizer(self.weights, matrices_for(self.model, recipe), recipe)
         if runs[0].optimizer_state:
             self.optimizer.restore({key: self._join(key) for key in runs[0].optimizer_state})
         self._bf16 = recipe.bf16 and has_native_bf16(self.model.device)

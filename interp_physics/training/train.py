@@ -36,14 +36,14 @@ def _recipe(given: str | Recipe | None, variant_name: str, world: World) -> Reci
     return recipes.recipe(given or recipes.usual(variant_name, world))
 
 
-def _world(given: str | World | Trajectories | None) -> World:
+def _world(given: str | World | Trajectories) -> World:
     if isinstance(given, Trajectories):
         if not len(given) or given.steps < 3:
             raise InputError(f"Training needs trajectories of at least 3 steps, got {len(given)} of {given.steps}.")
         return given.world.fitted_to(given)
     if isinstance(given, World):
         return given
-    return registry.world(str(given or "kepler"))
+    return registry.world(str(given))
 
 
 def _train_built(
@@ -78,9 +78,10 @@ def _train_new(
     **options: Any,
 ) -> list[Trained]:
     data = world if isinstance(world, Trajectories) else None
-    world = _world(world)
+    name = model if isinstance(model, str) else ""
+    world = _world(recipes.usual_world(name) if world is None else world)
     place = checkpoint.resolve_device(device or "cpu")
-    recipe = _recipe(recipe, model if isinstance(model, str) else "", world)
+    recipe = _recipe(recipe, name, world)
     config = variant(model) if isinstance(model, str) else model
     config = config.suited_to(world)
     # Both refuse what cannot be trained, before a GNN is.
@@ -107,7 +108,7 @@ def train(
     """Train one model. With `out`, it is saved there, and the same call resumes after a kill.
 
     `seed` draws the batches, and a new model's weights. It is by default a built model's own, and otherwise 0.
-    `world` (by default "kepler") may be trajectories, to train on just those. `recipe` is by default the variant's
+    `world` (by default "kepler", or the one that the variant is made for) may be trajectories, to train on just those. `recipe` is by default the variant's
     or the world's own, or else "fast". The other `options` are `gnn`, `device`, `snapshots`, `compile`, `progress`.
 
     >>> import interp_physics as ip

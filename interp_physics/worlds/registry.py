@@ -13,6 +13,8 @@ from interp_physics.worlds.orbits.kepler import KeplerWorld
 
 WORLDS: dict[str, World] = {
     "kepler": KeplerWorld(),
+    "kepler-clean": KeplerWorld(noise=0),
+    "kepler-eccentric": KeplerWorld(eccentricity=(0.5, 0.8), semi_major_axis=(0.5, 1.2)),
     "kepler-random-start": KeplerWorld(random_phase=True, random_direction=True),
     "kepler-kicks": KeplerWorld(kicks=8),
     "kepler-mass": KeplerWorld(sun_mass=(0.5, 2.0), mass_changes=4),
@@ -26,7 +28,6 @@ WORLDS: dict[str, World] = {
     "uniform-field": FieldWorld(uniform_field=(0.05, 0.0)),
     "two-suns": FieldWorld(suns=((-0.25, 0.0), (0.25, 0.0))),
     "any-law": AnyLaw(),
-    "any-law-kicks": AnyLaw(kicks=15),
     "three-bodies": ThreeBodies(),
     "balls": BallsWorld(),
     "balls-varied": BallsWorld(triangles=3, speed=(5, 25), gravity=(0, 10), elasticity=(0.5, 1), mass=(1, 5)),

@@ -72,6 +72,8 @@ class ModelConfig(Settings):
     activation: Literal["silu", "gelu"] = "silu"
     embed_std: float = Field(default=0.02, gt=0)
     """The starting size of the weights that write the first residual."""
+    neuron_std: float = Field(default=0.02, gt=0)
+    """The starting size of the weights into each MLP's neurons. At 0.02 the neurons start out nearly linear."""
     trained_at: Literal["every", "last"] = "every"
     """For imported weights: the positions of a window whose forecasts were trained."""
 
@@ -144,6 +146,8 @@ _PRECISE: dict[str, Any] = {
     "final_norm": False,
     "embed_std": 0.3,
 }
+_LAW_FINDER = ModelConfig(n_layers=3, n_heads=2, d_model=64, inputs="both", **_PRECISE)
+_LAW_FINDER = _LAW_FINDER.replace(embed_std=1.0, neuron_std=0.08)
 VARIANTS = {
     "baseline": ModelConfig(),
     "enrichment": ModelConfig(enrichment=True),
@@ -165,6 +169,8 @@ VARIANTS = {
         inputs="differences",
         **_PRECISE,
     ),
+    "self-taught": _LAW_FINDER,
+    "any-law": _LAW_FINDER.replace(n_layers=4, n_heads=4),
 }
 
 

@@ -174,6 +174,8 @@ class Transformer(LensNetwork):
         if name == "embed.bias" and self.config.position_encoding == "relative":
             # With no position embedding, this is the constant that lets a norm keep an input's size.
             return 1.5 * self.config.embed_std
+        if name.endswith("mlp.up.weight"):
+            return self.config.neuron_std
         return super()._starting_std(name, weight)
 
     def forecast(self, inputs: Inputs) -> Forecast:
