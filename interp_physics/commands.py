@@ -51,12 +51,12 @@ def study(args: argparse.Namespace) -> Output:
 
 def train(args: argparse.Namespace) -> Output:
     from interp_physics.studies.held_out import training_part
-    from interp_physics.training.recipe import usual
+    from interp_physics.training.recipe import usual, usual_world
 
     if args.data and args.world:
         raise InputError("Give --world or --data, not both.")
     data = args.data and training_part(_read(args), Path(args.out))
-    world = data.world if data else ip.world(args.world or "kepler")
+    world = data.world if data else ip.world(args.world or usual_world(args.variant))
     config = ip.variant(args.variant, context=world.steps if args.context is None else args.context)
     changes = {} if args.steps is None else {"steps": args.steps}
     recipe = ip.recipe(args.recipe or usual(args.variant, world), **changes)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import pandas as pd
 from torch.nn.utils import parameters_to_vector
@@ -19,6 +19,8 @@ from interp_physics.analysis.injection.gates import gate_usage
 from interp_physics.analysis.injection.transfer import law_transfer
 from interp_physics.analysis.intervene.erasure import erase
 from interp_physics.analysis.intervene.steering import steer
+from interp_physics.analysis.law.force_law import force_law
+from interp_physics.analysis.law.rules import Verdict
 from interp_physics.models import checkpoint
 from interp_physics.models.native.network import Network
 from interp_physics.studies.measuring import Measures, Subject, training_log
@@ -87,6 +89,28 @@ def _use(run: Subject) -> Iterator:
     for column in ("gain", "error"):
         yield from _rows(steered, "site", "condition", value=column, prefix=f"steer {column}")
     yield from _rows(patch_paths(run.model, run.sample(500)).table, "path", value="effect", prefix="path")
+
+
+def _law(run: Subject) -> Iterator:
+    """A row for each verdict, which is 1 if it is the one given. `at` is the steps since the kick."""
+    law = force_law(run.model, run.sample(500))
+    for verdict in get_args(Verdict):
+        yield f"verdict {verdict}", None, float(law.verdict == verdict)
+    for row in law.where(metric="error", predictor="model").itertuples():
+        yield "law error", row.k, row.value
+    yield "law explained", None, law.explained
+    constants = law.table.dropna(subset="term")
+    if len(constants):
+        yield from _rows(constants, "metric", "coordinate", "term", prefix="law")
+
+
+def _law_over_training(run: Subject) -> Iterator:
+    for step, model in checkpoint.snapshots(run.folder, run.model.device).items():
+        for metric, k, value in _law(Subject(model, run.folder, run.count)):
+            if metric == "law error":
+                yield f"snapshot law error at k = {k:g}", step, value
+            elif metric.startswith("verdict"):
+                yield f"snapshot {metric}", step, value
 
 
 def _gates(run: Subject) -> Rows:
@@ -171,6 +195,8 @@ _ROWS: dict[str, Callable[[Subject], Rows]] = {
     "nonlinear": _nonlinear,
     "behaviour": _behaviour,
     "use": _use,
+    "law": _law,
+    "law_over_training": _law_over_training,
     "gates": _gates,
     "bottleneck": _bottleneck,
     "along_positions": _along_positions,

@@ -14,7 +14,7 @@ from interp_physics.errors import InputError, unknown
 from interp_physics.models.native.config import GraphConfig, ModelConfig, variant
 from interp_physics.settings import Settings
 from interp_physics.studies.run_names import run_name
-from interp_physics.training.recipe import Recipe, recipe, usual
+from interp_physics.training.recipe import Recipe, recipe, usual, usual_world
 from interp_physics.worlds.base import World
 from interp_physics.worlds.registry import world
 
@@ -55,6 +55,7 @@ def plan_run(given: Mapping[str, Any]) -> RunPlan:
     for key, default in _NAMED.items():
         if type(settings[key]) is not type(default):
             raise InputError(f"Key {key!r} needs a value like {default!r}, got {settings[key]!r}.")
+    settings["world"] = given.get("world", usual_world(settings["variant"]))
     settings["recipe"] = given.get("recipe", usual(settings["variant"], world(settings["world"])))
     snapshots = settings.pop("snapshots", [])
     if not isinstance(snapshots, list) or not all(type(step) is int for step in snapshots):
@@ -106,7 +107,7 @@ def _depths(worlds: Any) -> dict[str, int]:
 
 
 def _expand(grid: Mapping[str, Any]) -> list[dict[str, Any]]:
-    depths = _depths(grid.get("world", _NAMED["world"]))
+    depths = _depths(grid.get("world", usual_world(str(grid.get("variant")))))
     axes = {key: value if _depth(value) > depths.get(key, 0) else [value] for key, value in grid.items()}
     for key in (key for key, axis in axes.items() if not axis):
         raise InputError(f"Key {key!r} has an empty list, which leaves no runs.")

@@ -108,8 +108,9 @@ def train(
     """Train one model. With `out`, it is saved there, and the same call resumes after a kill.
 
     `seed` draws the batches, and a new model's weights. It is by default a built model's own, and otherwise 0.
-    `world` (by default "kepler", or the one that the variant is made for) may be trajectories, to train on just those. `recipe` is by default the variant's
-    or the world's own, or else "fast". The other `options` are `gnn`, `device`, `snapshots`, `compile`, `progress`.
+    `world` may be trajectories, to train on just those. It is by default the one that the variant is made for, or else
+    "kepler". `recipe` is by default the variant's or the world's own, or else "fast". The other `options` are `gnn`,
+    `device`, `snapshots`, `compile` and `progress`.
 
     >>> import interp_physics as ip
     >>> trained = ip.train(ip.variant("baseline", context=5), recipe=ip.recipe("fast", steps=50))
