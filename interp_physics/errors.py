@@ -16,6 +16,14 @@ class RunFailed(RuntimeError):
     """Good input, but the work could not finish. The command line exits with status 1."""
 
 
+def missing_extra(work: str, library: str, extra: str) -> InputError:
+    """The error for a library that is not installed with the package."""
+    return InputError(
+        f'{work} needs the {library} library. Run `pip install {library}`, or `pip install ".[{extra}]"` '
+        "in a clone of interp-physics."
+    )
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that does not exist, listing the nearest ones that do."""
     names = list(known)

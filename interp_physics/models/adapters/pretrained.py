@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from interp_physics.errors import InputError, Unsupported
+from interp_physics.errors import InputError, Unsupported, missing_extra
 from interp_physics.models.adapters.hub import Source
 from interp_physics.models.model import Model
 from interp_physics.worlds.base import World
@@ -17,10 +17,7 @@ def _adapters(module: str, library: str, extra: str, name: str) -> Any:
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] != library.partition("-")[0]:
             raise
-        raise InputError(
-            f'{name} needs the {library} library. Run `pip install {library}`, or `pip install ".[{extra}]"` '
-            "in a clone of interp-physics."
-        ) from None
+        raise missing_extra(name, library, extra) from None
 
 
 def load_pretrained(name: str, world: World | None, **options: Any) -> Model:
