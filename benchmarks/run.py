@@ -9,13 +9,14 @@ os.environ["TQDM_DISABLE"] = "1"  # TransformerLens would draw a bar for each sw
 import torch
 
 TABLES = {
-    "Beside peers": ["peers", "hooks", "gpt2", "training"],
+    "Beside peers": ["peers", "hooks", "gpt2", "edges", "training"],
     "Ten times the trajectories": ["scaling"],
     "Whole commands": ["commands"],
     "Keeping freed memory": ["allocator"],
     "The shipped models": ["accuracy"],
     "Steadiness and coverage": ["steadiness"],
     "Laws": ["laws"],
+    "Planted circuits and features": ["circuits"],
     "The tokenised model": ["tokenised"],
     "On a GPU": ["gpu"],
 }

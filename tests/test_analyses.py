@@ -16,13 +16,15 @@ from interp_physics.analysis.law.uses import Uses
 ANALYSES = [
     *("evaluate", "probe", "delta_n", "probe_nonlinear", "similarity", "patch", "patch_paths", "attribution_patch"),
     *("attribute", "ablate", "erase", "steer", "align", "behaviour", "gate_usage", "attention_stats", "force_law"),
-    *("bottleneck_content", "error_by_step", "error_map", "locate"),
+    *("bottleneck_content", "error_by_step", "error_map", "locate", "attribute_units", "find_circuit"),
 ]
 WITH_SITES = [name for name in ANALYSES if {"sites", "options"} & set(inspect.signature(getattr(ip, name)).parameters)]
 FORCE_IS_USED = Uses(pd.DataFrame({"concept": ["force"], "used": ["yes"]}))
 NEEDED = {
     "force_law": {"queries": 150},
     "locate": {"concepts": ["force", "energy"], "pairs": 30, "uses": FORCE_IS_USED},
+    "attribute_units": {"points": 1, "exact": 1},
+    "find_circuit": {"points": 1, "read_at": 3, "donors": "phase"},
     "behaviour": {"positions": 10},
     "error_map": {"grid": {"noise": [0, 0.1]}},
 }

@@ -77,6 +77,7 @@ ANALYSES = {
     "patch_paths": ({}, ["residual graph"]),
     "attribution_patch": ({"exact": False}, ["differentiable"]),
     "attribute": ({}, ["linear read-out"]),
+    "attribute_edges": ({"points": 2, "exact": 1, "read_at": 13}, ["residual graph", "differentiable"]),
     "attention_stats": ({"positions": [9, 18]}, ["attention"]),
     "ablate": ({}, []),
     "erase": ({"concepts": "force"}, []),
@@ -160,6 +161,17 @@ def test_every_analysis_runs_or_is_unsupported(name, model, orbits, monkeypatch)
     if "condition" in result.table:
         has_control = "untrained" in set(result.table.condition)
         assert has_control == ("re-initialisable" in model.capabilities) != (NO_CONTROL in result.notes)
+
+
+def test_any_site_has_features_and_units(model, kind, orbits):
+    site, few = KINDS[kind][1], orbits[:8]
+    width = ip.cache(model, few, sites=site)[site][0].numel()
+    basis = ip.Dictionary.of_axes(site, torch.zeros(width), torch.eye(width).flip(0))
+    featured, options = ip.with_features(model, basis), {"donors": orbits[8:16], "sites": basis.features}
+    patched = ip.patch(featured, few, together=True, directions="into original", **options)
+    assert patched.table.effect.item() == pytest.approx(1, abs=1e-3)
+    if "differentiable" in model.capabilities:
+        assert len(ip.attribute_units(featured, few, points=2, exact=1, **options).table) == width
 
 
 def test_calls_hooks_caches_and_rollouts_agree(model, kind, orbits):

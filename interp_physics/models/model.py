@@ -80,6 +80,12 @@ class Model(Hooked, ABC):
         """What each head adds to the residual stream, given a site of role "heads". None leaves them together."""
         return None
 
+    def head_reads(self, site: str) -> Callable[[Tensor], Tensor] | None:
+        """For a site of queries, keys or values whose reader has no heads: the map to it from a copy of the stream for
+        each head, or one for all, as [trajectory, token, head, feature]. Any bias may be left out. None leaves the
+        heads with one reader."""
+        return None
+
     def read_out(self, inputs: Inputs, terms: dict[str, Tensor]) -> dict[str, Tensor]:
         """For a "linear read-out": from the last token's residual terms, parts that sum to the last prediction."""
         raise NotImplementedError

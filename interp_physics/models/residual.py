@@ -18,6 +18,7 @@ _LABELS: dict[Role, str] = {
     "layer output": "{}_layer_out",
 }
 """TransformerLens's names for the terms."""
+_PROJECTED: dict[str, Role] = {"Q": "query", "K": "key", "V": "value"}
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,21 @@ class ResidualGraph:
         if spec.role == "attention output" and found and self.sites[found[-1]].layer == spec.layer:
             return found[-1]
         return None
+
+    def stream_before(self, site: str) -> str:
+        """The site of the stream that a reader has a copy of."""
+        return [name for name in self._around(site)[0] if self.sites[name].role in STREAM_ROLES][-1]
+
+    def written_by(self, reader: str) -> str:
+        """The term that a reader's layer goes on to write."""
+        return next(name for name in self._around(reader)[1] if self.sites[name].writes)
+
+    def projection(self, reader: str) -> str | None:
+        """The site of the queries, keys or values that are made of what a reader reads, if there is one."""
+        spec = self.sites[reader]
+        wanted = (_PROJECTED.get(spec.label), spec.layer)
+        later = self._around(reader)[1]
+        return next((name for name in later if (self.sites[name].role, self.sites[name].layer) == wanted), None)
 
     def decompose(
         self, site: str, seen: Callable[[str], Tensor], head_writes: Callable[[str, Tensor], Tensor | None]

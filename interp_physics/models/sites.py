@@ -15,8 +15,9 @@ AttentionRole = Literal["query", "key", "value", "scores", "pattern", "heads"]
 """Inside attention over tokens. "heads" is what each head has gathered, before the map out."""
 GraphRole = Literal["GNN nodes", "GNN edges", "GNN pattern", "GNN heads", "gate", "acceleration"]
 """A GNN's output, and the inside of the branches that read it."""
-Role = Literal["input", "hidden", "reader", StreamRole, EmbeddingRole, OutputRole, AttentionRole, GraphRole]
-"""A "reader" is one layer's own copy of the residual stream. "hidden" is anything else."""
+Role = Literal["input", "hidden", "reader", "features", StreamRole, EmbeddingRole, OutputRole, AttentionRole, GraphRole]
+"""A "reader" is one layer's own copy of the residual stream, and "features" are a dictionary's reading of the site
+before. "hidden" is anything else."""
 
 STREAM_ROLES: tuple[Role, ...] = get_args(StreamRole)
 EMBEDDING_ROLES: tuple[Role, ...] = get_args(EmbeddingRole)
@@ -24,6 +25,8 @@ OUTPUT_ROLES: tuple[Role, ...] = get_args(OutputRole)
 
 STEPS, TOKENS = "steps", "tokens"
 """The stream of a site that has one entry for each step, and that of a model with one sequence of tokens."""
+NEURONS = "MLP neurons"
+"""The label by which a hidden site says that it holds an MLP's neurons."""
 BY_HEAD, PATTERN = "batch token head feature", "batch head token key"
 
 
@@ -65,6 +68,11 @@ class SiteSpec:
     def token_axis(self) -> int:
         """Where a hook sees the tokens."""
         return self.axes.split().index("token")
+
+    @property
+    def unit_axis(self) -> int:
+        """Where edits and readings have the site's units: its heads, or else its neurons or features."""
+        return self.axis("head") or len(self.axes.split()) - 1
 
     def axis(self, name: str) -> int | None:
         """Where an axis lies for edits and readings, which have their tokens on axis 1. None if there is none."""

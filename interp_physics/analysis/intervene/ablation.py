@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -14,6 +14,7 @@ from interp_physics import plotting, seeds
 from interp_physics.analysis.core.linear import Moments, spread_of
 from interp_physics.analysis.core.passes import Pass, passes
 from interp_physics.analysis.core.result import Result, analysis
+from interp_physics.analysis.core.single_units import Units, unit_groups, unit_mask, unit_sites
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.core.window import (
     Positions,
@@ -32,6 +33,7 @@ from interp_physics.worlds.trajectories import Trajectories
 
 METHODS = ("zero", "mean", "resample", "keep linear", "remove linear", "control")
 MAX_REFERENCE = 256
+_MOST_DRAWN = 16
 _PARTS = {"GNN nodes": "nodes", "GNN edges": "edges"}
 Parts = Mapping[str, Sequence[int] | None]
 """Which "nodes" and "edges" of a graph."""
@@ -39,12 +41,15 @@ Parts = Mapping[str, Sequence[int] | None]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Ablation(Result):
-    """`loss_added` over the intact model's noisy MSE, by site, method and dose."""
+    """`loss_added` over the intact model's noisy MSE, by site, method and dose; and by `unit`, if units were picked."""
 
     intact_loss: float
 
     def plot(self, ax: Axes | None = None) -> Axes:
         rows = self.in_words()
+        if "unit" in rows:
+            rows = rows.assign(site=rows.site + ", no. " + rows.unit.astype(str))
+            rows = rows[rows.site.isin(rows.groupby("site").loss_added.max().nlargest(_MOST_DRAWN).index)]
         if rows.dose.nunique() == 1:
             # The fewer go in the legend.
             hue, label = sorted(["site", "method"], key=lambda column: rows[column].nunique())
@@ -108,6 +113,19 @@ def _share(one: Pass, site: str, seen: Tensor, positions: list[int], parts: Part
     return share
 
 
+def _shares_by_unit(
+    model: Model, seen: dict[str, Tensor], shares: dict[str, Tensor], units: Units | None
+) -> Iterator[tuple[int | str | None, dict[str, Tensor]]]:
+    """The shares narrowed to each unit, or group of units, in turn."""
+    if units is None:
+        yield None, shares
+        return
+    for site, share in shares.items():
+        spec = model.sites[site]
+        for label, group in unit_groups(units, site, seen[site].shape[spec.unit_axis]).items():
+            yield label, {site: share * unit_mask(spec, seen[site], group)}
+
+
 def _towards(replacement: Tensor, share: Tensor) -> Callable[[Tensor], Tensor]:
     return lambda seen: torch.lerp(seen, replacement, share)
 
@@ -121,6 +139,7 @@ def ablate(
     positions: Positions = "all",
     methods: Sequence[str] = METHODS,
     doses: Sequence[float] = (1.0,),
+    units: Units | None = None,
     nodes: Sequence[int] | None = None,
     edges: Sequence[int] | None = None,
     seed: int = 0,
@@ -131,6 +150,9 @@ def ablate(
     `nodes` and `edges` narrow "gnn" to part of the graph. A dose moves that share of the way. Means and slopes
     come from a random quarter of the trajectories (at most 256), which is not scored. "control" makes a change
     as large as resampling does in an arbitrary direction. Zero leaves the distribution, so mean comes with it.
+
+    `units` ablates single heads, neurons or features: "each" in turn, or those of a list, in which an inner list goes
+    together. The sites are then by default the heads of each layer. Each unit takes a pass for each method.
 
     >>> import interp_physics as ip
     >>> result = ip.ablate(ip.load("enrichment"), ip.world("kepler").sample(40), methods=["resample"])
@@ -149,6 +171,8 @@ def ablate(
         raise unknown("ablation method", method, METHODS)
     if not len(doses) or not all(0 <= dose <= 1 for dose in doses):
         raise InputError(f"Doses must be from 0 to 1, got {list(doses)}.")
+    if units is not None:
+        sites = unit_sites(model, (model.sites_of("heads") or None) if sites is None else sites)
     if sites is None:
         sites = "gnn" if model.gnn_sites else model.term_sites
     groups, parts = site_groups(model, sites), {"nodes": nodes, "edges": edges}
@@ -171,11 +195,12 @@ def ablate(
         shares = {site: _share(one, site, seen[site], ablated_positions, parts) for site in names}
         for (label, group), method in itertools.product(groups.items(), methods):
             replacements = {site: reference.replacement(method, site, seen[site], one, rng) for site in group}
-            for dose in dict.fromkeys(doses):
-                changes = {site: _towards(replacements[site], dose * shares[site]) for site in group}
-                added[label, method, dose].append(one.loss(changes) - intact[-1])
-    rows = [
-        {"site": label, "method": method, "dose": dose, **estimate(bootstrap.means(torch.cat(losses)), "loss_added")}
-        for (label, method, dose), losses in added.items()
-    ]
-    return Ablation(pd.DataFrame(rows), float(bootstrap.means(torch.cat(intact))[0]))
+            for unit, narrowed in _shares_by_unit(model, seen, {site: shares[site] for site in group}, units):
+                for dose in dict.fromkeys(doses):
+                    changes = {site: _towards(replacements[site], dose * narrowed[site]) for site in group}
+                    added[label, unit, method, dose].append(one.loss(changes) - intact[-1])
+    draws = bootstrap.means(torch.stack([torch.cat(losses) for losses in added.values()], 1))
+    table = pd.DataFrame(list(added), columns=["site", "unit", "method", "dose"])
+    if units is None:
+        table = table.drop(columns="unit")
+    return Ablation(table.assign(**estimate(draws, "loss_added")), float(bootstrap.means(torch.cat(intact))[0]))

@@ -1,5 +1,6 @@
 """What lies where in a Hugging Face backbone, under TransformerLens's names. The network itself is never altered."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -132,6 +133,22 @@ class Backbone:
         weights = {name: weight.to(heads.dtype) for name, weight in map_out.named_parameters()}
         written = torch.func.functional_call(map_out, weights, (alone,)).detach()
         return written[..., :-1, :] - written[..., -1:, :]
+
+    def head_reads(self, site: str, like: Tensor) -> Callable[[Tensor], Tensor]:
+        """`Model.head_reads`, without the bias. Like the map out, the projection is called and not read."""
+        tap: Any = self.taps[site]
+        norm = self.blocks[self.sites[site].layer].get_submodule(self.family.first_norm)
+        width = self.network.config.hidden_size
+        weights = {name: weight.to(like.dtype) for name, weight in tap.module.named_parameters()}
+        projected = torch.func.functional_call(tap.module, weights, (torch.eye(width + 1, width).to(like),)).detach()
+        matrix = (projected[:-1] - projected[-1])[:, tap.columns].unflatten(1, (-1, tap.sizes["feature"]))
+
+        def project(streams: Tensor) -> Tensor:
+            # `forward` passes by the hooks, which have fired once already.
+            normalised = norm.forward(streams.to(norm.weight.dtype)).to(like.dtype)
+            return torch.einsum("bthd,dhe->bthe", normalised, matrix)
+
+        return project
 
     def normalised(self, terms: Float[Tensor, "term *points feature"]) -> Tensor:
         """Each term's part in the final norm's output, at the scale of their sum. The norm's bias is left out."""

@@ -203,6 +203,9 @@ class Wrapped(Model):
     def head_writes(self, site: str, heads: Tensor) -> Tensor:
         return self.backbone.head_writes(site, heads)
 
+    def head_reads(self, site: str) -> Callable[[Tensor], Tensor]:
+        return self.backbone.head_reads(site, self._like())
+
     def head_matrix(self, inputs: Inputs, edits: Edits, final: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """The last prediction, the backbone's last output, and the gradient [coordinate, batch, feature] between them.
 

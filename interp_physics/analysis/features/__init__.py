@@ -1,0 +1,1 @@
+"""Sparse dictionaries, and what single features and neurons respond to."""
