@@ -52,6 +52,8 @@ nav:
       - docs/methods/laws.md
       - docs/methods/probes.md
       - docs/methods/patching.md
+      - docs/methods/circuits.md
+      - docs/methods/dictionaries.md
       - docs/methods/interventions.md
       - docs/methods/verdicts.md
       - docs/methods/injection.md

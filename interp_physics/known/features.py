@@ -13,7 +13,7 @@ from interp_physics.errors import unknown
 from interp_physics.models.forecasts import Forecast
 from interp_physics.models.inputs import Inputs
 from interp_physics.models.model import Model
-from interp_physics.models.sites import SiteSpec
+from interp_physics.models.sites import NEURONS, SiteSpec
 from interp_physics.worlds.orbits.kepler import KeplerWorld
 
 Kind = Literal["stripes", "places"]
@@ -25,11 +25,11 @@ _FOUND = 0.9
 
 
 class PlantedFeatures(Model):
-    """The prediction is the last position, plus feature 0 along x and feature 1 along y, as a linear map reads them."""
+    """Its prediction means nothing: it is the site along the directions of features 0 and 1."""
 
     def __init__(self, kind: Kind, seed: int) -> None:
         world = KeplerWorld(steps=20, noise=0.0, random_phase=True)
-        super().__init__(world, world.steps - 1, {SITE: SiteSpec()}, ["causal", "differentiable"], seed)
+        super().__init__(world, world.steps - 1, {SITE: SiteSpec(label=NEURONS)}, ["causal", "differentiable"], seed)
         self.kind = kind
         rng = seeds.generator(seed, "planted features")
         sample = world.sample(400, seeds.derive(seed, "planting") % 2**31).observations.flatten(0, 1)
@@ -54,7 +54,7 @@ class PlantedFeatures(Model):
 
     def forecast(self, inputs: Inputs) -> Forecast:
         hidden = self.tap(SITE, self.features(inputs.observations) @ self.directions)
-        return Forecast(inputs.wanted(inputs.observations + hidden @ self.directions[:2].T))
+        return Forecast(inputs.wanted(hidden @ self.directions[:2].T))
 
     def recovered(self, directions: Float[Tensor, "direction width"]) -> float:
         """The share of the planted features that have a cosine above 0.9, of either sign, with one of these."""

@@ -16,6 +16,7 @@ from interp_physics.models.hooks import Site
 from interp_physics.models.inputs import Inputs
 from interp_physics.models.model import Model
 from interp_physics.models.site_words import site_words
+from interp_physics.models.sites import SiteSpec
 
 
 class Featured(Model):
@@ -29,10 +30,8 @@ class Featured(Model):
         self.trained_on = inner.trained_on
         self.remarks = inner.remarks
         self.hook_input = inner.hook_input
-        read = inner.sites[dictionary.site]
-        label = f"features of the {site_words({dictionary.site: replace(read, layer=None)})[dictionary.site]}"
-        label = label.replace("a layer", "it")
-        spec = replace(read, role="features", axes="batch token feature", label=label)
+        label = f"features of {site_words(inner.sites)[dictionary.site]}"
+        spec = replace(inner.sites[dictionary.site], role="features", layer=None, axes=SiteSpec.axes, label=label)
         points = {}
         for name, point in inner.hook_dict.items():
             points[name] = point
