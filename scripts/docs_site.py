@@ -32,12 +32,22 @@ def on_files(files, config):
     return Files([*theme, *own])
 
 
+def _entry(path, heading):
+    return f"::: {path}\n    options: {{heading: {heading}, toc_label: {heading}}}"
+
+
+def _returned_types():
+    """Those of the package's own classes that have no public name, such as each analysis's result."""
+    kinds = {getattr(getattr(ip, name), "__annotations__", {}).get("return") for name in ip.__all__}
+    own = [kind for kind in kinds if isinstance(kind, type) and kind.__module__.startswith("interp_physics.")]
+    return sorted((kind for kind in own if kind.__name__ not in ip.__all__), key=lambda kind: kind.__name__)
+
+
 def on_page_markdown(markdown, page, **_):
     """Add each public name's docstring to the API page. The package's own table says where each is defined."""
     if page.file.src_uri != "docs/api.md":
         return markdown
-    entries = [
-        f"::: interp_physics.{ip._HOME[name]}.{name}\n    options: {{heading: ip.{name}, toc_label: {name}}}"
-        for name in sorted(ip.__all__, key=str.lower)
-    ]
-    return "\n\n".join([markdown, "## Reference", *entries])
+    names = sorted(ip.__all__, key=str.lower)
+    public = [_entry(f"interp_physics.{ip._HOME[name]}.{name}", f"ip.{name}") for name in names]
+    returned = [_entry(f"{kind.__module__}.{kind.__name__}", kind.__name__) for kind in _returned_types()]
+    return "\n\n".join([markdown, "## Reference", *public, "## What the functions return", *returned])

@@ -48,7 +48,8 @@ COLUMNS = [
 ]
 
 
-def _decoding(probes: Probes | None, quantities: tuple[str, ...]) -> dict[str, Any]:
+def decoding(probes: Probes | None, quantities: tuple[str, ...]) -> dict[str, Any]:
+    """Whether some quantities are decodable, and above every control, with their mean R²."""
     if probes is None or not set(quantities) <= set(probes.table.target):
         return dict.fromkeys(["decodable", "above control"], NOT_RUN)
     draws = probes.score("trained", quantities)
@@ -123,14 +124,14 @@ def verdicts(
             "alignment": bars.alignment_by_site(alignment, variables) if alignment else {},
         }
         tests = {test: bars.at_any_site(answers.values()) for test, answers in by_site.items()}
-        decoding = _decoding(probes, world.group(world.concepts.get(concept, concept)))
+        decoded = decoding(probes, world.group(world.concepts.get(concept, concept)))
         use = _from_interventions(world, concept, tests, steering)
-        if math.isnan(decoding.get("r2", 0)):
+        if math.isnan(decoded.get("r2", 0)):
             tests = dict.fromkeys(tests, UNDEFINED)
-            decoding |= dict.fromkeys(["decodable", "above control"], UNDEFINED)
+            decoded |= dict.fromkeys(["decodable", "above control"], UNDEFINED)
             use = {"used": UNDEFINED, "reason": "It is the same in all of these trajectories."}
         use = _from_behaviour(world, concept, law, uses) or use
-        rows.append({"concept": concept, "law": "", **use, **_place(location, concept), **decoding, **tests})
+        rows.append({"concept": concept, "law": "", **use, **_place(location, concept), **decoded, **tests})
     return pd.DataFrame(rows, columns=COLUMNS)
 
 

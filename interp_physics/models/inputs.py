@@ -81,6 +81,8 @@ class AtLastTokens:
 
 @dataclass(frozen=True)
 class Inputs:
+    """One window of some trajectories, as a model's `forecast` gets it."""
+
     observations: Float[Tensor, "trajectory step observation"]
     graph: Float[Tensor, "trajectory step body feature"] | None = None
     """What the world's graph holds besides the observations. Only a GNN reads it."""

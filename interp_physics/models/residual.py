@@ -23,6 +23,8 @@ _PROJECTED: dict[str, Role] = {"Q": "query", "K": "key", "V": "value"}
 
 @dataclass(frozen=True)
 class ResidualGraph:
+    """Which terms a model's residual stream is the sum of, and who reads each. It takes `model.sites`."""
+
     sites: Mapping[str, SiteSpec]
 
     def _around(self, site: str) -> tuple[list[str], list[str]]:

@@ -32,6 +32,8 @@ BY_HEAD, PATTERN = "batch token head feature", "batch head token key"
 
 @dataclass(frozen=True)
 class SiteSpec:
+    """What a model declares about one of its sites."""
+
     role: Role = "hidden"
     layer: int | None = None
     axes: str = "batch token feature"

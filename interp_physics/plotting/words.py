@@ -5,7 +5,7 @@ import re
 _WORDS = {
     "r2": "R²",
     "cka": "CKA",
-    "gnn": "the whole GNN",
+    "gnn": "GNN output",
     "d_model": "width",
     "n_layers": "layers",
     "n_heads": "heads",

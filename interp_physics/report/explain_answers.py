@@ -1,30 +1,43 @@
-"""What an explanation found, in a few plain sentences. Each claim is made only where its interval supports it."""
+"""What a model's behaviour and its verdicts mean, in sentences. A claim is made only where its interval supports it."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
-from interp_physics.report.page import listed
+from interp_physics.plotting import words
+from interp_physics.report.wording import compared, listed, named, number, sentences
 
+Results = Mapping[str, Any]
 _MOST_SITES_NAMED = 3
 _NAIVE = {"copy": "copying the last position", "parroting": "copying an earlier stretch"}
 
 
-def _accuracy(table: pd.DataFrame) -> str:
+def _against_naive(table: pd.DataFrame) -> str:
     rows = table[table.metric == "distance"].set_index("predictor")
     own, others = rows.loc["model"], rows.drop("model")
     name = others.value.idxmin()
     best = others.loc[name]
     rival = f"{_NAIVE.get(name, name)}, the best of {len(others)} rules that know no physics"
+    if pd.isna(own.value):
+        return "the model's error is undefined."
     if not best.value > 0:
-        return f"The next step is predicted exactly by {rival}; the model's error is {own.value:.2g}."
+        return f"the next step is predicted exactly by {rival}; the model's error is {own.value:.2g}."
     ratio = f"its error is {own.value / best.value:.2g} times as large"
-    if own.high < best.low:
-        return f"The model predicts the next step better than {rival}: {ratio}."
-    if own.low > best.high:
-        return f"The model predicts the next step worse than {rival}: {ratio}."
-    return f"The model predicts the next step about as well as {rival}."
+    standing = compared(
+        own, best, f"worse than {rival}: {ratio}", f"better than {rival}: {ratio}", f"about as well as {rival}"
+    )
+    return f"the model predicts the next step {standing}."
+
+
+def accuracy(results: Results) -> str:
+    table = results["accuracy"].table
+    rollouts = table[table.metric == "rollout_error"].set_index("predictor").dropna(subset="value")
+    if "model" not in rollouts.index or len(rollouts) < 2:
+        return sentences(_against_naive(table))
+    best = rollouts.loc[rollouts.value.drop("model").idxmin()]
+    standing = compared(rollouts.loc["model"], best, "worse than", "better than", "about as good as")
+    return sentences(_against_naive(table), f"Its rollouts are {standing} those of the best such rule.")
 
 
 def _law(law: Any) -> str:
@@ -39,43 +52,83 @@ def _law(law: Any) -> str:
     }.get(law.verdict, f"The test for a law of motion was inconclusive. {law.reason}")
 
 
-def _decodable_and_used(verdicts: pd.DataFrame) -> str:
-    def concepts(column: str, answer: str) -> list[str]:
-        return verdicts.concept[verdicts[column] == answer].tolist()
+def _use(table: pd.DataFrame) -> str:
+    """From any table that has the columns `concept` and `used`."""
+    clauses = []
+    if used := named(table.concept[table.used == "yes"]):
+        clauses.append(f"use {used}")
+    if unused := named(table.concept[table.used == "no"], "or"):
+        clauses.append(f"do not use {unused}")
+    return f"its predictions {', and '.join(clauses)}" if clauses else "no use of any concept was shown or ruled out"
 
-    decodable = concepts("decodable", "yes")
-    if decodable:
-        reading = f"A linear probe can read {listed(decodable)} out of it"
-    elif len(concepts("decodable", "not run")) == len(verdicts):
+
+def uses(results: Results) -> str:
+    table = results["uses"].table
+    unsettled = named(table.concept[table.used == "inconclusive"])
+    return sentences(f"{_use(table)}.", unsettled and f"For {unsettled}, the test was inconclusive.")
+
+
+def decodable_and_used(verdicts: pd.DataFrame) -> str:
+    if decodable := named(verdicts.concept[verdicts.decodable == "yes"]):
+        reading = f"A linear probe can read {decodable} out of it"
+    elif (verdicts.decodable == "not run").all():
         reading = "It was not probed for any concept"
     else:
         reading = "No concept was read out of it"
-    clauses = []
-    if used := concepts("used", "yes"):
-        clauses.append(f"use {listed(used)}")
-    if unused := concepts("used", "no"):
-        clauses.append(f"do not use {listed(unused, 'or')}")
-    behaviour = f"its predictions {', and '.join(clauses)}" if clauses else "no use of any was shown or ruled out"
-    return f"{reading}; {behaviour}."
+    return f"{reading}; {_use(verdicts)}."
 
 
-def _places(verdicts: pd.DataFrame) -> str:
+def _places(sites: Mapping[str, tuple[str, ...] | None], site_words: Mapping[str, str]) -> str:
+    """`sites` has None for a concept that was not looked for."""
     clauses = []
-    for row in verdicts[verdicts.used == "yes"].itertuples():
-        concept = row.concept.replace("_", " ")
-        if row.sites:
-            more = len(row.sites) - _MOST_SITES_NAMED
-            sites = ", ".join(row.sites[:_MOST_SITES_NAMED]) + (f" and {more} more" if more > 0 else "")
-            clauses.append(f"{concept} was found at {sites}")
+    for concept, found in sites.items():
+        if found:
+            place = "found at " + listed((site_words.get(site, site) for site in found), most=_MOST_SITES_NAMED)
+        elif found is None:
+            place = "not looked for"
         else:
-            clauses.append(
-                f"{concept} was {'not looked for' if row.located == 'not run' else 'not found at any one site'}"
-            )
+            place = "not found at any one site"
+        clauses.append(f"{words(concept)} was {place}")
     return f"Inside the model, {'; '.join(clauses)}." if clauses else ""
 
 
-def opening(verdicts: pd.DataFrame, results: Mapping[str, Any]) -> str:
-    sentences = [_law(results.get("force law")), _decodable_and_used(verdicts), _places(verdicts)]
-    if "accuracy" in results:
-        sentences.insert(0, _accuracy(results["accuracy"].table))
-    return " ".join(filter(None, sentences))
+def location(results: Results) -> str:
+    found = results["location"]
+    caution = "" if all(found.sites.values()) else "Not finding a concept does not show that it is unused."
+    return sentences(_places(found.sites, found.site_words), caution)
+
+
+def after_a_kick(results: Results) -> str:
+    rows = results["behaviour"].where(metric="kick_response", k=1).set_index("predictor")
+    own, copy = rows.loc["model"], rows.loc["copy"]
+    if pd.isna(own.value):
+        return "Its response to a kick is undefined."
+    standing = compared(own, copy, "more than", "less than", "about the same as")
+    return (
+        f"One step after a kick, its prediction follows {number(own)} of the change. That is {standing} copying the "
+        f"last position does ({copy.value:.2f})."
+    )
+
+
+def after_a_change(results: Results, kinds: tuple[str, ...]) -> str:
+    found = []
+    for kind in kinds:
+        rows = results["behaviour"].where(metric=f"{kind}_response", predictor="model").dropna(subset="value")
+        if len(rows):
+            first, last = rows.iloc[0], rows.iloc[-1]
+            found.append(
+                f"When the {words(kind)} changes, its prediction follows {number(first)} of the true change at "
+                f"k = {first.k}, and {number(last)} at k = {last.k}."
+            )
+    return sentences(*found) or "Its response to such a change is undefined."
+
+
+def opening(verdicts: pd.DataFrame, results: Results) -> str:
+    used = verdicts[verdicts.used == "yes"]
+    sites = {row.concept: None if row.located == "not run" else row.sites for row in used.itertuples()}
+    return sentences(
+        _against_naive(results["accuracy"].table) if "accuracy" in results else "",
+        _law(results.get("force law")),
+        decodable_and_used(verdicts),
+        _places(sites, results["location"].site_words if "location" in results else {}),
+    )

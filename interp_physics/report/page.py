@@ -2,17 +2,19 @@
 
 import base64
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from interp_physics import files
+from interp_physics import files, plotting
 from interp_physics.plotting.style import render
+from interp_physics.report.wording import interval_text, listed  # noqa: F401
 
 PAGE = "report.html"
 
@@ -21,28 +23,23 @@ PAGE = "report.html"
 class Section:
     title: str
     text: str = ""
+    """How to read the section."""
     table: pd.DataFrame | None = None
     figure: Figure | None = None
     notes: Sequence[str] = ()
     frames: Mapping[str, "Section"] = field(default_factory=dict)
     """Shown one at a time, under a slider."""
     gif: bytes = b""
+    figures: Sequence[Figure] = ()
+    meaning: str = ""
+    """What this result means. It comes first."""
 
 
-def listed(names: Sequence[str], word: str = "and") -> str:
-    words = [name.replace("_", " ") for name in names]
-    return f" {word} ".join([", ".join(words[:-1]), words[-1]] if len(words) > 1 else words)
-
-
-def interval_text(number: float, low: float, high: float) -> str:
-    """A value and its interval, to the digits that the interval's width supports, in any units."""
-    if math.isnan(number):
-        return "undefined"
-    if not 1e-6 * abs(number) < high - low < math.inf:
-        return f"{number:.3g}".replace("-", "−")
-    decimals = 1 - math.floor(math.log10(high - low))
-    form = f"z.{max(0, decimals)}f" if -5 <= decimals <= 6 else "z.4g"
-    return f"{number:{form}} [{low:{form}}, {high:{form}}]".replace("-", "−")
+def panel(draw: Callable[..., object], *data: Any, size: tuple[float, float] = (5.9, 4.2), **options: Any) -> Figure:
+    """A figure of one chart. A page sets its figures side by side, or on a phone one under another."""
+    canvas, (ax,) = plotting.figure(size=size)
+    draw(*data, ax=ax, **options)
+    return plotting.fit_rows(canvas)
 
 
 def with_interval(table: pd.DataFrame, value: str = "value") -> pd.Series:

@@ -67,7 +67,7 @@ def _align(model: Model, trajectories: Trajectories, *, sites: Sequence[str] | N
     if sites is None and model.gnn_sites and "force" in trajectories.world.hypotheses:
         results.append(align(model, trajectories, hypotheses="force", sites=model.gnn_sites, seed=seed))
     table = pd.concat([result.table for result in results], ignore_index=True)
-    return Alignment(table, provenance={"parts": [result.provenance for result in results]}, notes=results[0].notes)
+    return replace(results[0], table=table, provenance={"parts": [result.provenance for result in results]})
 
 
 def _uses(model: Model, trajectories: Trajectories, **options: Any) -> Uses:

@@ -25,15 +25,22 @@ from interp_physics.plotting.style import render
 from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 
-_NAMED_COLUMNS = ("site", "other_site", "term", "metric", "target", "concept", "variable")
+_SITE_COLUMNS = ("site", "other_site", "term")
+_NAMED_COLUMNS = (*_SITE_COLUMNS, "metric", "target", "concept", "variable")
 
 
 def in_words(table: pd.DataFrame, sites: Mapping[str, str]) -> pd.DataFrame:
     """A tidy table for a reader's eyes. `sites` has the words for the names of sites."""
 
     def worded(column: str) -> pd.Series:
-        known = sites if column in ("site", "other_site", "term") else {}
-        return table[column].map(lambda name: known.get(name) or plotting.words(name), na_action="ignore")
+        names = table[column].dropna().unique()
+        words = {name: plotting.words(name) for name in names}
+        if column in _SITE_COLUMNS:
+            # A hook's name with spaces in it would be neither words nor a name.
+            words |= {name: name for name in names if "_" in str(name)}
+            words |= {name: sites[name] for name in names if name in sites}
+        distinct = len(set(words.values())) == len(words)
+        return table[column].map(words) if distinct else table[column]
 
     return table.assign(**{column: worded(column) for column in _NAMED_COLUMNS if column in table})
 
@@ -141,7 +148,7 @@ def _site_words(argument: Any) -> dict[str, str]:
     if isinstance(argument, Mapping):
         argument = next(iter(argument.values()), None)
     if isinstance(argument, Result):
-        return dict(argument.site_words)
+        argument = getattr(argument, "model", None)
     return site_words(argument.sites) if isinstance(argument, Model) else {}
 
 

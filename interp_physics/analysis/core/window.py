@@ -54,6 +54,7 @@ def _scored_steps(model: Model, inputs: int) -> list[int]:
 
 
 def window_at(model: Model, trajectories: Trajectories, positions: Positions) -> Window:
+    """Check that the model suits the trajectories, and find the window of steps that holds `positions`."""
     check_subjects(model, trajectories)
     inputs = trajectories.steps - 1
     if isinstance(positions, str):

@@ -24,7 +24,8 @@ class Similarity(Result):
     """CKA for each pair of sites. `null` is the largest of 19 with trajectories permuted: a test at 5%."""
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        return plotting.heatmap(self.in_words(), "site", "other_site", "cka", ax=ax, title="Similarity", limits=(0, 1))
+        rows = self.in_words().rename(columns={"other_site": "the other model's site"})
+        return plotting.heatmap(rows, "site", "the other model's site", "cka", ax=ax, title="Similarity", limits=(0, 1))
 
 
 def _kernels(block: Block) -> Float[Tensor, "site row row"]:

@@ -24,7 +24,7 @@ from interp_physics.analysis.intervene.effects import Scan
 from interp_physics.analysis.intervene.force_scan import scan_for_force
 from interp_physics.analysis.intervene.outcomes import Outcomes
 from interp_physics.analysis.law import uses as behaviour
-from interp_physics.errors import InputError
+from interp_physics.errors import InputError, unknown
 from interp_physics.models.model import INPUT, Model
 from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
@@ -55,17 +55,23 @@ class Location(Result):
         wide = self.table.set_index(["concept", "site", "finding", "metric"]).value.unstack(sort=False)
         return "\n".join(["Location", *lines, wide.round(2).to_string(na_rep=""), *self.notes])
 
-    def plot(self, ax: Axes | None = None) -> Axes:
-        rows = self.table[self.table.metric.isin(_SHOWN)]
+    def plot(self, ax: Axes | None = None, concept: str | None = None) -> Axes:
+        """Every site for one `concept`. For several, only the sites that are named, if any is."""
+        if concept is not None and concept not in self.sites:
+            raise unknown("concept", concept, self.sites)
+        rows = self.table if concept is None else self.where(concept=concept)
+        rows = rows[rows.metric.isin(_SHOWN)]
+        several = rows.concept.nunique() > 1
         # `alone` is the telling figure only for a linear force, of which nothing is `computed`.
         rows = rows[(rows.metric != "alone") | ~rows.concept.isin(rows.concept[rows.metric == "computed"])]
-        if self.table.named.any() and rows.concept.nunique() > 1:
+        if several and rows.named.any():
             rows = rows[rows.named]
         rows = self.in_words(rows)
-        place = rows.concept + " at " + rows.site if len(self.sites) > 1 else rows.site
+        place = rows.concept + " at " + rows.site if several else rows.site
         rows = rows.assign(label=place + ": " + rows.finding, **rows[["value", "low", "high"]].clip(lower=-0.5))
-        axis = "share of the expected change (below −0.5 is drawn at −0.5)"
-        return plotting.dots(rows, "label", hue="metric", ax=ax, title="Where", axis=axis, marks=(0, 1))
+        axis = "share of the expected change\n(below −0.5 is drawn at −0.5)"
+        title = "Where" if several or rows.empty else f"Where: {rows.concept.iloc[0]}"
+        return plotting.dots(rows, "label", hue="metric", ax=ax, title=title, axis=axis, marks=(0, 1))
 
 
 def judged_concepts(trajectories: Trajectories) -> list[str]:

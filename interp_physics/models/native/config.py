@@ -10,6 +10,8 @@ from interp_physics.worlds.base import World
 
 
 class GraphConfig(Settings):
+    """The size of a graph network, and what it is pre-trained on."""
+
     knows: Literal["force", "geometry", "contacts", "nothing", "random-features"] = "force"
     """What it is pre-trained on. "nothing" leaves it untrained; "random-features" replaces it with cosines."""
     steps: int = Field(default=2000, ge=1, le=10_000_000)
@@ -36,6 +38,8 @@ class GraphConfig(Settings):
 
 
 class ModelConfig(Settings):
+    """The architecture of one of our models. `variant` gives the named ones."""
+
     context: int = Field(default=100, ge=1, le=10_000)
     """Steps that a prediction may look back on. The window is one less where that is the whole trajectory."""
     n_layers: int = Field(default=2, ge=1, le=32)
