@@ -249,8 +249,8 @@ def test_the_accelerations_and_their_plots(orbits, swings):
 def test_the_exact_stencil_is_of_sixth_order():
     def miss(dt):
         points = torch.tensor([-dt, 0, dt], dtype=torch.float64).exp()[:, None, None]
-        read = stencil("exact", points, dt, lambda x, v: (x + v) / 2)
-        return float((read.implied - read.mean(lambda x, v: x)).abs())
+        read = stencil("exact", points, dt, lambda x, v, t: (x + v) / 2)
+        return float((read.implied - read.mean(lambda x, v, t: x)).abs())
 
     assert miss(0.4) / miss(0.2) > 30
 

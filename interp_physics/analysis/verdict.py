@@ -65,7 +65,7 @@ def decoding(probes: Probes | None, quantities: tuple[str, ...]) -> dict[str, An
 
 
 def _is_force(world: World, concept: str) -> bool:
-    return "force" in (concept, world.concept_variables.get(concept))
+    return world.law_concept in (concept, world.concept_variables.get(concept))
 
 
 def _from_behaviour(world: World, concept: str, law: ForceLaw | None, used: Uses | None) -> dict[str, str] | None:

@@ -18,7 +18,7 @@ from interp_physics.models.native.build import build_model
 from interp_physics.models.native.config import ModelConfig
 from interp_physics.models.native.gnn import build_gnn
 from interp_physics.models.native.network import Network
-from interp_physics.worlds import behaviour
+from interp_physics.worlds import behaviour, user_files
 from interp_physics.worlds.base import World
 from interp_physics.worlds.registry import stored_world
 
@@ -130,24 +130,38 @@ def read_description(path: Path) -> dict[str, Any]:
     return saved
 
 
-def _unchanged_world(folder: Path, saved: dict[str, Any]) -> World:
+def _is_own_class(name: str, saved: dict[str, Any]) -> bool:
+    if saved["built_in_world"] or not user_files.names_a_file(name):
+        return False
+    return bool(user_files.world_class(name).name == saved["world"].get("name"))
+
+
+def _world(folder: Path, saved: dict[str, Any], given: World | str | None) -> World:
+    """The file of the model's own world only supplies the class. Any other world takes the place of its own."""
+    if isinstance(given, World):
+        return given
+    if given is not None:
+        named = user_files.world(given)
+        if not _is_own_class(given, saved):
+            return named
     world = stored_world(saved["world"], saved["built_in_world"])
     if not behaviour.same_law(world, saved["behaviour"]):
         raise InputError(
             f"The {world.name} world has changed since {folder} was saved: it no longer moves as it did. Train again, "
-            "or undo the change. To study the old weights under the new law, give `ip.load` the `world=`."
+            "or undo the change. To study the old weights under the new law, give `ip.load` the "
+            "world itself: `world=ip.world(...)`."
         )
     return world
 
 
-def load(name: str | Path, device: str | torch.device = "cpu", *, world: World | None = None) -> Network:
-    """A shipped model or a checkpoint folder. A `world` takes the place of the one that it trained in."""
+def load(name: str | Path, device: str | torch.device = "cpu", *, world: World | str | None = None) -> Network:
+    """A shipped model or a checkpoint folder. `world` is as for `ip.load`."""
     folder = locate(name)
     target = resolve_device(device)
     saved = read_description(folder / CONFIG)
     config = ModelConfig(**saved["model"])
     gnn = build_gnn(config.gnn) if config.uses_gnn else None
-    model = build_model(config, world or _unchanged_world(folder, saved), saved["seed"], gnn)
+    model = build_model(config, _world(folder, saved, world), saved["seed"], gnn)
     if (folder / TRAINED_ON).exists():
         model.trained_on = read_tensors(folder / TRAINED_ON)["landmarks"]
     model.recipe = saved.get("recipe")
@@ -156,20 +170,22 @@ def load(name: str | Path, device: str | torch.device = "cpu", *, world: World |
     except RuntimeError as error:
         if world is not None:
             raise InputError(
-                f"{name} was built for the {saved['world'].get('name')} world, and does not fit the {world.name} "
-                f"world: {error}"
+                f"{name} was built for the {saved['world'].get('name')} world, and does not fit the "
+                f"{model.world.name} world: {error}"
             ) from None
         raise InputError(f"The weights in {folder} do not fit its {CONFIG}: {error}") from None
     return model.to(target)
 
 
-def snapshots(folder: str | Path, device: str | torch.device = "cpu") -> dict[int, Network]:
+def snapshots(
+    folder: str | Path, device: str | torch.device = "cpu", *, world: World | str | None = None
+) -> dict[int, Network]:
     """The snapshots of a training run by step, followed by its final model if it has finished."""
     folder = SHIPPED / folder if folder in shipped_names() else Path(folder)
     found = sorted(path.parent for path in folder.glob(f"{SNAPSHOTS}/step-*/{CONFIG}"))
     if not found:
         raise InputError(f"{folder} has no snapshots. Ask for them with `snapshots=` or `--snapshots`.")
-    models = {int(path.name.removeprefix("step-")): load(path, device) for path in found}
-    if (folder / CONFIG).exists() and (final := load(folder, device)).recipe:
+    models = {int(path.name.removeprefix("step-")): load(path, device, world=world) for path in found}
+    if (folder / CONFIG).exists() and (final := load(folder, device, world=world)).recipe:
         models[final.recipe["steps"]] = final
     return models

@@ -86,7 +86,7 @@ def forward(model: "Model", inputs: Inputs) -> Tensor:
 def generate(model: "Model", given: Inputs, steps: int, later: Tensor | None, edits: "Edits") -> Tensor:
     """The graph of `given` covers the generated steps too."""
     world, x = model.world, given.observations
-    x = torch.cat([x, x[:, -1:].expand(-1, steps, -1) if later is None else later.to(x)], 1)
+    x = torch.cat([x, world.continued(x, steps) if later is None else later.to(x)], 1)
     everything = Inputs(x, given.graph)
     next_position = model.stepper(len(x), edits)
     for step in range(given.steps, given.steps + steps):

@@ -1,5 +1,6 @@
 """Train planned runs over worker processes. Studies and sweeps differ only in their measures."""
 
+import json
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,8 @@ import torch
 from filelock import FileLock
 from tqdm.auto import tqdm
 
+from interp_physics import files
+from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
 from interp_physics.models.native.build import build_model
 from interp_physics.models.native.gnn import GraphNetwork, build_gnn
@@ -20,6 +23,7 @@ from interp_physics.training.identity import check_world
 from interp_physics.training.loop import train_together
 from interp_physics.training.pretrain import pretrain_gnn
 from interp_physics.training.run import LOG
+from interp_physics.worlds import behaviour
 
 _MOST_IN_A_JOB = 32
 
@@ -28,12 +32,27 @@ def run_folder(out: Path, plan: RunPlan) -> Path:
     return out / "runs" / plan.name
 
 
-def is_trained(out: Path, plan: RunPlan) -> bool:
-    """A run's name holds its settings, but not the code of a user's world."""
+def check_unchanged(out: Path, plan: RunPlan) -> None:
+    """The names of a run and of its GNN hold their settings, but not the code of a user's world."""
+    if plan.world.is_built_in():
+        return
     folder = run_folder(out, plan)
-    if not plan.world.is_built_in() and (folder / checkpoint.PLAN).exists():
+    if (folder / checkpoint.PLAN).exists():
         check_world(folder, plan.world)
-    return (folder / checkpoint.CONFIG).exists()
+    gnn = _gnn_file(out, plan)
+    if gnn is None or not gnn.with_suffix(".json").exists():
+        return
+    recorded = json.loads(gnn.with_suffix(".json").read_text(encoding="utf-8"))
+    if not (behaviour.same_law(plan.world, recorded) and behaviour.same_samples(plan.world, recorded)):
+        raise InputError(
+            f"The {plan.world.name} world has changed since {gnn} was pre-trained on it. Nothing is overwritten. "
+            "Choose a new folder, or undo the change."
+        )
+
+
+def is_trained(out: Path, plan: RunPlan) -> bool:
+    check_unchanged(out, plan)
+    return (run_folder(out, plan) / checkpoint.CONFIG).exists()
 
 
 def is_finished(out: Path, plan: RunPlan, version: int = FORMAT_VERSION) -> bool:
@@ -54,6 +73,8 @@ def _pretrained(path: Path, plan: RunPlan, device: torch.device) -> GraphNetwork
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
             trained = pretrain_gnn(plan.config.gnn, world=plan.world, seed=plan.seed, device=device)
+            if not plan.world.is_built_in():
+                files.write(path.with_suffix(".json"), json.dumps(behaviour.record(plan.world)))
             checkpoint.write_tensors(path, trained.gnn.state_dict())
     gnn = build_gnn(plan.config.gnn)
     gnn.load_state_dict(checkpoint.read_tensors(path))

@@ -10,9 +10,9 @@ import torch
 from matplotlib.axes import Axes
 
 from interp_physics import files
-from interp_physics.errors import InputError, unknown
 from interp_physics.models import checkpoint
 from interp_physics.report.sweep_plot import plot_sweep
+from interp_physics.studies.applicable import check_measures
 from interp_physics.studies.measures import MEASURES
 from interp_physics.studies.measuring import FORMAT_VERSION, measure_files
 from interp_physics.studies.runner import is_finished, run_folder, run_plans
@@ -88,11 +88,7 @@ def sweep(
     plans, out = read_sweep(file, overrides), Path(out or Path("runs") / file.stem)
     pool = Workers.of(workers, target.type, None if slurm is None else cluster(out / "slurm", target.type, slurm))
     for plan in plans:
-        for name in plan.options.measures:
-            if name not in MEASURES:
-                raise unknown("measure", name, MEASURES)
-            if name.endswith("over_training") and not plan.snapshots:
-                raise InputError(f"{file}: the measure {name!r} needs the key 'snapshots'.")
+        check_measures(plan)
     files.claim(out, "sweep.json", '{"format_version": 1}\n')
     version = _version(out, plans)
     waiting = [plan for plan in plans if not is_finished(out, plan, version)]

@@ -10,13 +10,13 @@ from typing import Any
 
 from pydantic import Field
 
-from interp_physics.errors import InputError, unknown
+from interp_physics.errors import InputError, Unsupported, unknown
 from interp_physics.models.native.config import GraphConfig, ModelConfig, variant
 from interp_physics.settings import Settings
 from interp_physics.studies.run_names import run_name
 from interp_physics.training.recipe import Recipe, recipe, usual, usual_world
 from interp_physics.worlds.base import World
-from interp_physics.worlds.registry import world
+from interp_physics.worlds.user_files import world_beside
 
 MAX_RUNS = 10_000
 _NAMED = {"label": "", "variant": "baseline", "world": "kepler", "recipe": "fast", "seed": 0}
@@ -50,17 +50,19 @@ class RunPlan:
         return run_name(self.config, self.world, self.recipe, self.snapshots, self.seed)
 
 
-def plan_run(given: Mapping[str, Any]) -> RunPlan:
+def plan_run(given: Mapping[str, Any], world: World | None = None) -> RunPlan:
+    """`world` is the one that the key of that name stands for, before other keys change its options."""
     settings = {**_NAMED, **given}
     for key, default in _NAMED.items():
         if type(settings[key]) is not type(default):
             raise InputError(f"Key {key!r} needs a value like {default!r}, got {settings[key]!r}.")
     settings["world"] = given.get("world", usual_world(settings["variant"]))
-    settings["recipe"] = given.get("recipe", usual(settings["variant"], world(settings["world"])))
+    world = world or world_beside(Path(), settings["world"])
+    settings["recipe"] = given.get("recipe", usual(settings["variant"], world))
     snapshots = settings.pop("snapshots", [])
     if not isinstance(snapshots, list) or not all(type(step) is int for step in snapshots):
         raise InputError(f"Key 'snapshots' needs a list of steps, got {snapshots!r}.")
-    world_fields = type(world(settings["world"])).model_fields
+    world_fields = type(world).model_fields
     fields = {
         "world": {"trajectory_steps" if key == "steps" else key: key for key in world_fields},
         "gnn": {f"gnn_{key}": key for key in GraphConfig.model_fields},
@@ -75,7 +77,10 @@ def plan_run(given: Mapping[str, Any]) -> RunPlan:
         owner: {field: settings[key] for key, field in keys.items() if key in settings}
         for owner, keys in fields.items()
     }
-    config, place = variant(settings["variant"], **values["model"]), world(settings["world"], **values["world"])
+    config = variant(settings["variant"], **values["model"])
+    place = world.replace(**values["world"])
+    if config.uses_gnn and not place.can("graph"):
+        raise Unsupported(f"The {place.name} world has no graph, so its models take no GNN.")
     plan = RunPlan(
         {key: value for key, value in settings.items() if key not in fields["options"]},
         config.replace(gnn=config.gnn.replace(**values["gnn"]) if config.uses_gnn else GraphConfig()).suited_to(place),
@@ -95,10 +100,36 @@ def _depth(value: Any) -> int:
     return 1 + _depth(value[0] if value else None) if isinstance(value, list) else 0
 
 
-def _depths(worlds: Any) -> dict[str, int]:
+def _worlds(grids: list[dict[str, Any]], folder: Path) -> dict[str, World]:
+    """By the name that the file gives it. Runs are stored under a world's own name, so no two classes may share one."""
+    worlds: dict[str, World] = {}
+    for name in itertools.chain(*map(_world_names, grids)):
+        world = worlds[name] = world_beside(folder, name)
+        for other_name, other in worlds.items():
+            if other.name == world.name and type(other) is not type(world):
+                raise InputError(
+                    f"{other_name} and {name} are both named {world.name!r}. Give one a `name` of its own."
+                )
+    return worlds
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _world_names(grid: Mapping[str, Any]) -> list[str]:
+    """Those that it names, or else its variants' own."""
+    if "world" not in grid:
+        return [usual_world(str(name)) for name in _listed(grid.get("variant", _NAMED["variant"]))]
+    names = _listed(grid["world"])
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"Key 'world' needs a value like 'kepler' or 'file.py:Class', got {grid['world']!r}.")
+    return names
+
+
+def _depths(worlds: list[World]) -> dict[str, int]:
     """How deeply one value of each key nests lists. A list beyond that is an axis of the grid."""
-    names = worlds if isinstance(worlds, list) else [worlds]
-    kinds: list[type[Settings]] = [type(world(name)) for name in names if isinstance(name, str)]
+    kinds: list[type[Settings]] = [type(world) for world in worlds]
     depths = {"snapshots": 1, "measures": 1}
     kinds.append(Recipe)
     for kind in kinds:
@@ -106,8 +137,8 @@ def _depths(worlds: Any) -> dict[str, int]:
     return depths
 
 
-def _expand(grid: Mapping[str, Any]) -> list[dict[str, Any]]:
-    depths = _depths(grid.get("world", usual_world(str(grid.get("variant")))))
+def _expand(grid: Mapping[str, Any], worlds: Mapping[str, World]) -> list[dict[str, Any]]:
+    depths = _depths([worlds[name] for name in _world_names(grid)])
     axes = {key: value if _depth(value) > depths.get(key, 0) else [value] for key, value in grid.items()}
     for key in (key for key, axis in axes.items() if not axis):
         raise InputError(f"Key {key!r} has an empty list, which leaves no runs.")
@@ -117,7 +148,7 @@ def _expand(grid: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def read_sweep(path: Path, overrides: Mapping[str, Any]) -> list[RunPlan]:
-    """Every run is checked before any starts."""
+    """Every run is checked before any starts. A world's file is found from the sweep file's own folder."""
     try:
         top = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         grids = top.pop("grid", [{}])
@@ -126,8 +157,10 @@ def read_sweep(path: Path, overrides: Mapping[str, Any]) -> list[RunPlan]:
             raise InputError("'grid' must be a table: write [[grid]] above its keys.")
         if not top and not any(grids):
             raise InputError("The file has no settings.")
-        runs = [run for grid in grids for run in _expand({**top, **grid, **overrides})]
-        return [plan_run(run) for run in {repr(sorted(run.items())): run for run in runs}.values()]
+        grids = [{**top, **grid, **overrides} for grid in grids]
+        worlds = _worlds(grids, Path() if "world" in overrides else path.parent)
+        runs = {repr(sorted(run.items())): run for grid in grids for run in _expand(grid, worlds)}
+        return [plan_run(run, worlds[_world_names(run)[0]]) for run in runs.values()]
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:

@@ -11,7 +11,7 @@ from interp_physics.analysis.core.statistics import over_seeds
 from interp_physics.errors import RunFailed
 from interp_physics.report.page import PAGE
 from interp_physics.studies.measuring import Measures, measure_files
-from interp_physics.studies.runner import is_finished, run_folder, run_plans
+from interp_physics.studies.runner import check_unchanged, is_finished, run_folder, run_plans
 from interp_physics.studies.sweep_file import RunPlan
 from interp_physics.studies.workers import Workers
 
@@ -44,6 +44,8 @@ def finished_study(out: Path, runs: Runs) -> Study | None:
     """The study in `out`, if it has its page. It stands as it is, whichever release wrote it."""
     if not (out / PAGE).exists():
         return None
+    for plan in itertools.chain(*runs.values()):
+        check_unchanged(out, plan)
     return Study(pd.read_csv(out / "summary.csv"), out / PAGE, folders(out, runs))
 
 

@@ -3,11 +3,21 @@
 from interp_physics.errors import InputError
 from interp_physics.models.model import Model
 from interp_physics.models.native.build import build_model
+from interp_physics.models.native.config import GraphConfig
 from interp_physics.models.native.network import Network
 from interp_physics.training.pretrain import pretrain_gnn
 from interp_physics.worlds.base import World
 from interp_physics.worlds.ode.fields import FieldWorld
 from interp_physics.worlds.orbits.kepler import KeplerWorld
+
+
+def check_swappable(gnn: GraphConfig, own: World, field: World) -> None:
+    if gnn.knows != "force":
+        raise InputError("Swapping the law needs a model whose GNN knows force.")
+    if not (isinstance(own, KeplerWorld) and isinstance(field, FieldWorld)):
+        raise InputError("The law is swapped from the kepler world to a field, such as ip.world('two-suns').")
+    if (field.dt, field.steps) != (own.dt, own.steps):
+        raise InputError(f"The field must have the model's dt, {own.dt:g}, and its {own.steps} steps.")
 
 
 def swap_law(
@@ -28,12 +38,9 @@ def swap_law(
     >>> ip.swap_law(ip.load("newtonian"), ip.world("spring"), steps=5).world.exponent
     1.0
     """
-    if not isinstance(model, Network) or model.gnn is None or model.gnn.config.knows != "force":
+    if not isinstance(model, Network) or model.gnn is None:
         raise InputError("Swapping the law needs a model whose GNN knows force.")
-    if not (isinstance(model.world, KeplerWorld) and isinstance(world, FieldWorld)):
-        raise InputError("The law is swapped from the kepler world to a field, such as ip.world('two-suns').")
-    if (world.dt, world.steps) != (model.world.dt, model.world.steps):
-        raise InputError(f"The field must have the model's dt, {model.world.dt:g}, and its {model.world.steps} steps.")
+    check_swappable(model.gnn.config, model.world, world)
     config = model.gnn.config.suited_to(world).replace(**({} if steps is None else {"steps": steps}))
     options = {"seed": seed, "device": model.device, "progress": progress}
     gnn = like.gnn if like and like.gnn else pretrain_gnn(config, world=world, compatible_with=model.gnn, **options).gnn  # type: ignore[arg-type]

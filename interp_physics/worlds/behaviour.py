@@ -33,16 +33,20 @@ def _agree(found: Tensor, stored: Any, tolerance: float) -> bool:
     return torch.allclose(found / size, expected / size, rtol=0, atol=tolerance, equal_nan=True)
 
 
+def _has_law(world: World) -> bool:
+    return world.can("accelerations") or world.law_order == 1
+
+
 def record(world: World) -> dict[str, Any]:
-    """Its accelerations at some states, and the start of a sample. A built-in world is known by its options alone."""
+    """What its law gives at some states, and the start of a sample. A built-in world is known by its options alone."""
     if world.is_built_in() or not world.can("simulate"):
         return {}
     states = _states(world)
     found: dict[str, Any] = {}
-    if world.can("accelerations"):
+    if _has_law(world):
         steps = torch.linspace(0, states.shape[1] - 1, _STATES_EACH).long()
         points = states[:, steps].flatten(0, 1).double()
-        found |= {"states": points.tolist(), "accelerations": world.accelerations(points).tolist()}
+        found |= {"states": points.tolist(), "accelerations": world.law_at(points).tolist()}
     sample = {"sample": _early(world, states).tolist()}
     # A world that ignores its seed would never match its own record.
     if same_samples(world, sample):
@@ -61,6 +65,6 @@ def same_law(world: World, recorded: Mapping[str, Any]) -> bool:
     if "accelerations" not in recorded:
         return same_samples(world, recorded)
     points = torch.tensor(recorded["states"], dtype=torch.float64)
-    if not world.can("accelerations") or points.shape[-1] != _states(world).shape[-1]:
+    if not _has_law(world) or points.shape[-1] != _states(world).shape[-1]:
         return False
-    return _agree(world.accelerations(points), recorded["accelerations"], _LAW_TOLERANCE)
+    return _agree(world.law_at(points), recorded["accelerations"], _LAW_TOLERANCE)

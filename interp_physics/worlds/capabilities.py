@@ -37,7 +37,7 @@ Capability = Literal[
 CAPABILITIES: dict[Capability, tuple[str, str]] = {
     "simulate": ("simulate", "cannot be sampled. Pass the data: `ip.read_trajectories` or --data"),
     "twins": ("twin_states", "has no twins"),
-    "accelerations": ("accelerations", "has no equation of motion"),
+    "accelerations": ("accelerations", "has no law for the acceleration"),
     "interchange": ("interchange", "has no law that says what a swap of variables would do"),
     "nudge": ("nudge", "has no law that says what a change would do"),
     "motion": ("states_from", "cannot be run on from a state"),
@@ -113,6 +113,8 @@ class Simulation(Core):
 class Law(Core):
     """What would have happened otherwise."""
 
+    law_order: ClassVar[int] = 2
+    """2 if the law gives accelerations, and 1 if it gives velocities."""
     twin_kinds: ClassVar[tuple[str, ...]] = ()
     disturbances: ClassVar[tuple[str, ...]] = ()
     """The kinds of twin that share the original's history."""
@@ -123,6 +125,15 @@ class Law(Core):
 
     def accelerations(self, state: Float[Tensor, "*points state"]) -> Float[Tensor, "*points coordinate"]:
         raise lacking(self, "accelerations")
+
+    @property
+    def law_concept(self) -> str:
+        """What the law gives."""
+        return "force" if self.law_order == 2 else "velocity"
+
+    def law_at(self, state: Float[Tensor, "*points state"]) -> Float[Tensor, "*points coordinate"]:
+        """The accelerations, or in a world of the first order the velocities."""
+        return self.accelerations(state)
 
     def twin_states(self, state: Tensor, kind: str, step: int, seed: int) -> tuple[Tensor, Tensor]:
         """The states of the original and of its twin, for one of `twin_kinds`."""
@@ -164,6 +175,13 @@ class Motion(Core):
         """Whether only `accelerations` act on each coordinate until the next step, and no collision."""
         return state.new_ones(*state.shape[:-1], len(self.position_columns), dtype=torch.bool)
 
+    def later(self, state: Tensor, steps: Tensor | float) -> Tensor:
+        """The same states with the clock put on by so many steps. Only a driven world has a clock."""
+        if self.time_column is None:
+            return state
+        is_time = torch.arange(state.shape[-1]) == self.state_names.index(self.columns[self.time_column])
+        return state + (self.dt * torch.as_tensor(steps, dtype=state.dtype)[..., None] * is_time).to(state.device)
+
     def _state_columns(self, prefix: str) -> list[int]:
         return [self.state_names.index(prefix + self.columns[column]) for column in self.position_columns]
 
@@ -191,12 +209,22 @@ class Graphs(Core):
         return None
 
     def nodes(self, observations: Tensor, graph: Tensor | None) -> Float[Tensor, "*points node feature"]:
-        """Each body's x, y and attributes."""
+        """Each body's position and attributes. A position is x and y, unless `gnn_options` has another `d_space`."""
         raise lacking(self, "graph")
 
     def graph_targets(self, nodes: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """What a GNN is pre-trained to give at each node and each edge of these graphs."""
         raise lacking(self, "graph_targets")
+
+    @property
+    def has_default_graph(self) -> bool:
+        """Whether the graph is the one that any equation of motion gets."""
+        return False
+
+    @property
+    def graph_parameters(self) -> tuple[str, ...]:
+        """The hidden parameters that the default graph holds."""
+        return ()
 
     @property
     def gnn_options(self) -> Mapping[str, Any]:

@@ -25,6 +25,10 @@ class Core(Settings, ABC):
     """The observation's columns that are positions. They are what a model predicts."""
     bodies: ClassVar[int] = 1
     """How many bodies share those columns. They are the graph's first nodes."""
+    angle_columns: ClassVar[tuple[int, ...]] = ()
+    """The positions that are angles in radians, and mean the same after a whole turn."""
+    time_column: ClassVar[int | None] = None
+    """The observation's column that holds the time, where the law depends on it."""
     natural_units: ClassVar[bool] = False
     """Whether positions and velocities are near 1 as they are."""
     groups: ClassVar[Mapping[str, tuple[str, ...]]] = {}
@@ -94,6 +98,13 @@ class Core(Settings, ABC):
         """Observations with their positions replaced: how a prediction becomes the next input."""
         columns = torch.tensor(self.position_columns, device=observations.device)
         return observations.index_copy(-1, columns, positions)
+
+    def continued(self, observations: Float[Tensor, "trajectory step observation"], steps: int) -> Tensor:
+        """What is known of some further steps: the time goes on, and all else stays as it last was."""
+        later = observations[:, -1:].repeat(1, steps, 1)
+        if self.time_column is not None:
+            later[..., self.time_column] += self.dt * torch.arange(1, steps + 1, device=later.device)
+        return later
 
     def moves(self, observations: Float[Tensor, "trajectory step observation"]) -> Tensor:
         """Each position less the one before it, and zero at the first step."""

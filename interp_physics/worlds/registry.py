@@ -36,12 +36,7 @@ WORLDS: dict[str, World] = {
 
 
 def world(name: str = "kepler", **options: Any) -> World:
-    """A named world, with any of its options changed. A built-in name always gives the built-in world.
-
-    >>> import interp_physics as ip
-    >>> ip.world("kepler", random_phase=True).sample(8, seed=0).observations.shape
-    torch.Size([8, 100, 2])
-    """
+    """A named world, with any of its options changed. No file is read, so the name may come from a checkpoint."""
     if name in WORLDS:
         return WORLDS[name].replace(**options)
     if (name, False) in KINDS:
@@ -55,5 +50,8 @@ def stored_world(described: Mapping[str, Any], built_in: bool) -> World:
     options = dict(described)
     name = str(options.pop("name", "kepler"))
     if (name, built_in) not in KINDS:
-        raise InputError(f"This model's world is {name!r}. Define or import the class of that name before loading it.")
+        raise InputError(
+            f"This model's world is {name!r}, and a checkpoint holds no code. Define or import the class of that name "
+            'before loading it, or name its file: --world FILE.py:CLASS, or in Python world="FILE.py:CLASS".'
+        )
     return KINDS[name, built_in](**options)

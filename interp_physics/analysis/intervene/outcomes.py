@@ -145,7 +145,7 @@ class Outcomes:
         own = state[:, self.step]
         changed = own.clone()
         changed[:, columns] = donor[:, self.step, columns]
-        pushed = world.pushed(world.accelerations(changed) - world.accelerations(own), state, self.step)
+        pushed = world.pushed(world.law_at(changed) - world.law_at(own), state, self.step)
         return Counterfactual((changed - own)[:, columns], pushed.outcome, pushed.held)
 
     def nudge(self, trajectories: Trajectories) -> Counterfactual:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
@@ -76,6 +77,24 @@ def _with_another_value(world: World, state: Tensor, name: str) -> Tensor:
     return changed
 
 
+def _from_one_point(
+    subject: Subject, moments: Moments, presents: list[Tensor], kicks: Tensor, most: int
+) -> Iterator[Contrast]:
+    """`parameter` in a first-order world, where the histories share their last point alone."""
+    world = moments.past.world
+    for kick in (torch.zeros_like(kicks), kicks):
+        moved = [observed.shifted(world, present, kick) for present in presents]
+        first, second = (positions_of(world, world.states_from(state, 1)[:, 1]) for state in moved)
+        matters = moments.by_body((second - first) / moments.unit).norm(dim=-1) > 1e-3 * moments.move
+        counted = matters.repeat_interleave(first.shape[-1] // world.bodies, 1)
+        rows = matters.any(1).nonzero()[:most, 0]
+        if not len(rows):
+            return
+        before = pasts(moments, [present[rows] for present in presents], rows)
+        shown = [past.moved(slice(-1, None), kick[rows]) for past in before]
+        yield _contrast(subject, moments, shown, [first[rows], second[rows]], counted[rows])
+
+
 def parameter(subject: Subject, moments: Moments, name: str, seed: int, most: int) -> Iterator[Contrast]:
     """Two values of a parameter, and the same last two points: first on smooth paths, then after a kick.
 
@@ -85,8 +104,11 @@ def parameter(subject: Subject, moments: Moments, name: str, seed: int, most: in
     world = moments.past.world
     own = moments.past.state[:, -1]
     other = _with_another_value(world, own, name)
-    smooth = [own, _aimed(world, other, positions_of(world, world.states_from(own, 1)[:, 1]))]
     kicks = moments.kicks(seeds.derive(seed, name))
+    if world.law_order == 1:
+        yield from _from_one_point(subject, moments, [own, other], kicks, most)
+        return
+    smooth = [own, _aimed(world, other, positions_of(world, world.states_from(own, 1)[:, 1]))]
     kicked = observed.kicked(world, own, kicks)
     target = positions_of(world, world.states_from(kicked, 1)[:, 1])
     for starts in (smooth, [kicked, _aimed(world, observed.kicked(world, smooth[1], kicks), target)]):
@@ -108,7 +130,7 @@ def old_path(trial: Trial) -> Contrast:
     """Some steps after a kick, how far the prediction is drawn from the new path back to the old one."""
     world = trial.world
     past = trial.moments.past
-    paths = [world.states_from(start, SINCE_KICK + 1) for start in (past.state[:, -1], trial.start)]
+    paths = [world.states_from(past.state[:, -1], SINCE_KICK + 1), trial.path(SINCE_KICK + 1)]
     old, new = (positions_of(world, path[:, -1]) for path in paths)
     shown = [past.extended(path[:, 1:-1]) for path in paths]
     followed = _contrast(trial.subject, trial.moments, shown, [old, new], trial.counted)

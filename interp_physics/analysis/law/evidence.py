@@ -87,7 +87,7 @@ class Evidence:
         excess = trial.moments.along(trial.miss, trial.true_bend, trial.counted).nanmedian()
         scatters = [trial.miss - excess * trial.true_bend]
         if self.formula is not None and self.has_formula:
-            scatters.append(self.formula.residual * trial.world.dt**2)
+            scatters.append(self.formula.residual * trial.world.dt**trial.order)
         scatter = min(scatters, key=lambda scatter: float(trial.relative(scatter).nanmedian()))
         return trial.relative(trial.miss - scatter), trial.relative(scatter)
 

@@ -60,15 +60,16 @@ def _measurements(judge: rules.Judge, verdict: rules.Verdict, seed: int) -> Iter
     yield {"metric": "explained", "predictor": "model", "k": 1, **explained}
 
 
-def _accelerations(trial: Trial) -> pd.DataFrame:
-    """Second differences over dt². Without a simulator, `true` is unknown."""
+def _accelerations(trial: Trial, order: int) -> pd.DataFrame:
+    """Second differences over dt², or first ones over dt. Without a simulator, `true` is unknown."""
     world = trial.world
     dt = world.dt
-    true = trial.true_bend / dt**2 if trial.has_truth else torch.full_like(trial.bend, torch.nan)
+    true = trial.true_bend / dt**order if trial.has_truth else torch.full_like(trial.bend, torch.nan)
+    next_move = trial.prediction - trial.kicked.positions[:, -1]
     columns = {
         "position": trial.kicked.positions[:, -1],
-        "velocity": trial.kicked.last_move / dt + trial.bend / (2 * dt),
-        "implied": trial.bend / dt**2,
+        "velocity": (trial.kicked.last_move + next_move) / (2 * dt),
+        "implied": trial.bend / dt**2 if order == 2 else next_move / dt,
         "true": true,
     }
     names = [world.columns[column] for column in world.position_columns]
@@ -90,6 +91,8 @@ def force_law(
 ) -> ForceLaw:
     """Kick the trajectories, and see whether the next prediction follows a rule from state to acceleration.
 
+    In a first-order world, a kick moves the last point itself, and the rule is one from state to velocity.
+
     The model makes at most `queries` predictions, on inputs without noise. `terms` join the library from which the
     formula is built, and `guesses` gives a first value to each unknown constant in them. A `regressor` takes the
     library's place: it maps a table of the variables and one coordinate's accelerations to a formula.
@@ -109,7 +112,7 @@ def force_law(
     subject = Subject(model)
     trial = Trial(subject, moments, seed)
     symptoms = Symptoms(trial, followed_up)
-    reading = Reading(trial, order=1 if rules.is_first_order(symptoms, seed) else 2)
+    reading = Reading(trial, order=1 if rules.is_first_order(symptoms, seed) else trial.order)
     given = [terms] if isinstance(terms, str | Expr) else terms
     extra = [reading.parsed(term, guesses or {}) for term in given]
     judge = rules.Judge(symptoms, partial(find_formula, reading, extra, regressor), seed)
@@ -121,7 +124,7 @@ def force_law(
     ranges = pd.DataFrame(columns=validity.COLUMNS)
     formula = judge.formula if finding.verdict in rules.LAWFUL and judge.has_formula else None
     if formula is not None:
-        if formula.read.rule == "exact" and trial.unresolved(with_field=True) > _COARSEST:
+        if formula.read.rule == trial.rules[0] and trial.unresolved(with_field=True) > _COARSEST:
             reason += " The steps are too long for a formula to be read from them."
         else:
             expressions = formula.expressions
@@ -138,6 +141,6 @@ def force_law(
         formula=expressions,
         order=reading.order,
         ranges=ranges,
-        accelerations=_accelerations(trial),
+        accelerations=_accelerations(trial, reading.order),
         queries=subject.queries,
     )

@@ -48,7 +48,9 @@ def _expression(fit: Fit) -> Expr:
     for piece, coefficient in zip(fit.pieces, fit.coefficients, strict=True):
         constants = dict(zip(piece.term.scales, map(sympy.Float, piece.constants), strict=True))
         total += sympy.Float(coefficient) * piece.expression.xreplace(constants)
-    return total
+    # x·(z − 26) + 2·x is plainer multiplied out, and (z − 26)³ is not.
+    expanded = sympy.Add(*(sympy.expand_mul(term, deep=False) for term in sympy.Add.make_args(total)))
+    return expanded if len(sympy.Add.make_args(expanded)) <= len(sympy.Add.make_args(total)) else total
 
 
 @dataclass(frozen=True)
@@ -74,10 +76,12 @@ class Formula:
     def is_uniform(self) -> bool:
         names = self.reading.names
         state = (*names.coordinates, *names.velocities, Symbol("r"))
+        if names.clock is not None:
+            state += (names.clock,)
         return not any(piece.expression.has(*state) for fit in self.fits for piece in fit.pieces)
 
-    def field(self, positions: Tensor, velocities: Tensor) -> Tensor:
-        values = self.reading.values(positions, velocities)
+    def field(self, positions: Tensor, velocities: Tensor, times: Tensor) -> Tensor:
+        values = self.reading.values(positions, velocities, times)
         total = np.zeros(positions.shape)
         for index, fit in enumerate(self.fits):
             for piece, coefficient in zip(fit.pieces, fit.coefficients, strict=True):
@@ -141,10 +145,10 @@ def _searched(reading: Reading, read: Stencil, libraries: Sequence[Sequence[Term
 
 
 def _under(rule: Rule, reading: Reading, libraries: Sequence[Sequence[Term]]) -> Formula:
-    """Under the "exact" rule, a first formula gives the path along which a second is fitted."""
+    """Under an exact rule, a first formula gives the path along which a second is fitted."""
     trial = reading.trial
     read = stencil(rule, trial.points, trial.world.dt)
-    if rule != "exact":
+    if rule not in (SECOND_ORDER[0], FIRST_ORDER[0]):
         return _searched(reading, read, libraries)
     first = _searched(reading, read, libraries, trial.unresolved(with_field=False))
     if not first.unexplained.nanmedian() < _ROUGH:
@@ -156,10 +160,8 @@ def _under(rule: Rule, reading: Reading, libraries: Sequence[Sequence[Term]]) ->
 def _rules(reading: Reading) -> Sequence[Rule]:
     """A model near the true law shows its rule for a step by which one brings it nearest."""
     trial = reading.trial
-    if reading.order == 1:
-        return FIRST_ORDER
     if not trial.has_truth or not trial.relative(trial.miss).nanmedian() < _NEARLY_TRUE:
-        return SECOND_ORDER
+        return SECOND_ORDER if reading.order == 2 else FIRST_ORDER
     errors = {rule: trial.relative(miss).nanmedian() for rule, miss in trial.misses.items()}
     return [rule for rule, error in errors.items() if error <= 3 * min(errors.values())]
 
@@ -174,7 +176,7 @@ def find_formula(reading: Reading, extra: Sequence[Term], regressor: Regressor |
     for index in range(len(reading.names.coordinates)):
         if regressor is None:
             values = reading.problem(at_last_point, index).values
-            libraries.append([*extra, *terms.library(reading.names, index, values, reading.centres)])
+            libraries.append([*extra, *terms.library(reading.names, index, values, reading.centres, trial.world.dt)])
         else:
             libraries.append([*extra, *reading.proposed(regressor, index)])
     best, *others = (_under(rule, reading, libraries) for rule in _rules(reading))

@@ -1,5 +1,6 @@
 """What a model is shown: stretches of trajectories that end at chosen steps, and changed copies of them."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -56,6 +57,11 @@ class Histories:
         """The prediction of constant velocity."""
         return self.positions[:, -1] + self.last_move
 
+    @property
+    def coasting(self) -> Tensor:
+        """The next point if the law gave nothing: straight on, or in a first-order world the last point again."""
+        return self.straight_on if self.world.law_order == 2 else self.positions[:, -1]
+
     def cubic(self) -> Tensor:
         """The prediction of a cubic through the last four points, which is accurate on any smooth path."""
         return self.positions.new_tensor([-1, 4, -6, 4]) @ self.positions[:, -4:]
@@ -72,6 +78,9 @@ class Histories:
         positions = self.positions.clone()
         positions[:, steps] += by[:, None]
         return replace(self, positions=positions)
+
+    def delayed(self, steps: float) -> Self:
+        return replace(self, state=self.world.later(self.state, steps))
 
 
 class Subject:
@@ -100,4 +109,9 @@ class Subject:
                 shown = replace(shown, graph_offset=offset[part])
             answers[rows] = next_steps(self.model, shown, [length - 1])[:, 0]
             self.queries += len(shown)
+        for column in world.angle_columns:
+            # An answer may be wrapped, and still be right.
+            index = world.position_columns.index(column)
+            turns = (answers - histories.straight_on)[:, index] / math.tau
+            answers[:, index] -= math.tau * turns.round()
         return torch.where(answers.isfinite().all(1, keepdim=True), answers, torch.nan)

@@ -2,6 +2,8 @@
 
 A *move* is the first difference of the positions, and a *bend* the second: acceleration · dt². Every size is a
 multiple of one of them, so nothing depends on the units, on the origin or on the time step.
+
+A bend is what the law does in a step. In a first-order world, where the law gives the velocity, that is the move.
 """
 
 import math
@@ -50,6 +52,8 @@ def _nearby_differences(trajectories: Trajectories, rows: Tensor, steps: Tensor)
     world = trajectories.world
     states = around(trajectories.state, rows, starts, 0, width - 1)
     moves = positions_of(world, states).diff(dim=1)
+    if world.law_order == 1:
+        return moves, moves
     free = world.free_flight(states)
     return moves, torch.where(free[:, :-2] & free[:, 1:-1], moves.diff(dim=1), torch.nan)
 
@@ -116,8 +120,11 @@ class Moments:
     def steady_force(self) -> bool:
         """Whether a body often bends just as it did three steps before, as it does in a uniform field."""
         positions = positions_of(self.past.world, self.recorded(-3, 2))
-        bends = self.by_body(positions.diff(dim=1, n=2) / self.unit)
-        same = (bends[:, -1] - bends[:, 0]).norm(dim=-1) < 1e-3 * bends[:, -1].norm(dim=-1)
+        order = self.past.world.law_order
+        bends = self.by_body(positions.diff(dim=1, n=order) / self.unit)
+        # A first-order world is always simulated, in float64, and any slow flow would pass a loose bar.
+        tolerance = 1e-3 if order == 2 else 1e-9
+        same = (bends[:, -1] - bends[:, 0]).norm(dim=-1) < tolerance * bends[:, -1].norm(dim=-1)
         return bool(same.double().mean() > 0.05)
 
     def kicks(self, seed: int) -> Float[Tensor, "row coordinate"]:

@@ -27,6 +27,9 @@ def pasts(moments: Moments, presents: list[Float[Tensor, "row state"]], rows: Te
     slow = positions.diff(dim=2).abs() <= 1.2 * own.positions.diff(dim=1).abs().amax((0, 1))
     usual = (inside[:, :, :-1] & slow).all(3).all(0)
     lengths = 1 + usual.flip(1).cumprod(1).sum(1)
+    if world.time_column is not None:
+        # Before its trajectory began, the clock shows times that a model has never seen.
+        lengths = lengths.minimum(own.lengths[rows].clamp_min(moments.shortest))
     positions[:, lengths < min(moments.shortest, points)] = torch.nan
 
     offset = None if own.graph_offset is None else own.graph_offset[rows, -points:]

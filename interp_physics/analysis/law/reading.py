@@ -45,24 +45,33 @@ class Reading:
         self.fixed = inputs | hidden
         coordinates = tuple(Symbol(world.columns[index]) for index in world.position_columns)
         velocities = tuple(Symbol(f"velocity_{q}") for q in coordinates if order == 2)
-        self.names = Names(coordinates, velocities, tuple(inputs), tuple(hidden), world.bodies)
+        angles = tuple(Symbol(world.columns[index]) for index in world.angle_columns)
+        clock = None
+        if world.time_column is not None:
+            clock = Symbol(world.columns[world.time_column])
+            self.fixed[clock] = seen[:, world.time_column]
+        self.names = Names(coordinates, velocities, tuple(inputs), tuple(hidden), world.bodies, angles, clock)
         self.usable = trial.counted & (trial.prediction + trial.yardstick[:, None]).isfinite()
 
-        implied = trial.bend if order == 2 else trial.prediction - trial.kicked.positions[:, -1]
-        usual = trial.yardstick if order == 2 else trial.moments.move.norm(dim=-1)
+        implied = trial.bend if order == trial.order else trial.prediction - trial.kicked.positions[:, -1]
+        usual = trial.yardstick if order == trial.order else trial.moments.move.norm(dim=-1)
         # Dividing by the model's own acceleration would favour the rows that noise has made small.
         level = (trial.moments.length(implied, trial.counted) / usual).nanmedian().clamp_min(1e-6)
         self.size = level * usual / world.dt**order
         """The length, in the moments' units, by which each row's error is divided."""
 
-    def values(self, positions: Tensor, velocities: Tensor) -> dict[Symbol, Array]:
+    def values(self, positions: Tensor, velocities: Tensor, times: Tensor) -> dict[Symbol, Array]:
         values = dict(zip(self.names.coordinates, positions.movedim(-1, 0).numpy(), strict=True))
         values |= zip(self.names.velocities, velocities.movedim(-1, 0).numpy(), strict=False)
-        return {Symbol("r"): positions.norm(dim=-1).numpy(), **values, **self.fixed}
+        values = {Symbol("r"): positions.norm(dim=-1).numpy(), **values, **self.fixed}
+        if self.names.clock is not None:
+            values[self.names.clock] = values[self.names.clock] + times.numpy() * self.trial.world.dt
+        return values
 
     def problem(self, read: Stencil, index: int, floor: float = FLOOR) -> Problem:
         rows = self.usable[:, index].numpy()
-        values = {symbol: value[..., rows] for symbol, value in self.values(read.positions, read.velocities).items()}
+        every_row = self.values(read.positions, read.velocities, read.times)
+        values = {symbol: value[..., rows] for symbol, value in every_row.items()}
         scale = (self.size * self.trial.moments.unit[index]).numpy()[rows]
         implied = read.implied[:, index] * self.trial.moments.moving[index]
         target = implied.numpy()[rows] / scale

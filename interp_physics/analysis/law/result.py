@@ -30,11 +30,12 @@ class ForceLaw(Result):
     formula: Mapping[str, Expr]
     """Each coordinate's acceleration. It is empty if there is no law, or no formula explains it."""
     order: int
-    """2, or 1 if the formula gives velocities: a recording whose last point is its whole state."""
+    """2, or 1 if the formula gives velocities, because the last point is the whole state."""
     ranges: pd.DataFrame
     """For each variable, the law holds from `start` to `stop`, of `tested_start` to `tested_stop`."""
     accelerations: pd.DataFrame
-    """A row for each kick and coordinate: `position`, `velocity`, and the `implied` and `true` accelerations."""
+    """A row for each kick and coordinate: `position`, `velocity`, and the `implied` and `true` accelerations.
+    At order 1, those two are velocities."""
     queries: int
     """How many predictions the model made."""
 
@@ -66,9 +67,14 @@ class ForceLaw(Result):
     def plot(self, ax: Axes | None = None, show: str = "field") -> Axes:
         """The implied "field" beside the true one, or the "error" by the steps since the kick."""
         if show == "field":
-            return plotting.field(self.accelerations, ax=ax, title=f"Implied acceleration after a kick: {self.verdict}")
+            rate = "acceleration" if self.order == 2 else "velocity"
+            ax = plotting.field(self.accelerations, ax=ax, title=f"Implied {rate} after a kick: {self.verdict}")
+            ax.set_xlabel(ax.get_xlabel().replace("acceleration", rate))
+            ax.set_ylabel(ax.get_ylabel().replace("acceleration", rate))
+            return ax
         if show != "error":
             raise unknown("plot", show, ("field", "error"))
         errors = self.where(metric="error")
-        labels = {"xlabel": "k, steps since the kick (0: no kick)", "ylabel": "error over constant velocity's"}
+        rival = "copying's" if self.order == 1 and self.accelerations.true.notna().any() else "constant velocity's"
+        labels = {"xlabel": "k, steps since the kick (0: no kick)", "ylabel": f"error over {rival}"}
         return plotting.lines(errors, "k", hue="predictor", ax=ax, title="Error after a kick", yscale="log", **labels)

@@ -37,11 +37,6 @@ class Finding:
     """Whether the verdict is inconclusive because a law holds over only part of the range."""
 
 
-_MIMICS = Finding(
-    "inconclusive", "Its acceleration varies from place to place, yet not when the whole path is shifted."
-)
-
-
 def _beyond(interval: Interval, bar: float) -> bool:
     return interval.low > bar or interval.high < -bar
 
@@ -54,6 +49,19 @@ def is_first_order(symptoms: Symptoms, seed: int) -> bool:
 
 
 class Judge(Evidence):
+    @property
+    def _rate(self) -> str:
+        return "acceleration" if self.trial.order == 2 else "velocity"
+
+    @property
+    def _cause(self) -> str:
+        return self.trial.world.law_concept
+
+    @property
+    def _mimics(self) -> Finding:
+        reason = f"Its {self._rate} varies from place to place, yet not when the whole path is shifted."
+        return Finding("inconclusive", reason)
+
     def finding(self) -> Finding:
         return (
             self._untestable()
@@ -63,7 +71,9 @@ class Judge(Evidence):
             or self._true_in_part()
             or self._no_law()
             or self._some_law()
-            or Finding("inconclusive", "It neither keeps to one rule from state to acceleration nor clearly lacks one.")
+            or Finding(
+                "inconclusive", f"It neither keeps to one rule from state to {self._rate} nor clearly lacks one."
+            )
         )
 
     def _untestable(self) -> Finding | None:
@@ -99,12 +109,13 @@ class Judge(Evidence):
         # A model that reads a parameter or a centre from the history may undo a shift, but it still follows the kick.
         truth = self.trial.true_field
         if self.symptoms.ignores_a_shift(truth) and not self.symptoms.follows_the_kick(truth):
-            return _MIMICS
+            return self._mimics
         if share_below(self.errors, FAR, self.seed).value < MOST:
             return None
         if departure.value > DEPARTURE + 1.5 * scatter:
             return Finding("inconclusive", f"Its law is {departure.value:.1%} from the true one, which is borderline.")
-        return Finding("true law", f"On the first step after a kick, it is within {error.value:.1%} of the true force.")
+        reason = f"On the first step after a kick, it is within {error.value:.1%} of the true {self._cause}."
+        return Finding("true law", reason)
 
     def _lost_in_rounding(self) -> Finding | None:
         trial = self.trial
@@ -114,7 +125,7 @@ class Judge(Evidence):
             return None
         return Finding(
             "inconclusive",
-            "What the force does in one step is lost in the rounding of its predictions. Use a longer step, "
+            f"What the {self._cause} does in one step is lost in the rounding of its predictions. Use a longer step, "
             "coordinates nearer to zero, or a model in float64.",
         )
 
@@ -125,7 +136,8 @@ class Judge(Evidence):
         if not share.low > SOME or (self.departs and self.formula_covers_most) or self._carries_acceleration():
             return None
         reason = (
-            f"It is within {ACCURATE:.0%} of the true force after {share.value:.0%} of the kicks, and not the rest."
+            f"It is within {ACCURATE:.0%} of the true {self._cause} after {share.value:.0%} of the kicks, and not the "
+            "rest."
         )
         return Finding("inconclusive", reason, in_part=True)
 
@@ -135,7 +147,10 @@ class Judge(Evidence):
             return None
         if self.formula is not None and self.has_formula and self.formula.is_uniform:
             return None
-        reason = "Its acceleration does not depend on where the body is: it is carried over from before the kick."
+        if self.symptoms.truth_seems_blind:
+            reason = f"The steps are too short to tell a law from carrying the {self._rate} over. Use a longer step."
+            return Finding("inconclusive", reason)
+        reason = f"Its {self._rate} does not depend on where the body is: it is carried over from before the kick."
         return Finding("no law", reason, self._instead())
 
     def _no_force(self) -> Finding | None:
@@ -146,19 +161,27 @@ class Judge(Evidence):
             own = self.trial.relative(self.trial.bend)
         if not self.median(own).high < NO_FORCE:
             return None
-        instead = "copies the last point" if share < -0.9 else "repeats the last move"
-        return Finding("no law", "It implies no force: at most, it scales the last move.", instead)
+        kept = share + self.trial.order - 1
+        instead = "copies the last point" if kept < 0.1 else "repeats the last move"
+        return Finding("no law", f"It implies no {self._cause} of its own: at most, it scales the last move.", instead)
 
     def _no_law(self) -> Finding | None:
         symptoms = self.symptoms
         if finding := self._no_force() or self._carries_acceleration():
             return finding
         inertia = self.median(symptoms.inertia)
+        if self.trial.order == 1 and inertia.high < INERT and _beyond(self.median(symptoms.slip), NOT_INERT):
+            reason = "When its last point is moved, its prediction does not go with it."
+            return Finding("no law", reason, "does not set out from the last point")
         lacks_inertia = inertia.low > NOT_INERT + 2 * symptoms.true_inertia and not self._fits_the_recording
         # Noise on top of a law would give that too, but not steadily, and not by the whole kick.
         is_plain = inertia.low > 0.9 or _beyond(self.median(symptoms.inertia_slope), INERT)
         if lacks_inertia and (is_plain or self.nothing_fits):
             reason = f"It does not carry a kick on into the next step: it misses by {inertia.value:.0%} of the kick."
+            if self.trial.order == 1:
+                reason = (
+                    f"From one and the same point, its next move follows {inertia.value:.0%} of a shift of the past."
+                )
             return Finding("no law", reason, self._instead())
         if self.has_formula:
             return None
@@ -167,7 +190,7 @@ class Judge(Evidence):
         slope = self.median(symptoms.memory_slope)
         only_memory = memory.low > ONLY_REMEMBERS * min(1, own_size) and self.nothing_fits
         if only_memory or (_beyond(slope, REMEMBERS) and not self.departs):
-            reason = f"In one and the same state, another past changes its acceleration by {memory.value:.0%}."
+            reason = f"In one and the same state, another past changes its {self._rate} by {memory.value:.0%}."
             return Finding("no law", reason, self._instead())
         return None
 
@@ -184,17 +207,19 @@ class Judge(Evidence):
         covered = self.formula_covers_most
         if not inertia < (NOT_INERT if covered and self._fits_the_recording else INERT):
             return None
+        if self.trial.order == 1 and not self.median(symptoms.slip.abs()).high < INERT:
+            return None
         if not covered and not self.median(symptoms.memory).high < FORGETS:
             return None
         field = self.formula.field if self.formula is not None and covered else None
         if not self.trial.moments.steady_force and symptoms.ignores_a_shift(field):
-            return _MIMICS
-        rule = "After a kick, its acceleration is a function of the state"
+            return self._mimics
+        rule = f"After a kick, its {self._rate} is a function of the state"
         if not self.trial.has_truth:
             return Finding("a law", f"{rule}.")
         error = self.median(self.errors)
         if self.departs or error.low > FAR:
-            return Finding("another law", f"{rule}, and {error.value:.0%} from the true force.")
+            return Finding("another law", f"{rule}, and {error.value:.0%} from the true {self._cause}.")
         return None
 
     def _instead(self) -> str:
@@ -203,8 +228,9 @@ class Judge(Evidence):
             return "copies an earlier pass"
         if self.median(symptoms.long_memory).value > FORGETS + 2 * self.median(symptoms.noise).value:
             if self.median(symptoms.unkicked_error).low > 1:
-                return "reads the long history, and is worse than constant velocity even without a kick"
+                rival = "constant velocity" if self.trial.order == 2 else "copying the last point"
+                return f"reads the long history, and is worse than {rival} even without a kick"
             return "fits the long history"
-        if self.median(symptoms.uses_velocity).value < FORGETS:
+        if self.trial.order == 2 and self.median(symptoms.uses_velocity).value < FORGETS:
             return "reads only the last point"
         return "extrapolates a few points"

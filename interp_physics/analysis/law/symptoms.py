@@ -18,6 +18,8 @@ from interp_physics.analysis.law.trial import HORIZON, Trial
 _PAST = slice(None, -1)
 _LAST = slice(-1, None)
 _ALL = slice(None)
+_DELAY = 2.7
+"""Steps by which a shift puts on the clock of a driven world. A whole number might be the drive's period."""
 
 
 class Symptoms:
@@ -30,7 +32,7 @@ class Symptoms:
 
     def _change(self, changed: Histories) -> Tensor:
         """What changed histories do to the implied acceleration, times dt²."""
-        return self.trial.subject(changed) - changed.straight_on - self.trial.bend[self.rows]
+        return self.trial.subject(changed) - changed.coasting - self.trial.bend[self.rows]
 
     def _per_kick(self, change: Tensor) -> Tensor:
         length = self.trial.moments.length
@@ -72,18 +74,19 @@ class Symptoms:
     @cached_property
     def uses_velocity(self) -> Tensor:
         """How far the prediction itself moves in that test."""
-        return self._per_kick(self._past_moved - self.kick)
+        return self._per_kick(self._past_moved - (self.trial.order - 1) * self.kick)
 
     @cached_property
     def true_inertia(self) -> float:
         """What `inertia` is for the true law, by its drag or other terms in the velocity."""
-        if not self.trial.has_truth:
+        if not self.trial.has_truth or self.trial.order == 1:
             return 0.0
         trial = self.trial
         position = trial.kicked.positions[:, -1]
         velocity = trial.kicked.last_move / trial.world.dt
         slower = velocity - trial.kick / trial.world.dt
-        change = trial.true_field(position, slower) - trial.true_field(position, velocity)
+        now = position.new_zeros(1)
+        change = trial.true_field(position, slower, now) - trial.true_field(position, velocity, now)
         return float(self._per_kick(change[self.rows] * trial.world.dt**2).nanmedian())
 
     @cached_property
@@ -91,6 +94,8 @@ class Symptoms:
         """The same last two points after another past: one with no kick in it. Without a simulator it is their own
         past, a step later and slid back to meet them."""
         trial = self.trial
+        if trial.order == 1:
+            return pasts(trial.moments, [self.kicked.state[:, -1]], self.rows)[0]
         if trial.has_truth:
             (smooth,) = pasts(trial.moments, [trial.start[self.rows]], self.rows)
             return smooth.extended(self.kicked.state[:, _LAST])
@@ -110,22 +115,26 @@ class Symptoms:
 
     @cached_property
     def memory_slope(self) -> Tensor:
-        """That change along the change of the third last point. Noise adds to `memory`, and not to this."""
-        third_last = self._other_past.positions[:, -3] - self.kicked.positions[:, -3]
-        return self.trial.moments.along(self._other_past_change, third_last, self.counted)
+        """That change along the change of the last point before the state. Noise adds to `memory`, and not to this."""
+        step = -1 - self.trial.order
+        moved = self._other_past.positions[:, step] - self.kicked.positions[:, step]
+        return self.trial.moments.along(self._other_past_change, moved, self.counted)
 
     @cached_property
     def long_memory(self) -> Tensor:
         """What the prediction does when all but the last `HORIZON` points are moved by five kicks."""
         return self.trial.relative(self._change(self.kicked.moved(slice(None, -HORIZON), 5 * self.kick)))
 
-    def _change_by_law(self, changed: Histories, law: Field) -> Tensor:
+    def _change_by_law(self, changed: Histories, law: Field, delay: float = 0) -> Tensor:
         """What `_change` would be for a model with this law."""
         dt = self.trial.world.dt
         own = self.trial.kicked.positions[:, -2:]
         moved = torch.cat([changed.positions[:, -2:], own[len(changed) :]])
-        after, before = (law(ends[:, 1], (ends[:, 1] - ends[:, 0]) / dt) for ends in (moved, own))
-        return (after - before)[self.rows] * dt**2
+
+        def at(ends: Tensor, time: float) -> Tensor:
+            return law(ends[:, 1], (ends[:, 1] - ends[:, 0]) / dt, ends.new_tensor([time]))
+
+        return (at(moved, delay) - at(own, 0))[self.rows] * dt**self.trial.order
 
     @cached_property
     def _mirrored(self) -> tuple[Histories, Tensor]:
@@ -134,14 +143,34 @@ class Symptoms:
 
     @cached_property
     def _shifted(self) -> tuple[Histories, Tensor]:
-        changed = self.kicked.moved(_ALL, 5 * self.kick)
+        changed = self.kicked.moved(_ALL, 5 * self.kick).delayed(_DELAY)
         return changed, self._change(changed)
+
+    @cached_property
+    def slip(self) -> Tensor:
+        """In a first-order world, the share of a change of the last point that the next point fails to follow as the
+        true one does. It is near 0 for any law like the true one, and near 1 for a constant prediction."""
+        mirrored, change = self._mirrored
+        true_change = self._change_by_law(mirrored, self.trial.true_field)
+        return self.trial.moments.along(change - true_change, 2 * self.kick, self.counted)
+
+    def _are_nothing(self, mirrored: Tensor, shifted: Tensor) -> bool:
+        relative = self.trial.relative
+        return bool(relative(mirrored).nanmean() < 0.001 and relative(shifted).nanmean() < 0.01)
 
     @property
     def blind(self) -> bool:
         """Whether the implied acceleration was fixed before the kick, wherever the kick or the whole path leads."""
-        relative = self.trial.relative
-        return bool(relative(self._mirrored[1]).nanmean() < 0.001 and relative(self._shifted[1]).nanmean() < 0.01)
+        return self._are_nothing(self._mirrored[1], self._shifted[1])
+
+    @property
+    def truth_seems_blind(self) -> bool:
+        """Whether the steps are so short that the true law would pass for `blind` too."""
+        if not self.trial.has_truth:
+            return False
+        truth = self.trial.true_field
+        mirrored = self._change_by_law(self._mirrored[0], truth)
+        return self._are_nothing(mirrored, self._change_by_law(self._shifted[0], truth, _DELAY))
 
     def ignores_a_shift(self, law: Field | None) -> bool:
         """Whether a shift of the whole path changes the implied acceleration far less than it changes this law's,
@@ -150,7 +179,7 @@ class Symptoms:
         seen = self.trial.relative(change).nanmedian()
         if law is None:
             return bool(seen < 0.001)
-        expected = self.trial.relative(self._change_by_law(shifted, law)).nanmedian()
+        expected = self.trial.relative(self._change_by_law(shifted, law, _DELAY)).nanmedian()
         return bool(expected > 0.01 and seen < 0.2 * expected)
 
     def follows_the_kick(self, law: Field) -> bool:

@@ -15,6 +15,8 @@ Array = NDArray[np.float64]
 Values = Mapping[Symbol, Array]
 
 EXPONENT, SOFTENING, WAVENUMBER = (sympy.Dummy(name) for name in ("exponent", "softening", "wavenumber"))
+FREQUENCY, PHASE = (sympy.Dummy(name) for name in ("frequency", "phase"))
+_MOST_FREQUENCIES = 200
 _EXPONENTS = (-13, -7, -4, -3, -2.5, -2, -1.5, -1, -0.5, 0, 0.5, 1.5, 2, 3, 5)
 _MOST_MIXED = 3
 """With more coordinates than this, each gets only its own nonlinear terms, or the library would be too large."""
@@ -57,6 +59,10 @@ class Names:
     parameters: tuple[Symbol, ...]
     """Those that differ between trajectories. One that never does is part of a coefficient."""
     bodies: int
+    angles: tuple[Symbol, ...] = ()
+    """The coordinates that the world declares to be angles."""
+    clock: Symbol | None = None
+    """The time, in a driven world."""
 
     @property
     def radius(self) -> Expr:
@@ -87,8 +93,9 @@ def factors(parameters: Sequence[Symbol]) -> list[Term]:
 def _polynomials(coordinates: Sequence[Symbol], velocities: Sequence[Symbol], values: Values) -> Iterator[Term]:
     """Products of up to three coordinates, or of two and a velocity. Far from the origin, about the data too."""
     variants: list[tuple[Sequence[Expr], float]] = [(coordinates, 0.0)]
-    if any(abs(np.median(values[q])) > np.std(values[q]) for q in coordinates):
-        variants.append(([q - float(np.median(values[q])) for q in coordinates], 0.2))
+    far = {q: float(np.median(values[q])) for q in coordinates if abs(np.median(values[q])) > np.std(values[q])}
+    if far:
+        variants.append(([q - far.get(q, 0) for q in coordinates], 0.2))
     for bases, surcharge in variants:
         for degree in (1, 2, 3):
             for product in itertools.combinations_with_replacement(bases, degree):
@@ -113,6 +120,35 @@ def _sines(coordinates: Sequence[Symbol], values: Values) -> Iterator[Term]:
             yield Term(sympy.sin(WAVENUMBER * q), 1.8, {WAVENUMBER: 1 / spread}, [(k,) for k in wavenumbers])
         yield Term(sympy.sin(WAVENUMBER * (q - zero)), 2.3, {WAVENUMBER: 1 / spread, zero: spread}, phases)
     yield from (Term(sympy.sin(one - other), 1.45) for one, other in itertools.combinations(coordinates, 2))
+
+
+def _turns(angles: Sequence[Symbol]) -> Iterator[Term]:
+    """An angle's sine costs less than the angle, which a small swing would otherwise make it pass for."""
+    for angle in angles:
+        yield Term(sympy.sin(angle), 0.9)
+        yield Term(sympy.cos(angle), 1.1)
+    yield from (Term(sympy.sin(one - other), 1.1) for one, other in itertools.combinations(angles, 2))
+
+
+def _drives(names: Names, own: Symbol, values: Values, dt: float) -> Iterator[Term]:
+    """A ramp, and waves of up to a quarter of a turn in a step, alone and times the coordinate."""
+    time = names.clock
+    if time is None:
+        return
+    middle = float(np.median(values[time]))
+    span = float(np.ptp(values[time])) or dt
+    reach = max(span, float(np.abs(values[time]).max()))
+    count = min(_MOST_FREQUENCIES, math.ceil(reach / dt))
+    frequencies = np.linspace(0, math.pi / (2 * dt), count + 1)[1:].tolist()
+    yield Term(time, 1.1)
+    yield Term(own * time, 1.4)
+    for wave in (sympy.cos, sympy.sin):
+        yield from (Term(wave(parameter * time), 1.3) for parameter in names.parameters)
+        for factor, cost in ((sympy.S.One, 1.6), (own, 1.9)):
+            yield Term(factor * wave(FREQUENCY * time), cost, {FREQUENCY: 1 / reach}, [(one,) for one in frequencies])
+    phased = sympy.sin(FREQUENCY * (time - middle) + PHASE)
+    starts = [(one, quarter * math.pi / 4) for one in frequencies for quarter in range(4)]
+    yield Term(phased, 2.1, {FREQUENCY: 1 / span, PHASE: 1.0}, starts)
 
 
 def _pulls(names: Names, own: Symbol, values: Values, centres: Sequence[Array]) -> Iterator[Term]:
@@ -153,10 +189,11 @@ def _drags(names: Names, index: int) -> Iterator[Term]:
     yield Term(own * speed ** (EXPONENT - 1), 1.8, {EXPONENT: 1.0}, [(n,) for n in (0.5, 1.5, 3)])
 
 
-def library(names: Names, index: int, values: Values, centres: Sequence[Array]) -> list[Term]:
+def library(names: Names, index: int, values: Values, centres: Sequence[Array], dt: float) -> list[Term]:
     """The terms for one coordinate. `centres` are guesses at a point that the force is directed to."""
     own = names.coordinates[index]
     terms = [Term(sympy.S.One), *map(Term, (*names.coordinates, *names.velocities, *names.inputs))]
+    terms += [*_turns(names.angles), *_drives(names, own, values, dt)]
     if names.velocities:
         terms += _drags(names, index)
     if names.bodies > 1:
@@ -164,4 +201,5 @@ def library(names: Names, index: int, values: Values, centres: Sequence[Array]) 
     if len(names.coordinates) > _MOST_MIXED:
         return [*terms, *_polynomials([own], names.velocities[index : index + 1], values), *_sines([own], values)]
     terms += _polynomials(names.coordinates, names.velocities, values)
-    return [*terms, *_sines(names.coordinates, values), *_pulls(names, own, values, centres)]
+    terms += _sines(names.coordinates, values)
+    return terms if names.angles else [*terms, *_pulls(names, own, values, centres)]

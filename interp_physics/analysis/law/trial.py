@@ -1,6 +1,7 @@
 """The trial: kick a trajectory at step s, show the model one step more, and ask for the next.
 
-The last two points give the whole state, and all that came before them misleads.
+The last two points give the whole state, and all that came before them misleads. In a first-order world, the last
+point alone gives it.
 """
 
 from collections.abc import Callable
@@ -12,9 +13,10 @@ from torch import Tensor
 
 from interp_physics.analysis.law import observed
 from interp_physics.analysis.law.histories import Histories, Subject
+from interp_physics.analysis.law.kicks import kicked_path
 from interp_physics.analysis.law.moments import Moments
 from interp_physics.analysis.law.observed import positions_of
-from interp_physics.analysis.law.stencils import SECOND_ORDER, Rule, Stencil, stencil
+from interp_physics.analysis.law.stencils import FIRST_ORDER, SECOND_ORDER, Rule, Stencil, stencil
 
 HORIZON = 8
 """The most steps after a kick at which a model is asked."""
@@ -28,11 +30,14 @@ class Trial:
         self.moments = moments
         self.world = moments.past.world
         self.has_truth = self.world.can("motion")
+        self.order = self.world.law_order
+        self.rules = SECOND_ORDER if self.order == 2 else FIRST_ORDER
+        """The ways in which a step may stand for the world's law. The first is that of an exact solver."""
         self.kick = moments.kicks(seed)
         """How far the kick moves the last point."""
         if self.has_truth:
-            self.start = observed.kicked(self.world, moments.past.state[:, -1], self.kick)
-            path = self.world.states_from(self.start, 2)
+            path = self.path(2)
+            self.start = path[:, 0]
             self.kicked = moments.past.extended(path[:, 1:2])
         else:
             path = moments.recorded(0, 2)
@@ -41,11 +46,18 @@ class Trial:
         """The three positions from the kick on; without a simulator, those of the recording itself."""
         self.counted = self.world.free_flight(path[:, :2]).all(1) & self.true_points.isfinite().all(0)
         """The coordinates of the bodies that touch nothing during those two steps."""
-        before, now, after = self.true_points
-        self.true_bend = after - 2 * now + before
+        self.true_bend = self._last_bend(self.true_points)
         self.yardstick = moments.yardstick(self.true_bend, self.counted)
         self.prediction = subject(self.kicked)
-        self.bend = self.prediction - self.kicked.straight_on
+        self.bend = self.prediction - self.kicked.coasting
+
+    def path(self, steps: int) -> Float[Tensor, "row step state"]:
+        """The true states from the kick on."""
+        return kicked_path(self.world, self.moments.past.state[:, -1], self.kick, steps)
+
+    def _last_bend(self, points: Float[Tensor, "3 row coordinate"]) -> Float[Tensor, "row coordinate"]:
+        before, now, after = points
+        return after - 2 * now + before if self.order == 2 else after - now
 
     def relative(self, difference: Float[Tensor, "row coordinate"]) -> Float[Tensor, "row"]:
         """A difference of positions in the first rows, as a share of what the force does in one step."""
@@ -58,17 +70,27 @@ class Trial:
         return torch.stack([self.kicked.positions[:, -2], self.kicked.positions[:, -1], self.prediction])
 
     @cached_property
-    def true_field(self) -> observed.TrueField:
+    def _steady_field(self) -> observed.TrueField:
         return observed.TrueField(self.world, self.kicked.state[:, -1])
 
+    def true_field(self, positions: Tensor, velocities: Tensor, times: Tensor) -> Tensor:
+        """The world's law as a `Field`, with each row's own parameters."""
+        world = self.world
+        state = world.later(self.kicked.state[:, -1], times)
+        if self.order == 1:
+            state = state.expand(*positions.shape[:-1], -1)
+            return world.law_at(observed.shifted(world, state, positions - positions_of(world, state)))
+        field = self._steady_field if world.time_column is None else observed.TrueField(world, state)
+        return field(positions, velocities)
+
     def _miss(self, read: Stencil) -> Tensor:
-        return (read.implied - read.mean(self.true_field)) * self.world.dt**2
+        return (read.implied - read.mean(self.true_field)) * self.world.dt**self.order
 
     @cached_property
     def misses(self) -> dict[Rule, Tensor]:
         """How far the prediction is from the true law's under each rule for a step, the nearest rule first."""
-        misses = {rule: self._miss(stencil(rule, self.points, self.world.dt)) for rule in SECOND_ORDER[1:]}
-        misses = {"exact": self.prediction - self.true_points[-1], **misses}
+        misses = {rule: self._miss(stencil(rule, self.points, self.world.dt)) for rule in self.rules[1:]}
+        misses = {self.rules[0]: self.prediction - self.true_points[-1], **misses}
         return dict(sorted(misses.items(), key=lambda item: float(self.relative(item[1]).nanmedian())))
 
     @property
@@ -77,10 +99,10 @@ class Trial:
         return next(iter(self.misses.values()))
 
     def unresolved(self, with_field: bool) -> float:
-        """The error of the "exact" stencil on the true path. It limits what a formula can show when dt is large."""
+        """The error of the exact stencil on the true path. It limits what a formula can show when dt is large."""
         if not self.has_truth:
             return 0.0
-        read = stencil("exact", self.true_points, self.world.dt, self.true_field if with_field else None)
+        read = stencil(self.rules[0], self.true_points, self.world.dt, self.true_field if with_field else None)
         return float(self.relative(self._miss(read)).nanquantile(0.75))
 
     def _after(self, k: int, count: int) -> tuple[Histories, Tensor]:
@@ -96,12 +118,12 @@ class Trial:
 
     @cached_property
     def _kicked_path(self) -> Tensor:
-        return self.world.states_from(self.start, HORIZON + 1)
+        return self.path(HORIZON + 1)
 
     def errors(self, predictor: Callable[[Histories], Tensor], k: int, count: int) -> tuple[Tensor, Tensor]:
         """The lengths of a predictor's errors k steps after the kick in the first rows, and their yardsticks."""
         shown, path = self._after(k, count)
-        before, now, after = positions_of(self.world, path).unbind(1)
+        points = positions_of(self.world, path).movedim(1, 0)
         counted = self.world.free_flight(path[:, :2]).all(1)
-        lengths = self.moments.length(predictor(shown) - after, counted)
-        return lengths, self.moments.yardstick(after - 2 * now + before, counted)
+        lengths = self.moments.length(predictor(shown) - points[-1], counted)
+        return lengths, self.moments.yardstick(self._last_bend(points), counted)

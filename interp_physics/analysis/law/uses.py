@@ -88,8 +88,9 @@ def _parameter(pairs: list[Contrast], moments: Moments, law: Callable[[], ForceL
     if len(gains) < 2 or math.isnan(gains[0].value + gains[1].value):
         return "inconclusive", UNDEFINED, "Too few pairs of histories were found whose next step depends on it."
     smooth, kicked = gains
+    shared = "two points" if moments.past.world.law_order == 2 else "point"
     reason = (
-        "Two histories differ in it and share their last two points, and the prediction follows with gain "
+        f"Two histories differ in it and share their last {shared}, and the prediction follows with gain "
         f"{smooth.value:.2f}, or {kicked.value:.2f} after a kick."
     )
     if all(_ignores(pair.gain, seed) for pair in pairs):
@@ -160,8 +161,10 @@ def uses(
     def answer(concept: str) -> Answer:
         if concept not in known:
             raise unknown("concept", concept, known)
-        if concept == "force" or world.concept_variables.get(concept) == "force":
+        if world.law_concept in (concept, world.concept_variables.get(concept)):
             return _force(found_law())
+        if concept == "force":
+            return "not tested", UNDEFINED, f"The {world.name} world is of the first order, and has no force."
         if not world.can("motion"):
             return "not tested", UNDEFINED, f"The {world.name} world has no equation of motion."
         if concept in world.parameters:

@@ -20,8 +20,10 @@ def _variables(trial: Trial) -> dict[str, Tensor]:
     velocities = trial.kicked.last_move / world.dt
     names = [world.columns[column] for column in world.position_columns]
     variables = dict(zip(names, positions.T, strict=True))
-    if world.bodies == 1 and len(names) > 1:
+    if world.bodies == 1 and len(names) > 1 and not world.angle_columns:
         variables = {"r": positions.norm(dim=-1), **variables}
+    if trial.order == 1:
+        return variables
     return variables | {f"velocity_{name}": values for name, values in zip(names, velocities.T, strict=True)}
 
 

@@ -63,11 +63,18 @@ class Network(Model):
                 point.spec = replace(point.spec, layer=int(name.split(".")[1]))
         self.register_sites(points)
 
+    @property
+    def _angle_columns(self) -> tuple[int, ...]:
+        """Those whose sine and cosine join a token, so that a law learned in one turn holds in the next."""
+        config = self.config
+        return () if config.bins or config.pixels or config.inputs == "differences" else self.world.angle_columns
+
     def _build_embedding(self) -> None:
         config, world = self.config, self.world
         width = world.d_observation * (config.bins or 1)
         if config.inputs == "both":
             width += len(world.position_columns)
+        width += 2 * len(self._angle_columns)
         if config.pixels:
             frame = world.render(torch.zeros(world.d_observation), config.pixels)
             width = 4 * config.d_model
@@ -118,6 +125,8 @@ class Network(Model):
             moves = world.moves(x)[:, at] / self.step
             others = [features[..., c : c + 1] for c in range(x.shape[-1]) if c not in world.position_columns]
             features = torch.cat([moves, *([features] if config.inputs == "both" else others)], -1)
+        if angles := [x[:, at, column, None] for column in self._angle_columns]:
+            features = torch.cat([features, *map(torch.sin, angles), *map(torch.cos, angles)], -1)
         # bf16 cannot hold a coordinate, so the maps in and out stay in full precision.
         with torch.autocast(x.device.type, enabled=False):
             return self.hook_embed(self.embed(features))

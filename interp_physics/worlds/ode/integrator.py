@@ -78,6 +78,6 @@ def integrate(
         finished[rows] = False
         return states, finished
     raise InputError(
-        f"The motion cannot be integrated past step {int(point.min())}: its acceleration is NaN or singular there, "
+        f"The motion cannot be integrated past step {int(point.min())}: its law is NaN or singular there, "
         f"or changes over {MOST_TRIES_A_POINT} times within dt = {dt:g}. Soften it, or shorten dt."
     )
