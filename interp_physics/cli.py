@@ -13,7 +13,9 @@ from interp_physics.errors import InputError, RunFailed
 
 _MODEL = "a checkpoint folder, hf:NAME, or a shipped model such as baseline, enrichment, newtonian or balls-best"
 _VARIANT = "baseline, enrichment, cross-attention, bottleneck, newtonian, rnn, lstm, image, ..."
-_WORLD = "kepler (the default), kepler-mass, two-suns, spring, three-bodies, balls, balls-varied, ..."
+_WORLD = "kepler (the default), kepler-mass, two-suns, spring, three-bodies, balls, ..., or FILE.py:CLASS"
+_OWN_WORLD = "a built-in world or FILE.py:CLASS: needed for hf:NAME and for a model of your own world"
+_STUDIED = "kepler (the default) or FILE.py:CLASS to compare injections; another built-in world for architectures"
 _COLUMNS = {
     "coordinates": "what to predict (default: x, y, z)",
     "inputs": "what else the model sees",
@@ -42,14 +44,15 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument("--data", metavar="FILE", help="your own trajectories, as a tidy CSV or an .npz")
             for name, about in _COLUMNS.items():
                 sub.add_argument(f"--{name}", nargs="+", default=(), metavar="COLUMN", help=f"of --data: {about}")
+        if run in (probe, explain, predict, drift):
+            sub.add_argument("--world", help=_OWN_WORLD)
         if run in (probe, explain):
-            sub.add_argument("--world", help="a built-in world: needed for hf:NAME, and else the model's own")
             sub.add_argument("--sites", nargs="+", metavar="SITE", help="where to look (default: the model's choice)")
             sub.add_argument("--groups", nargs=2, metavar="NAME", help="two groups or quantities for ΔN to contrast")
         return sub.add_argument
 
     add = command(study, "train the variants, analyse them and write a report", 4000)
-    add("--world", default="kepler", help="kepler (the default) compares injections; any other, architectures")
+    add("--world", default="kepler", help=_STUDIED)
     add("--out", default="runs/study", metavar="DIR", help="a new folder, or one to resume (default: %(default)s)")
     add("--seeds", type=int, default=1, metavar="N", help="(default: 1)")
     add("--orbit", metavar="FILE", help="a Horizons vector table or a CSV (default: Mars)")

@@ -16,14 +16,14 @@ _PROBED = 8000
 
 def _model(args: argparse.Namespace) -> tuple[Any, Any]:
     """The model, and those trajectories of --data that it did not train on, or else how many to draw."""
-    if args.data and args.world:
-        raise InputError("Give --world or --data, not both.")
     if args.data is None:
-        return ip.load(args.model, args.device, world=args.world and ip.world(args.world)), args.trajectories
+        return ip.load(args.model, args.device, world=args.world), args.trajectories
     if args.model.startswith("hf:"):
+        if args.world:
+            raise InputError("Give --world or --data, not both.")
         data = _read(args)
         return ip.load(args.model, args.device, world=data.world), data
-    model = ip.load(args.model, args.device)
+    model = ip.load(args.model, args.device, world=args.world)
     return model, ip.held_out(model, _read(args, model.world))
 
 
@@ -102,7 +102,7 @@ def probe(args: argparse.Namespace) -> Output:
 
 
 def predict(args: argparse.Namespace) -> Output:
-    model = ip.load(args.model, args.device)
+    model = ip.load(args.model, args.device, world=args.world)
     options = {key: getattr(args, key) for key in ("semi_major_axis", "length_unit", "from_row")}
     result = ip.predict(model, args.file, **options)
     orbit = result.orbit
@@ -136,7 +136,7 @@ def explain(args: argparse.Namespace) -> Output:
 
 
 def drift(args: argparse.Namespace) -> Output:
-    options = {key: getattr(args, key) for key in ("out", "trajectories", "seed", "device")}
+    options = {key: getattr(args, key) for key in ("world", "out", "trajectories", "seed", "device")}
     found = ip.drift(args.models, progress=True, **options)
     scores = found.tables["delta_n"].query("metric == 'delta_n'")
     table = scores.pivot(index="series", columns="context", values="value").rename_axis(index=None)

@@ -7,13 +7,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from interp_physics import plotting
-from interp_physics.report.page import Section, interval_grid, with_interval, write_page
+from interp_physics.report.page import Section, interval_grid, listed, with_interval, write_page
 
 Tables = Mapping[str, pd.DataFrame]
-COLOURED_BY = ("log_force", "eccentricity")
 
 
 def _curves(table: pd.DataFrame, x: str, metrics: dict[str, str], **axes: str) -> Figure:
+    metrics = {metric: label for metric, label in metrics.items() if metric in set(table.metric)}
     canvas, panels = plotting.figure(len(metrics), size=(6.2, 4.2))
     # The controls go last, so that a model has one colour in every figure.
     table = table.assign(control=table.series != table.variant).sort_values(["control", "series"])
@@ -30,9 +30,10 @@ def _cka(table: pd.DataFrame) -> Figure:
 
 
 def _projections(table: pd.DataFrame, context: int) -> Figure:
+    """The last two columns give the colours."""
     groups = table.groupby(["variant", "method"], sort=False)
     canvas, axes = plotting.figure(4, table.variant.nunique(), size=(3.4, 2.9))
-    panels = [(key, rows, colour) for key, rows in groups for colour in COLOURED_BY]
+    panels = [(key, rows, colour) for key, rows in groups for colour in table.columns[-2:]]
     for ax, ((variant, method), rows, colour) in zip(axes, panels, strict=True):
         plotting.points(rows, "x", "y", colour, ax=ax, title=f"{variant}, {method}")
         ax.set(xticks=[], yticks=[], xlabel=f"{method} 1", ylabel=f"{method} 2")
@@ -49,7 +50,7 @@ def _numbers(scores: pd.DataFrame, behaviour: pd.DataFrame) -> pd.DataFrame:
     return interval_grid(rows, "variant", "column").reset_index()
 
 
-def _opening(scores: pd.DataFrame) -> str:
+def _opening(scores: pd.DataFrame, contrast: tuple[str, str]) -> str:
     def change(series: str) -> str:
         rows = scores[(scores.series == series) & (scores.metric == "delta_n")].sort_values("context")
         ends = rows.drop_duplicates("context").iloc[sorted({0, len(rows) - 1})]
@@ -58,15 +59,17 @@ def _opening(scores: pd.DataFrame) -> str:
         )
 
     sentences = [
-        "A model's context is how many steps it looks back on, and ΔN is how well a linear probe reads the force out "
-        "of it, minus how well one reads the ellipse."
+        f"A model's context is how many steps it looks back on, and ΔN is how well a linear probe reads {contrast[0]} "
+        f"out of it, minus how well one reads {contrast[1]}."
     ]
     for variant in scores.variant.unique():
         sentences.append(f"For {variant}, ΔN is {change(variant)}; untrained, it is {change(f'{variant}, untrained')}.")
     return " ".join([*sentences, "Bands and brackets are 95% intervals over trajectories."])
 
 
-def write_drift_page(folder: Path, tables: Tables, site: str, lag: int) -> None:
+def write_drift_page(folder: Path, tables: Tables, site: str, lag: int, contrast: tuple[str, str]) -> None:
+    """`contrast` says in words what the two probes of ΔN read."""
+    colours = listed(tables["projections"].columns[-2:])
     scores, behaviour = tables["delta_n"], tables["behaviour"]
     both = {"delta_n": "ΔN", "robust_delta_n": "robust ΔN"}
     kicks = {"kick_response": f"kick response at k = {lag}", "recovery": f"recovery at k = {lag}"}
@@ -90,7 +93,7 @@ def write_drift_page(folder: Path, tables: Tables, site: str, lag: int) -> None:
     sections = [
         Section(
             "The representation at each context",
-            f"Each dot is one orbit's activation at {site}, coloured by force and by the orbit's shape. "
+            f"Each dot is one trajectory's activation at {site}, coloured by {colours}. "
             "Each model has its own fit, so the axes differ between models.",
             frames=frames,
         ),
@@ -102,7 +105,7 @@ def write_drift_page(folder: Path, tables: Tables, site: str, lag: int) -> None:
         ),
         Section(
             "After a kick",
-            "A response of 1 follows the new orbit. Recovery is the next-step error over constant velocity's. "
+            "A response of 1 follows the new path. Recovery is the next-step error over constant velocity's. "
             "This many steps on, both measure how fast a model forgets, and not whether it has a law.",
             figure=figures["behaviour"],
         ),
@@ -119,4 +122,4 @@ def write_drift_page(folder: Path, tables: Tables, site: str, lag: int) -> None:
         ),
         training,
     ]
-    write_page(folder, "Drift with context", _opening(scores), sections, tables, figures)
+    write_page(folder, "Drift with context", _opening(scores, contrast), sections, tables, figures)

@@ -1,7 +1,8 @@
-"""The study of any world but the published orbits: a transformer beside an RNN and an LSTM."""
+"""The study of a world whose injections are not compared: a transformer beside an RNN and an LSTM."""
 
 import json
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -10,6 +11,7 @@ from interp_physics import files
 from interp_physics.analysis.behaviour.animation import animate
 from interp_physics.analysis.behaviour.next_step import error_by_step
 from interp_physics.analysis.decode.probes import probe
+from interp_physics.analysis.decode.scoring import contrasted
 from interp_physics.analysis.decode.weighted import weighted_sample
 from interp_physics.models import checkpoint
 from interp_physics.report.comparison_page import write_comparison_page
@@ -19,6 +21,7 @@ from interp_physics.studies.measuring import Measures, Subject, training_log
 from interp_physics.studies.sweep_file import plan_run
 from interp_physics.studies.variants import Study, finished_study, folders, pooled, train_and_measure
 from interp_physics.studies.workers import Workers
+from interp_physics.worlds.base import World
 from interp_physics.worlds.twins import parting_step
 
 ARCHITECTURES = {"transformer": "baseline", "rnn": "rnn", "lstm": "lstm"}
@@ -42,7 +45,8 @@ _MEASURES: Measures = {"losses": training_log, "by_step": _by_step, "shifts": _s
 
 def compare(
     out: Path,
-    world: str,
+    world: World,
+    label: str | dict[str, Any],
     seeds: int,
     steps: int | None,
     trajectories: int,
@@ -50,14 +54,18 @@ def compare(
     workers: Workers,
     progress: bool,
 ) -> Study:
-    shared = {"world": world, "test_trajectories": trajectories} | ({} if steps is None else {"steps": steps})
+    """`label` is what the folder knows the world by."""
+    contrasted(world)
+    shared = {"test_trajectories": trajectories} | ({} if steps is None else {"steps": steps})
     runs = {
         name: [
-            plan_run({"variant": variant, "seed": seed, "measures": list(_MEASURES), **shared}) for seed in range(seeds)
+            plan_run({"variant": variant, "seed": seed, "measures": list(_MEASURES), **shared}, world)
+            for seed in range(seeds)
         ]
         for name, variant in ARCHITECTURES.items()
     }
-    files.claim(out, "study.json", json.dumps({"format_version": 1, "seeds": seeds, **shared}, indent=2) + "\n")
+    settings = {"format_version": 1, "seeds": seeds, "world": label, **shared}
+    files.claim(out, "study.json", json.dumps(settings, indent=2) + "\n")
     if finished := finished_study(out, runs):
         return finished
     with files.locked(out):
@@ -72,5 +80,5 @@ def compare(
         tables["summary"] = summary.drop(columns=["option", "at"]).reset_index(drop=True)
         model = checkpoint.load(folders(out, runs)["transformer"][0])
         gif = animate(model, model.world.sample(1)) if model.world.can("scene") else b""
-        write_comparison_page(out, world, model.world, tables, gif)
+        write_comparison_page(out, label if isinstance(label, str) else world.name, model.world, tables, gif)
     return Study(tables["summary"], out / PAGE, folders(out, runs))

@@ -17,18 +17,22 @@ from interp_physics.analysis.core.activations import cache
 from interp_physics.analysis.core.window import require
 from interp_physics.analysis.decode.delta_n import delta_n
 from interp_physics.analysis.decode.projection import project
+from interp_physics.analysis.decode.scoring import contrasted
 from interp_physics.analysis.decode.similarity import similarity
 from interp_physics.analysis.decode.weighted import weighted_sample
 from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
 from interp_physics.models.native.network import Network
-from interp_physics.report.drift_page import COLOURED_BY, write_drift_page
-from interp_physics.report.page import PAGE
+from interp_physics.report.drift_page import write_drift_page
+from interp_physics.report.page import PAGE, listed
 from interp_physics.studies.measures import POSITIONS
 from interp_physics.studies.workers import leaving_a_core, new_worker
+from interp_physics.worlds.base import World
 from interp_physics.worlds.trajectories import Trajectories
+from interp_physics.worlds.twins import parting_step
 
-LAG, _POINTS = 3, 600
+_LAG, _POINTS = 3, 600
+_ORBIT_COLOURS = ("log_force", "eccentricity")
 Key = tuple[str, int]
 """A variant and a context."""
 
@@ -39,10 +43,13 @@ class Drift:
     page: Path
 
 
-def _load(names: Sequence[str | Path], device: str | torch.device) -> dict[Key, tuple[Network, Path]]:
+def _load(
+    names: Sequence[str | Path], device: str | torch.device, world: World | str | None
+) -> dict[Key, tuple[Network, Path]]:
     found: dict[Key, tuple[Network, Path]] = {}
     for name in names:
-        model, folder = checkpoint.load(name, device), checkpoint.locate(name)
+        model = checkpoint.load(name, device, world=world)
+        folder = checkpoint.locate(name)
         config = model.config
         width = f" (width {config.enrichment_width})" if config.enrichment_width else ""
         key = config.kind.replace("_", "-") + width, config.context
@@ -51,9 +58,24 @@ def _load(names: Sequence[str | Path], device: str | torch.device) -> dict[Key, 
         found[key] = model, folder
     if len({(model.world, model.config.n_layers) for model, _ in found.values()}) > 1:
         raise InputError("Drift compares models of one world and one depth, and these differ.")
-    if not model.world.can("real_orbits"):
-        raise InputError(f"Drift is drawn for models of the kepler world, not of {model.world.name}.")
+    model.world.require("simulate", "twins")
     return dict(sorted(found.items()))
+
+
+def _coloured_by(trajectories: Trajectories) -> list[str]:
+    """A quantity of each of the groups that ΔN contrasts."""
+    if set(_ORBIT_COLOURS) <= trajectories.quantities.keys():
+        return list(_ORBIT_COLOURS)
+    first, second, *_ = contrasted(trajectories.world).values()
+    return [first[0], second[0]]
+
+
+def _contrast_in_words(world: World) -> tuple[str, str]:
+    groups = contrasted(world)
+    if list(groups)[:2] == ["newton", "kepler"]:
+        return "the force", "the ellipse"
+    first, second, *_ = map(listed, groups.values())
+    return first, second
 
 
 def _scores(model: Network, variant: str, orbits: Trajectories, step: int = -1, controls: bool = True) -> pd.DataFrame:
@@ -62,9 +84,14 @@ def _scores(model: Network, variant: str, orbits: Trajectories, step: int = -1, 
     return table.assign(variant=variant, series=series).dropna(subset="series").drop(columns="condition")
 
 
+def _lag(orbits: Trajectories) -> int:
+    """The steps after a kick at which a model is scored. Short trajectories leave fewer."""
+    return min(_LAG, orbits.steps - 2 - parting_step(orbits.steps))
+
+
 def _kick_scores(model: Network, variant: str, orbits: Trajectories) -> pd.DataFrame:
     table = behaviour(model, orbits).table
-    table = table[table.metric.isin(["kick_response", "recovery"]) & (table.k == LAG)]
+    table = table[table.metric.isin(["kick_response", "recovery"]) & (table.k == _lag(orbits))]
     return table.assign(variant=variant, series=table.predictor.replace("model", variant)).drop(columns="predictor")
 
 
@@ -83,7 +110,7 @@ def _curves(
         for step in steps:
             parts["positions"].append(_scores(model, variant, weighted[step], step).assign(steps_seen=step + 1))
         if (folder / checkpoint.SNAPSHOTS).is_dir():
-            for step, snapshot in checkpoint.snapshots(folder, model.device).items():
+            for step, snapshot in checkpoint.snapshots(folder, model.device, world=model.world).items():
                 parts["training"].append(_scores(snapshot, variant, weighted[last], controls=False).assign(step=step))
     tables = {name: pd.concat(part, ignore_index=True) for name, part in parts.items()}
     tables["behaviour"] = tables["behaviour"].drop_duplicates(["series", "context", "metric"])
@@ -93,21 +120,26 @@ def _curves(
 def drift(
     checkpoints: Sequence[str | Path] = (),
     *,
+    world: World | str | None = None,
     out: str | Path | None = None,
     trajectories: int = 3000,
     seed: int = 0,
     device: str | torch.device = "cpu",
     progress: bool = False,
 ) -> Drift:
-    """Draw the drift figures and their page from checkpoints of several contexts; by default, the shipped ones."""
+    """Draw the drift figures and their page from checkpoints of several contexts; by default, the shipped ones.
+
+    `world` is as for `ip.load`: checkpoints of your own world need its "file.py:Class".
+    """
     folder = Path(out) if out else files.unused(Path("runs") / "drift")
     files.require_empty(folder)
     given = [checkpoints] if isinstance(checkpoints, str | Path) else checkpoints
-    models = _load(given or [name for name in checkpoint.shipped_names() if name.startswith("context/")], device)
+    models = _load(given or [name for name in checkpoint.shipped_names() if name.startswith("context/")], device, world)
     first = next(iter(models.values()))[0]
     orbits, site = first.world.sample(trajectories, seed), first.residual_sites[-1]
     require(orbits, 100, "drift")
     few = orbits[:_POINTS]
+    coloured_by = _coloured_by(few)
     caches = {key: cache(model, few, sites=site) for key, (model, _) in models.items()}
 
     # UMAP spends most of its time compiling, so it does that on another core while the probes run.
@@ -120,11 +152,11 @@ def drift(
             if a[0] == b[0]
         ]
         tables["cka"] = pd.concat(pairs, ignore_index=True).drop(columns=["site", "other_site"])
-        colours = {name: few.quantities[name][:, -2].numpy() for name in COLOURED_BY}
+        colours = {name: few.quantities[name][:, -2].numpy() for name in coloured_by}
         points = [
-            pd.DataFrame(
-                {"variant": variant, "context": context, "method": method, "x": xy[:, 0], "y": xy[:, 1], **colours}
-            )
+            pd.DataFrame({"variant": variant, "context": context, "method": method, "x": xy[:, 0], "y": xy[:, 1]})
+            # A quantity may be called x or y too.
+            .join(pd.DataFrame(colours), rsuffix="_true")
             for (variant, context), methods in zip(caches, projected.result(), strict=True)
             for method, xy in methods.items()
         ]
@@ -135,5 +167,5 @@ def drift(
             "seed": seed,
         }
         files.write(draft / "provenance.json", json.dumps({**made, "versions": checkpoint.versions()}, indent=2))
-        write_drift_page(draft, tables, site, LAG)
+        write_drift_page(draft, tables, site, _lag(orbits), _contrast_in_words(first.world))
     return Drift(tables, folder / PAGE)

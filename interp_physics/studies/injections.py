@@ -80,6 +80,19 @@ def _rollouts(run: Subject) -> pd.DataFrame:
     return pd.concat(paths)
 
 
+def _rollouts_by_coordinate(run: Subject) -> pd.DataFrame:
+    trajectory = run.sample(1)
+    world = trajectory.world
+    names = [world.columns[column] for column in world.position_columns]
+    paths = {"true": trajectory.positions[0], "rollout": roll_out(run.model, trajectory)[0]}
+    tables = []
+    for path, points in paths.items():
+        steps = range(trajectory.steps - len(points), trajectory.steps)
+        wide = pd.DataFrame(points.cpu().numpy(), pd.Index(steps, name="step"), pd.Index(names, name="coordinate"))
+        tables.append(wide.stack().reset_index(name="value").assign(path=path))
+    return pd.concat(tables)
+
+
 def _real_orbit(file: Path | None, run: Subject) -> pd.DataFrame:
     return predict(run.model, file).table
 
@@ -90,15 +103,21 @@ def _real_orbit_errors(file: Path | None, run: Subject) -> pd.DataFrame:
     return pd.DataFrame([{name: getattr(real, name) for name in names}])
 
 
-def measures(orbit: Path | None) -> Measures:
+IN_ANY_WORLD: Measures = {
+    "losses": training_log,
+    "accuracy": _accuracy,
+    "delta_n": _delta_n,
+    "probes": _probes,
+    "draws": _draws,
+    "usage": _usage,
+    "law": _law,
+    "rollouts": _rollouts_by_coordinate,
+}
+
+
+def of_orbits(orbit: Path | None) -> Measures:
     return {
-        "losses": training_log,
-        "accuracy": _accuracy,
-        "delta_n": _delta_n,
-        "probes": _probes,
-        "draws": _draws,
-        "usage": _usage,
-        "law": _law,
+        **IN_ANY_WORLD,
         "rollouts": _rollouts,
         "real_orbit": partial(_real_orbit, orbit),
         "real_orbit_errors": partial(_real_orbit_errors, orbit),

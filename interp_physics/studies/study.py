@@ -1,8 +1,9 @@
-"""The main job: train the four variants on orbits, measure them, and report."""
+"""The main job: train the four variants in a world, measure them, and report."""
 
 import hashlib
 import json
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -10,16 +11,20 @@ import torch
 from interp_physics import files
 from interp_physics.analysis.behaviour.accuracy import bayes_floor
 from interp_physics.analysis.behaviour.real_orbit import load_orbit
+from interp_physics.analysis.decode.scoring import contrasted
 from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
 from interp_physics.report.page import PAGE
-from interp_physics.report.study_page import write_study_page
+from interp_physics.report.study_page import write_own_study_page, write_study_page
 from interp_physics.studies import injections
 from interp_physics.studies.comparison import compare
+from interp_physics.studies.measuring import Measures
 from interp_physics.studies.sweep_file import plan_run
-from interp_physics.studies.variants import Study, finished_study, folders, pooled, train_and_measure
+from interp_physics.studies.variants import Runs, Study, finished_study, folders, pooled, train_and_measure
 from interp_physics.studies.workers import Workers
 from interp_physics.training.recipe import RECIPES
+from interp_physics.worlds import user_files
+from interp_physics.worlds.base import World
 
 VARIANTS = ("baseline", "enrichment", "cross-attention", "bottleneck")
 MAX_SEEDS = 100
@@ -31,10 +36,32 @@ def _summary(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     return pooled(pd.concat([tables["accuracy"].query("predictor == 'model'"), scores]), ["variant", "metric"])
 
 
+def _injection_runs(world: World, seeds: int, shared: dict[str, int], measures: Measures) -> Runs:
+    settings = {"measures": list(measures), **shared}
+    return {
+        name: [plan_run({"variant": name, "seed": seed, **settings}, world) for seed in range(seeds)]
+        for name in VARIANTS
+    }
+
+
+def _conclusions(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    tables["why"] = injections.against_baseline(tables.pop("draws"), tables.pop("usage"))
+    tables["law_error"] = pooled(tables["law"], ["variant"])
+    tables["summary"] = _summary(tables)
+    tables["delta_n_by_seed"] = tables["delta_n"]
+    tables["delta_n"] = pooled(tables["delta_n"], ["variant", "protocol", "condition", "metric"])
+    return tables
+
+
+def _takes_injections(world: World) -> bool:
+    """A user's world does if a GNN can learn its law. Of the built-in worlds, the published one has that study."""
+    return not world.is_built_in() and world.can("graph_targets") and world.can("motion")
+
+
 def study(
     out: str | Path = "runs/study",
     *,
-    world: str = "kepler",
+    world: str | World = "kepler",
     seeds: int = 1,
     orbit: str | Path | None = None,
     steps: int | None = None,
@@ -45,39 +72,47 @@ def study(
 ) -> Study:
     """Pre-train the GNN, train the baseline and the three injections, probe them, and run them on a real orbit.
 
-    In any other `world`, compare the transformer with an RNN and an LSTM instead. `steps` is by default the recipe's.
-    `out` gets the page, its tables and the checkpoints. The same call resumes after a kill.
+    In your own `world`, which may be "file.py:Class", the same is done without the orbit. In the other built-in
+    worlds, and in one of yours that has no equation, the transformer is compared with an RNN and an LSTM instead.
+    `steps` is by default the recipe's. `out` gets the page, its tables and the checkpoints. The same call resumes
+    after a kill.
     """
     if not 1 <= seeds <= MAX_SEEDS:
         raise InputError(f"A study takes 1 to {MAX_SEEDS} seeds, got {seeds}.")
-    out, target = Path(out), checkpoint.resolve_device(device)
+    out = Path(out)
+    target = checkpoint.resolve_device(device)
     pool = Workers.of(workers, target.type)
-    if world != "kepler":
-        if orbit is not None:
-            raise InputError(f"A real orbit belongs to the study of the kepler world, not of {world}.")
-        return compare(out, world, seeds, steps, trajectories, target, pool, progress)
+    place = world if isinstance(world, World) else user_files.world(world)
+    is_published = place == user_files.world("kepler")
+    # A file may be moved, so the study's folder knows such a world by its own name and options.
+    label = world if isinstance(world, str) and place.is_built_in() else place.describe()
+    if orbit is not None and not is_published:
+        raise InputError(f"A real orbit belongs to the study of the kepler world, not of {place.name}.")
+    if not is_published and not _takes_injections(place):
+        return compare(out, place, label, seeds, steps, trajectories, target, pool, progress)
+
     steps = RECIPES["fast"].steps if steps is None else steps
     shared = {"steps": steps, "gnn_steps": max(1, min(steps, 2000)), "test_trajectories": trajectories}
-    measures = injections.measures(None if orbit is None else Path(orbit).resolve())
-    runs = {
-        name: [plan_run({"variant": name, "seed": seed, "measures": list(measures), **shared}) for seed in range(seeds)]
-        for name in VARIANTS
-    }
-    orbits = runs["baseline"][0].world
-    real = load_orbit(orbits, orbit)
-    orbit_digest = hashlib.blake2b(real.positions.round(6).tobytes(), digest_size=8).hexdigest()
-    settings = {"format_version": 1, "seeds": seeds, **shared, "orbit": real.name, "orbit_digest": orbit_digest}
+    settings: dict[str, Any] = {"format_version": 1, "seeds": seeds, **shared}
+    groups = list(contrasted(place))[:2]
+    real = load_orbit(place, orbit) if is_published else None
+    if real is None:
+        measures = injections.IN_ANY_WORLD
+        settings["world"] = label
+    else:
+        measures = injections.of_orbits(None if orbit is None else Path(orbit).resolve())
+        settings["orbit"] = real.name
+        settings["orbit_digest"] = hashlib.blake2b(real.positions.round(6).tobytes(), digest_size=8).hexdigest()
+    runs = _injection_runs(place, seeds, shared, measures)
     files.claim(out, "study.json", json.dumps(settings, indent=2) + "\n")
     if finished := finished_study(out, runs):
         return finished
 
     with files.locked(out):
-        tables = train_and_measure(runs, out, measures, target, pool, progress)
-        tables["why"] = injections.against_baseline(tables.pop("draws"), tables.pop("usage"))
-        tables["law_error"] = pooled(tables["law"], ["variant"])
-        tables["summary"] = _summary(tables)
-        tables["floor"] = bayes_floor(orbits.sample(min(300, trajectories // 10)))
-        tables["delta_n_by_seed"] = tables["delta_n"]
-        tables["delta_n"] = pooled(tables["delta_n"], ["variant", "protocol", "condition", "metric"])
-        write_study_page(out, tables, real.name, real.notes)
+        tables = _conclusions(train_and_measure(runs, out, measures, target, pool, progress))
+        if real is None:
+            write_own_study_page(out, tables, place, groups)
+        else:
+            tables["floor"] = bayes_floor(place.sample(min(300, trajectories // 10)))
+            write_study_page(out, tables, real.name, real.notes)
     return Study(tables["summary"].reset_index(drop=True), out / PAGE, folders(out, runs))
