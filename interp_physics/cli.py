@@ -17,11 +17,25 @@ _WORLD = "kepler (the default), kepler-mass, two-suns, spring, three-bodies, bal
 _OWN_WORLD = "a built-in world or FILE.py:CLASS: needed for hf:NAME and for a model of your own world"
 _STUDIED = "kepler (the default) or FILE.py:CLASS to compare injections; another built-in world for architectures"
 _COLUMNS = {
+    "id": "what tells recordings apart",
     "coordinates": "what to predict (default: x, y, z)",
     "inputs": "what else the model sees",
     "angles": "those that wrap around, to be unwrapped",
     "jumps": "those whose jumps of a whole turn are real",
 }
+
+
+def _add_data_options(sub: argparse.ArgumentParser, steps_is_taken: bool) -> None:
+    add = sub.add_argument_group("your own recordings").add_argument
+    add("--data", metavar="FILE", help="a text table, an .npz or an .npy")
+    add("--time", metavar="COLUMN", help="the clock")
+    for name, about in _COLUMNS.items():
+        add(f"--{name}", nargs="+", metavar="COLUMN", help=about)
+    add("--dt", type=float, help="the time step to thin to; with no clock and no --rate, the time between rows")
+    add("--rate", type=float, help="frames, rows or ticks of the clock in one unit of time")
+    add(*["--window"] if steps_is_taken else ["--window", "--steps"], type=int, metavar="N", help="steps in a window")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, for numbers like 1,234")
+    add("--day-first", action=argparse.BooleanOptionalAction, help="for dates like 01/02/2024")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -41,9 +55,7 @@ def _parser() -> argparse.ArgumentParser:
         if run in (study, sweep):
             sub.add_argument("--workers", type=int, metavar="N", help="(default: one for each core; 8 on a GPU)")
         if run in (train, probe, explain):
-            sub.add_argument("--data", metavar="FILE", help="your own trajectories, as a tidy CSV or an .npz")
-            for name, about in _COLUMNS.items():
-                sub.add_argument(f"--{name}", nargs="+", default=(), metavar="COLUMN", help=f"of --data: {about}")
+            _add_data_options(sub, steps_is_taken=run is train)
         if run in (probe, explain, predict, drift):
             sub.add_argument("--world", help=_OWN_WORLD)
         if run in (probe, explain):

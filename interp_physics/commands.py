@@ -1,7 +1,9 @@
 """What each command does with its arguments, and what it has to say. Torch is imported only once one runs."""
 
 import argparse
+import sys
 import textwrap
+import warnings
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -28,11 +30,15 @@ def _model(args: argparse.Namespace) -> tuple[Any, Any]:
 
 
 def _read(args: argparse.Namespace, world: Any = None) -> Any:
-    """The columns are those that the arguments name, or else those of the model's own world."""
-    columns = {
-        key: getattr(args, key) or getattr(world, key, ()) for key in ("coordinates", "inputs", "angles", "jumps")
-    }
-    return ip.read_trajectories(args.data, **columns)
+    """With the options that the arguments give, or else with those that the model's own data were read with."""
+    keys = ("id", "time", "coordinates", "inputs", "angles", "jumps", "dt", "rate", "decimal", "day_first")
+    given = {key: getattr(args, key) for key in keys} | {"steps": args.window}
+    options = getattr(world, "reading_options", {}) | {key: value for key, value in given.items() if value is not None}
+    # The notes hold all that the warning would say.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        data = ip.read_trajectories(args.data, **options)
+    print(f"{args.data}:", *data.notes, file=sys.stderr)
+    return data
 
 
 def study(args: argparse.Namespace) -> Output:

@@ -17,7 +17,7 @@ class Settings(BaseModel):
         for key in values.keys() - fields.keys():
             raise unknown(f"{type(self).__name__} key", key, fields)
         for key, value in values.items():
-            if isinstance(value, bool) and fields[key].annotation is not bool:
+            if isinstance(value, bool) and fields[key].annotation not in (bool, bool | None):
                 raise InputError(f"{type(self).__name__} key {key!r} does not take true or false.")
         try:
             super().__init__(**values)

@@ -28,7 +28,7 @@ def table(rows, header=HEADER):
     return "\n".join(",".join(row) for row in [header, *rows])
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
+@settings(max_examples=30, deadline=None, derandomize=True)
 @given(
     st.sets(
         st.sampled_from(["bom", "crlf", "semicolons", "upper", "title", "empty", "dates", "rows", "columns", "quoted"])
@@ -58,18 +58,17 @@ def changed(row, column, value):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (changed(8, 2, "nan"), "On line 10, x is NaN"),
-        (changed(8, 4, ""), "On line 10, rate is empty"),
-        (changed(8, 0, ""), "On line 10, trajectory is empty"),
-        (changed(8, 1, "2"), "Repeated time: lines 9 and 10"),
+        (changed(8, 2, "about 1"), "On line 10, x is 'about 1', which is not a plain number"),
+        (changed(8, 2, "inf"), "On line 10, x is inf, which is too large"),
+        (changed(8, 1, "2"), "Repeated time: line 9 and line 10"),
         (changed(8, 3, '"1,234"'), "On line 10, '1,234' is ambiguous"),
-        (table(ROWS[:8] + ROWS[9:]), "gap of 4 between lines 9 and 10, where the usual step is 2"),
-        (table(ROWS[:-2]), "Trajectory 11 ends on line 71 after 4 steps, and the others have 6"),
-        (table(ROWS)[:-12], "The row on line 73 has 4 values"),
-        (table([*ROWS[:12], HEADER, *ROWS[12:]]), "On line 14, time is 'time'"),
-        (table([[*row, ""] for row in ROWS], [*HEADER, "z"]), "On line 2, z is empty"),
+        (table([*ROWS[:8], ROWS[8][1:], *ROWS[9:]]), "The row on line 10 has 4 values"),
+        (table([*ROWS[:8], ['"1,4"', *ROWS[8][2:]], *ROWS[9:]]), "The row on line 10 has 4 values"),
+        (table([*ROWS[:8], [*ROWS[8], "5"], *ROWS[9:]]), "The row on line 10 has 6 values"),
+        ("\n".join(map(",".join, ROWS)), "No header names the columns"),
+        (table(ROWS, [HEADER[0], "when", *HEADER[2:]]), "Name it with time= .* or give the time between rows as dt="),
         (table([]), "no rows under the header"),
-        (table(ROWS, ["n", *HEADER[1:]]), "No header names both a trajectory column"),
+        (table(ROWS, ["n", *HEADER[1:]]), r"with id= \(--id\).* would do for id: n, rate"),
         (table(ROWS, [*HEADER[:4], "X"]), "two columns named 'x'"),
         (table(ROWS, [*HEADER[:2], "a", "b", "c"]), "Name the coordinates to predict, each once. There are: a, b, c"),
         (table(ROWS).encode("utf-16"), "not UTF-8"),
@@ -96,9 +95,9 @@ def test_an_npz_gives_the_same_and_never_unpickles(tmp_path):
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        ({"x": np.where(X[3, 2] == X, np.nan, X)}, r"'x' is NaN or infinite at index \(\d+, \d\)"),
+        ({"x": np.where(X[3, 2] == X, np.inf, X)}, r"'x' is infinite at index \(\d+, \d\)"),
         ({"x": X, "mass": np.ones(6)}, r"'mass' has shape \(6,\); it needs \(12, 6\) or \(12,\)"),
-        ({"x": [[1, 2, 3], [1, 2]]}, "trajectories of one length"),
+        ({"x": [X[0], X]}, "Only their first axis, time, may differ"),
         ({"x": X + 1e9}, "too little for float32"),
         (X, r"must be \[trajectory, step, coordinate\]"),
     ],

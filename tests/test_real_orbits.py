@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import interp_physics as ip
 from interp_physics.analysis.behaviour.real_orbit import load_orbit
 from interp_physics.data.ephemerides import read_orbit, to_model_units
-from interp_physics.data.table import MAX_BYTES
+from interp_physics.data.ephemerides.read import MAX_BYTES
 from interp_physics.errors import InputError
 from interp_physics.worlds.training_range import TrainingRange
 

@@ -15,7 +15,7 @@ from interp_physics.studies.run_names import run_name
 from interp_physics.studies.runner import _work, is_trained
 from interp_physics.studies.sweep_file import plan_run, read_sweep
 from interp_physics.training.recipe import usual
-from interp_physics.worlds.sampling import landmarks, unseen
+from interp_physics.worlds.landmarks import landmarks, unseen
 
 BRIEF = ip.recipe("fast", steps=2, batch=4, trajectories=16, bf16=False)
 TINY = ip.variant("baseline", d_model=4, n_layers=1)
@@ -171,7 +171,7 @@ def test_scales_come_from_the_training_part_and_outlast_further_training(tmp_pat
     further = ip.load(tmp_path)
     assert further.world == alone.world and torch.equal(further.spread, alone.spread)
     assert not torch.equal(weights(further), weights(alone))
-    assert torch.equal(unseen(louder, further.trained_on).state, louder[15:].state)
+    assert torch.equal(unseen(louder, further.trained_on, louder.steps).state, louder[15:].state)
     assert ip.load("baseline").trained_on is None
 
 

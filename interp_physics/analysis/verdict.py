@@ -129,7 +129,7 @@ def verdicts(
         if math.isnan(decoded.get("r2", 0)):
             tests = dict.fromkeys(tests, UNDEFINED)
             decoded |= dict.fromkeys(["decodable", "above control"], UNDEFINED)
-            use = {"used": UNDEFINED, "reason": "It is the same in all of these trajectories."}
+            use = {"used": UNDEFINED, "reason": "It does not vary enough among these trajectories to be tested."}
         use = _from_behaviour(world, concept, law, uses) or use
         rows.append({"concept": concept, "law": "", **use, **_place(location, concept), **decoded, **tests})
     return pd.DataFrame(rows, columns=COLUMNS)

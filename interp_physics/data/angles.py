@@ -7,6 +7,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp_physics.data.clock import runs
+from interp_physics.data.recordings import Array, Indices
 from interp_physics.errors import InputError
 
 _TURNS = {"2π": 2 * math.pi, "360": 360.0}
@@ -20,15 +22,19 @@ def _unwrapped(values: Tensor, turn: float) -> Tensor:
     return torch.from_numpy(np.unwrap(values.numpy(), period=turn, axis=1))
 
 
-def _extent(values: Tensor) -> float:
-    return float(values.max() - values.min())
+def unwrap(values: Array, recording: Indices, picks: Indices) -> Array:
+    """The windows `picks` of an angle that is unwrapped along each recording, before any thinning can hide a turn.
 
-
-def unwrap(values: Float[Tensor, "trajectory step"]) -> Tensor:
-    """In radians, or in degrees if the values span more than wrapped radians can."""
-    if _extent(values) < 3 * math.pi:
-        return _unwrapped(values, _TURNS["2π"])
-    return _unwrapped(values, _TURNS["360"])
+    It is in radians, or in degrees if the values span more than wrapped radians can. Each window starts within a turn
+    of its recording's first value, so a wheel's late windows are like its early ones.
+    """
+    turn = _TURNS["2π"] if np.ptp(values) < 3 * math.pi else _TURNS["360"]
+    turns = np.append(0, -np.round(np.diff(values) / turn).cumsum())
+    firsts, lengths = runs(np.diff(recording) != 0)
+    first = firsts.repeat(lengths)[picks[:, :1]]
+    turns = turns[picks] - turns[first]
+    turns -= np.trunc(turns[:, :1] + (values[picks[:, :1]] - values[first]) / turn)
+    return values[picks] + turn * turns
 
 
 def _kinks(values: Tensor) -> Tensor:
@@ -38,9 +44,12 @@ def _kinks(values: Tensor) -> Tensor:
 
 
 def refuse_wraps(name: str, values: Float[Tensor, "trajectory step"]) -> None:
+    extent = float(values.max() - values.min())
     for label, turn in _TURNS.items():
+        if not turn / 2 < extent <= _WIDEST * turn:
+            continue
         jumps = values.diff(dim=1).abs() > turn / 2
-        if not jumps.any() or _extent(values) > _WIDEST * turn:
+        if not jumps.any():
             continue
         left = _kinks(_unwrapped(values, turn))[jumps] / _kinks(values)[jumps]
         if left.median() < _SMOOTHER:

@@ -1,101 +1,144 @@
-"""Tables as people save them: lines, cells and numbers, each fault named with its line."""
+"""A table's cells as numbers or times, each fault named with its line."""
 
-import csv
-import math
 import re
-from collections.abc import Callable, Iterator
-from pathlib import Path
+import unicodedata
+from dataclasses import dataclass, field, replace
+from typing import Self
 
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype, is_timedelta64_dtype
+
+from interp_physics.data import dates
+from interp_physics.data.layout import MISSING
 from interp_physics.errors import InputError
 
-MAX_BYTES, MAX_LINES = 32_000_000, 500_000
-_HEADER_SEARCH_LINES, _DELIMITERS = 200, ",;\t| "
+Array = NDArray[np.float64]
 _LARGEST_NUMBER = 1e30
 
 
-def read_lines(file: Path, if_too_large: str) -> list[str]:
-    not_text = InputError("This is not UTF-8 text. Save the table as plain text, or as 'CSV UTF-8'.")
-    try:
-        if not file.is_file():
-            kind = "a directory" if file.is_dir() else "not a regular file"
-            raise InputError(f"This is {kind}; give a table's file." if file.exists() else "No such file.")
-        if file.stat().st_size > MAX_BYTES:
-            raise InputError(f"The file is past the limit of {MAX_BYTES // 10**6} MB. {if_too_large}")
-        text = file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise not_text from None
-    except OSError as error:
-        raise InputError(f"The file cannot be read: {error.strerror}.") from None
-    if "\0" in text:
-        raise not_text
-    if not text.strip():
-        raise InputError("The file is empty.")
-    if text.count("\n") > MAX_LINES:
-        raise InputError(f"The file is past the limit of {MAX_LINES:,} lines. {if_too_large}")
-    return text.split("\n")
+@dataclass(frozen=True)
+class Table:
+    cells: pd.DataFrame
+    """Columns are numbered from 0, and the index holds each row's line."""
+    titles: list[str]
+    header_line: int = 0
+    beside: list[list[str]] = field(default_factory=list)
+    """The other rows of text around the header."""
+    decimal: str = "."
+    decimal_is_given: bool = False
+    noun: str = "line"
+    notes: tuple[str, ...] = ()
 
+    def place(self, row: int) -> str:
+        return f"{self.noun} {self.cells.index[row]}"
 
-def split_cells(text: str, delimiter: str, line: int) -> list[str]:
-    try:
-        return [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))]
-    except csv.Error as error:
-        raise InputError(f"The text on line {line} is not a row of a CSV table: {error}.") from None
+    def without_commented_rows(self) -> Self:
+        """For a table whose first column does not name its recordings. A # before a number or a date hides the row."""
+        if is_numeric_dtype(self.cells[0]):
+            return self
+        first = self.cells[0].astype(str)
+        hidden = first.str.match(r"#\s*[-+.]?\d", na=False)
+        if not hidden.any() or not first[~hidden].str.match(r"[-+.]?\d", na=False).any():
+            return self
+        note = f"Rows that start with # were left out, first {self.place(int(hidden.argmax()))}."
+        return replace(self, cells=self.cells[~hidden], notes=(*self.notes, note))
 
+    def numbers(self, column: int, complete: bool = False) -> Array:
+        """NaN where a value is missing, unless the column must be `complete`."""
+        cells = self.cells[column]
+        values = cells.to_numpy(np.float64, na_value=np.nan) if is_numeric_dtype(cells) else self._parsed(column)
+        faulty = np.abs(values) >= _LARGEST_NUMBER
+        if complete:
+            faulty |= np.isnan(values)
+        if faulty.any():
+            row = int(faulty.argmax())
+            cell = str(cells.iloc[row]).strip()
+            if not np.isnan(values[row]):
+                raise self._fault(column, row, f"{cell[:40]}, which is too large")
+            raise self._fault(column, row, "NaN" if cell else "empty (a missing value)")
+        return values
 
-def possible_headers(
-    lines: list[str], fits: Callable[[list[str]], bool]
-) -> Iterator[tuple[int, str, list[str], list[str]]]:
-    """Each early line whose titles fit: its number, its delimiter, the titles, and the cells of the row below."""
-    for line, text in enumerate(lines[:_HEADER_SEARCH_LINES], 1):
-        for delimiter in _DELIMITERS:
-            if fits(titles := split_cells(text.lstrip("# "), delimiter, line)):
-                below = next((row for row in lines[line:] if row.strip(_DELIMITERS)), "")
-                yield line, delimiter, titles, split_cells(below, delimiter, line + 1)
-                break
+    def _fault(self, column: int, row: int, problem: str) -> InputError:
+        return InputError(f"On {self.place(row)}, {self.titles[column]} is {problem}. Correct it or delete the row.")
 
+    def _parsed(self, column: int) -> Array:
+        """A column that pandas has left as text, in whole or in part."""
+        cells = self.cells[column].astype(object).reset_index(drop=True)
+        is_text = cells.map(lambda cell: isinstance(cell, str))
+        written = cells[is_text].map(lambda cell: unicodedata.normalize("NFKC", cell).strip().replace("−", "-"))
+        written = written[~written.isin(MISSING)].astype(str)
+        values = pd.to_numeric(cells.mask(is_text), errors="coerce").to_numpy(np.float64, copy=True, na_value=np.nan)
+        plain = self._plain(written, has_fractions=bool((values % 1 > 0).any()))
+        for row in plain.index[pd.to_numeric(plain, errors="coerce").isna()]:
+            try:
+                float(plain[row])
+            except ValueError:
+                raise self._fault(column, row, f"{written[row][:40]!r}, which is not a plain number") from None
+        values[plain.index] = plain.to_numpy(object).astype(np.float64)
+        return values
 
-def read_records(lines: list[str], header_line: int, delimiter: str, titles: list[str]) -> dict[int, list[str]]:
-    """The cells of each row that is neither empty nor a comment, by line number."""
-    width = max(place for place, title in enumerate(titles, 1) if title)
-    records = {}
-    for line, text in enumerate(lines[header_line:], header_line + 1):
-        cells = split_cells(text, delimiter, line)
-        if not any(cells) or cells[0].startswith("#"):
-            continue
-        if len(cells) < width or any(cells[len(titles) :]):
+    def _plain(self, written: pd.Series, has_fractions: bool) -> pd.Series:
+        """With decimal points, and no thousands separators. The mark that is not the table's separates thousands if
+        a number such as 1,234.5 shows it, and decimals if the column has no other and one such as 0,5 shows it."""
+        other = "," if self.decimal == "." else "."
+        pattern = rf"[-+]?[1-9]\d{{0,2}}(?:[{other} ']\d{{3}})+(?:{re.escape(self.decimal)}\d+)?"
+        grouped = written.str.fullmatch(pattern)
+        doubtful = written.str.fullmatch(rf"[-+]?\d*[{other}]\d+(?:[eE][-+]?\d+)?")
+        has_own_mark = has_fractions or written.str.contains(self.decimal, regex=False).any()
+        if not has_own_mark and not self.decimal_is_given and (doubtful & ~grouped).any():
+            return written.str.replace(other, ".")
+        if self.decimal_is_given or written[grouped].str.contains(self.decimal, regex=False).any():
+            doubtful &= ~grouped
+        if doubtful.any():
+            row = doubtful.idxmax()
             raise InputError(
-                f"The row on line {line} has {len(cells)} values, but the header on line {header_line} names "
-                f"{width}. Complete or delete the row; with decimal commas, separate values by semicolons."
+                f"On {self.place(row)}, {written[row][:40]!r} is ambiguous: its mark may separate decimals or "
+                "thousands. Use one decimal mark throughout. If it is one already, name it with decimal= (--decimal)."
             )
-        records[line] = cells
-    return records
+        return written.mask(grouped, written.str.replace(f"[{other} ']", "", regex=True)).str.replace(self.decimal, ".")
+
+    def stamps(self, column: int) -> pd.Series:
+        """A column of times as they are written. A time of day follows its row's date, if the table has one."""
+        stamps = self.cells[column]
+        lowered = [title.lower() for title in self.titles]
+        if "date" in lowered and dates.are_times_of_day(stamps):
+            return self.cells[lowered.index("date")].astype(str).str.strip() + " " + stamps.str.strip()
+        return stamps
+
+    def times(self, column: int, day_first: bool | None = None, complete: bool = False) -> tuple[Array, str | None]:
+        """With their unit, which is known for dates ("day") and for times of day ("s")."""
+        stamps = self.stamps(column)
+        if is_datetime64_any_dtype(stamps):
+            return dates.days(stamps), "day"
+        if is_timedelta64_dtype(stamps):
+            return stamps.dt.total_seconds().to_numpy(np.float64), "s"
+        if dates.are_times_of_day(stamps):
+            times, unit = dates.parse_times_of_day(stamps, self.place), "s"
+        elif dates.are_dates(stamps):
+            times, unit = dates.parse_dates(stamps, self.place, day_first), "day"
+        else:
+            return self.numbers(column, complete), None
+        if complete and np.isnan(times).any():
+            raise self._fault(column, int(np.isnan(times).argmax()), "empty (a missing value)")
+        return times, unit
 
 
-def decimal_mark(records: dict[int, list[str]], places: list[int]) -> str:
-    """One mark for the whole file, so that a thousands separator is never taken for one."""
-    cells = [(line, row[place]) for line, row in records.items() for place in places]
-    commas = [(line, cell) for line, cell in cells if "," in cell]
-    if not commas:
-        return "."
-    grouped = all(re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+", cell) for _, cell in commas)
-    points = [(line, cell) for line, cell in cells if "." in cell]
-    if grouped or points:
-        line, cell = min(commas, points or commas, key=len)[0]
-        raise InputError(
-            f"On line {line}, {cell[:40]!r} is ambiguous: its mark may separate decimals or thousands. "
-            "Use one decimal mark throughout, and no thousands separators."
-        )
-    return ","
-
-
-def parse_number(text: str, column: str, line: int, mark: str = ".") -> float:
-    """One cell as a finite number."""
-    try:
-        value = float(text.replace(mark, ".").replace("\N{MINUS SIGN}", "-"))
-    except ValueError:
-        problem = f"{text[:40]!r}, which is not a plain number" if text else "empty (a missing value)"
-    else:
-        if abs(value) < _LARGEST_NUMBER:
-            return value
-        problem = "NaN" if math.isnan(value) else f"{text[:40]}, which is too large"
-    raise InputError(f"On line {line}, {column} is {problem}. Correct the value or delete the row.")
+def from_frame(frame: pd.DataFrame) -> Table:
+    """An index counts as a column if it has a name or holds times. Rows are counted from 0."""
+    rows = [[str(name) for name in frame.columns.get_level_values(level)] for level in range(frame.columns.nlevels)]
+    columns = [frame.iloc[:, place].array for place in range(frame.shape[1])]
+    for level, name in enumerate(frame.index.names):
+        values = frame.index.get_level_values(level)
+        if isinstance(values, pd.DatetimeIndex | pd.TimedeltaIndex):
+            name = name or "time"
+        # DeepLabCut's frames have an index of frames, whose title in its CSVs is the last level's name.
+        if name is None and len(rows) > 1:
+            name = frame.columns.names[-1]
+        if name is not None and str(name) not in rows[-1]:
+            columns.insert(0, values.array)
+            firsts = [*frame.columns.names[:-1], name]
+            rows = [[str(first or ""), *row] for first, row in zip(firsts, rows, strict=True)]
+    cells = pd.DataFrame(dict(enumerate(columns)), copy=False)
+    return Table(cells, [title.strip() for title in rows[-1]], beside=rows[:-1], noun="row")

@@ -1,11 +1,9 @@
-"""Your own trajectories: from arrays, an `.npz` or a tidy CSV."""
+"""Your own recordings as trajectories: from a table, a DataFrame, arrays, or a file of arrays."""
 
-import re
+import os
 import warnings
-import zipfile
-import zlib
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,60 +11,83 @@ import numpy as np
 import pandas as pd
 import torch
 
-from interp_physics import memory
-from interp_physics.data import table
+from interp_physics.data import arrays, names, tidy
 from interp_physics.data.angles import refuse_wraps, unwrap
-from interp_physics.data.dates import are_dates, parse_dates
-from interp_physics.errors import InputError, unknown
+from interp_physics.data.recordings import Options, Recordings, as_names
+from interp_physics.data.table import from_frame
+from interp_physics.data.table_file import check_file, read_table
+from interp_physics.data.windows import Windows, cut
+from interp_physics.errors import InputError
 from interp_physics.worlds.capabilities import MAX_POINTS
-from interp_physics.worlds.recorded import RecordedWorld
+from interp_physics.worlds.origins import Origins
+from interp_physics.worlds.recorded import ReadingOptions, RecordedWorld
 from interp_physics.worlds.trajectories import Trajectories
 from interp_physics.worlds.units import Units, check_resolution
 
-_IDS = ("trajectory", "traj", "sequence", "episode", "run", "trial", "id")
-_TIMES = ("time", "t", "datetime", "timestamp", "date", "step", "frame")
-_NUMBER = re.compile(r"[-+−.,]*(\d|nan$|inf$)", re.IGNORECASE)
-_UNEVEN = 0.05
-"""Rounded times may make a step differ from the usual one by this share."""
+_THROUGH_ARRAYS = 'and give its arrays to `ip.from_arrays({"x": [one, another]}, dt=...)`'
+_THROUGH_FRAME = "and give the DataFrame to `ip.read_trajectories`"
+_OTHER_FORMATS = {
+    ".mat": f"`scipy.io.loadmat`, {_THROUGH_ARRAYS}",
+    **dict.fromkeys([".h5", ".hdf5", ".hdf"], f"`h5py.File`, {_THROUGH_ARRAYS}"),
+    ".parquet": f"`pandas.read_parquet`, {_THROUGH_FRAME}, or its columns to `ip.from_arrays`",
+    **dict.fromkeys([".xlsx", ".xls", ".ods"], f"`pandas.read_excel`, {_THROUGH_FRAME}"),
+}
 
 
-def _numbers(name: str, given: Any) -> torch.Tensor:
-    try:
-        array = np.asarray(given.detach().cpu() if isinstance(given, torch.Tensor) else given)
-        values = torch.from_numpy(array.astype(np.float64, casting="same_kind"))
-    except (TypeError, ValueError):
-        raise InputError(f"{name!r} must be an array of real numbers, with trajectories of one length.") from None
-    if not values.isfinite().all():
-        raise InputError(f"{name!r} is NaN or infinite at index {tuple((~values.isfinite()).nonzero()[0].tolist())}.")
-    return values
+def _windowed(recordings: Recordings, windows: Windows, angles: list[str]) -> tuple[dict[str, np.ndarray], list[str]]:
+    """Each column as [window, step], and notes on the quantities that are missing somewhere."""
+    rows = windows.rows[windows.picks]
+    found, blank = {}, []
+    for name, column in recordings.columns.items():
+        if name in angles:
+            values = pd.Series(column[windows.rows]).ffill().bfill().to_numpy()
+            found[name] = unwrap(values, recordings.recording[windows.rows], windows.picks)
+        else:
+            found[name] = column[rows]
+        if np.isnan(column[rows] if name in angles else found[name]).any():
+            del found[name]
+            blank.append(name)
+    return found, [f"Left out for their blank cells: the columns {names.listed(blank)}."] if blank else []
 
 
-def _names(given: Sequence[str] | None) -> list[str]:
-    return [given] if isinstance(given, str) else list(given or ())
+def _trajectories(recordings: Recordings, options: Options, source: str = "") -> Trajectories:
+    known = list(recordings.columns)
+    angles = [known[names.find(name, known)] for name in options.angles]
+    jumps = [known[names.find(name, known)] for name in options.jumps]
+    windows = cut(recordings, options)
+    if windows.picks.size > MAX_POINTS:
+        raise InputError(f"The limit is {MAX_POINTS:,} steps in all. Thin the recordings with a longer dt.")
+    columns, blank = _windowed(recordings, windows, angles)
+    coordinates = recordings.coordinates
+    for name in coordinates:
+        if name not in (*angles, *jumps):
+            refuse_wraps(name, torch.from_numpy(columns[name]))
+    seen = [*coordinates, *recordings.inputs]
+    hidden = sorted(columns.keys() - seen)
+    state = torch.from_numpy(np.stack([columns.pop(name) for name in (*seen, *hidden)], -1))
+    observations = state[..., : len(seen)]
+    check_resolution(observations, seen, range(len(coordinates)))
 
-
-def _split(joined: torch.Tensor, coordinates: list[str], others: Collection[str]) -> dict[str, torch.Tensor]:
-    """One array [trajectory, step, coordinate] as an array for each coordinate."""
-    width = joined.shape[-1] if joined.ndim == 3 else 0
-    if not coordinates:
-        coordinates = list("xyz"[:width]) if width <= 3 else [f"x{n}" for n in range(width)]
-    if not width or len(set(coordinates)) != width or len(coordinates) != width or set(others) & set(coordinates):
-        raise InputError(
-            f"The observations have shape {tuple(joined.shape)}. They must be [trajectory, step, coordinate], "
-            "and each coordinate needs a name that no other array has."
-        )
-    return dict(zip(coordinates, joined.unbind(-1), strict=True))
-
-
-def _on_one_grid(arrays: dict[str, torch.Tensor], first: str) -> dict[str, torch.Tensor]:
-    """Every array as [trajectory, step], like the `first`."""
-    shape = tuple(arrays[first].shape)
-    if len(shape) != 2 or not shape[0] or not 3 <= shape[1] <= 10_000 or shape[0] * shape[1] > MAX_POINTS:
-        raise InputError(f"{first!r} has shape {shape}; it needs [trajectory, step], with 3 to 10,000 steps.")
-    for name, values in arrays.items():
-        if values.shape not in (shape, shape[:1]):
-            raise InputError(f"{name!r} has shape {tuple(values.shape)}; it needs {shape} or {shape[:1]}.")
-    return {name: values.view(shape[0], -1).expand(shape) for name, values in arrays.items()}
+    origins = Origins(torch.from_numpy(windows.recording), torch.from_numpy(windows.start))
+    steps = state.shape[1]
+    as_read = {key: getattr(options, key) for key in ReadingOptions.model_fields}
+    world = RecordedWorld(
+        steps=steps,
+        dt=windows.dt,
+        coordinates=coordinates,
+        inputs=recordings.inputs,
+        quantities=hidden,
+        angles=angles,
+        jumps=jumps,
+        read_with=ReadingOptions(**as_read | {"steps": steps if origins.cut else None}),
+        **vars(Units.of(observations, state[..., : len(coordinates)])),
+    )
+    left_out = [*recordings.left_out, *blank, *windows.left_out]
+    if left_out:
+        warnings.warn(source + " ".join(left_out), stacklevel=3)
+    whole = replace(world.trajectories(state), origins=origins)
+    notes = (*recordings.remarks, *windows.remarks, *left_out)
+    return replace(whole, origins=replace(origins, source=whole), notes=notes)
 
 
 def from_arrays(
@@ -76,151 +97,109 @@ def from_arrays(
     inputs: Sequence[str] = (),
     angles: Sequence[str] = (),
     jumps: Sequence[str] = (),
-    dt: float = 1.0,
+    time: str | None = None,
+    dt: float | None = None,
+    rate: float | None = None,
+    steps: int | None = None,
 ) -> Trajectories:
-    """Named arrays, each [trajectory, step] or [trajectory]. A model sees and predicts the `coordinates` (by default
-    x, y and z), and also sees the `inputs`. Every other array is a quantity to probe for.
+    """Trajectories from named arrays. Each is [trajectory, step], a list with one array for each recording, or one
+    value for each. One array [trajectory, step, coordinate], alone or named "observations", holds all the coordinates.
 
-    One array [trajectory, step, coordinate], alone or named "observations", holds all the coordinates.
-
-    `angles`, in radians or degrees, are unwrapped. Any other coordinate that jumps as a wrapping angle does is
-    refused, unless `jumps` names it to say that its jumps are real.
+    `dt` is the time between steps: by default that of an array `t` or `time`, or else 1. To thin the recordings, give
+    their own `rate` or name their clock as `time`; `dt` is then the step to keep. NaNs and masked values are dropped
+    frames. The other options are those of `read_trajectories`.
 
     >>> import interp_physics as ip
     >>> rate = torch.rand(8)
     >>> data = ip.from_arrays({"x": (rate[:, None] * torch.arange(20)).sin(), "rate": rate}, dt=0.1)
     >>> data.observations.shape, data.world.quantities
     (torch.Size([8, 20, 1]), ('rate',))
+    >>> ip.from_arrays({"x": [torch.arange(400.0), torch.arange(600.0)]}, rate=100, dt=0.1, steps=20).notes[-1]
+    '2 recordings gave 5 windows of 20 steps, 0.1 apart.'
     """
+    options = Options(*map(as_names, (coordinates, inputs, angles, jumps)), [], time, dt, rate, steps)
+    if isinstance(columns, pd.DataFrame):
+        return _trajectories(tidy.recordings_in(from_frame(columns), options), options)
     given = columns if isinstance(columns, Mapping) else {"observations": columns}
-    arrays = {name: _numbers(name, values) for name, values in given.items()}
-    coordinates, inputs, angles, jumps = map(_names, (coordinates, inputs, angles, jumps))
-    if (joined := arrays.pop("observations", None)) is not None:
-        parts = _split(joined, coordinates, arrays)
-        coordinates = list(parts)
-        arrays = parts | arrays
-    coordinates = coordinates or [name for name in "xyz" if name in arrays]
-    seen = [*coordinates, *inputs]
-    if not coordinates or len(set(seen)) < len(seen):
-        raise InputError(f"Name the coordinates to predict, each once. There are: {', '.join(arrays) or 'none'}.")
-    for name in (*seen, *angles, *jumps):
-        if name not in arrays:
-            raise unknown("column", name, arrays)
-    arrays = _on_one_grid(arrays, seen[0])
-    arrays |= {name: unwrap(arrays[name]) for name in angles}
-    for name in coordinates:
-        if name not in (*angles, *jumps):
-            refuse_wraps(name, arrays[name])
-    hidden = sorted(arrays.keys() - seen)
-    state = torch.stack([arrays[name] for name in (*seen, *hidden)], -1)
-    observations = state[..., : len(seen)]
-    check_resolution(observations, seen, range(len(coordinates)))
-    units = Units.of(observations, state[..., : len(coordinates)])
-    names: dict[str, Any] = {"coordinates": coordinates, "inputs": inputs, "quantities": hidden}
-    names |= {"angles": angles, "jumps": jumps}
-    return RecordedWorld(steps=state.shape[1], dt=dt, **names, **vars(units)).trajectories(state)
+    return _trajectories(arrays.recordings_in(given, options, finds_clock=dt is None, lower=False), options)
 
 
-def _read_npz(file: Path) -> tuple[dict[str, Any], float | None]:
-    try:
-        with zipfile.ZipFile(file) as archive:
-            memory.require(6 * sum(entry.file_size for entry in archive.infolist()), "Reading it")
-        with np.load(file, allow_pickle=False) as stored:
-            arrays = {name.lower(): stored[name] for name in stored}
-    except InputError:
-        raise
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"It cannot be read as an .npz of plain arrays: {error}") from None
-    if (dt := arrays.pop("dt", None)) is not None and np.size(dt) != 1:
-        raise InputError("'dt' must be one number.")
-    return arrays, None if dt is None else float(_numbers("dt", dt))
+def _stored_arrays(file: Path, options: Options) -> Recordings:
+    """An array `dt` gives the time between steps, or between frames."""
+    stored, notes = arrays.read_arrays(file)
+    steps = [stored.pop(name) for name in list(stored) if name.lower() == "dt"]
+    recordings = arrays.recordings_in(stored, options, finds_clock=True, lower=True)
+    recordings = replace(recordings, left_out=notes)
+    if not steps or options.time is not None:
+        return recordings
+    if steps[0].size != 1 or steps[0].dtype.kind not in "fiu" or not 0 < steps[0].item() < np.inf:
+        raise InputError("'dt' must be one positive number.")
+    step = float(steps[0].item())
+    clock = recordings.clock
+    if clock is None or clock.counts_frames:
+        return replace(recordings, step=step)
+    own = np.nanmedian(np.diff(clock.times))
+    if not np.isclose(own, step, rtol=0.05, atol=0):
+        raise InputError(f"'dt' is {step:g}, and the steps of {clock.name!r} are {own:g}. Drop one, or give time=.")
+    return recordings
 
 
-def _pick(titles: list[str], names: Sequence[str]) -> int | None:
-    """The first column with one of the names, which a unit or "id" may follow."""
-    bare = [re.sub(r"[ _]*(\(.*\)|\[.*\]|(?<=.)id)$", "", title.lower()) for title in titles]
-    return next((bare.index(name) for name in names if name in bare), None)
-
-
-def _header(lines: list[str]) -> tuple[int, str, list[str], int, int]:
-    def fits(titles: list[str]) -> bool:
-        return None not in (_pick(titles, _IDS), _pick(titles, _TIMES))
-
-    # A title may use the same words, but no row of numbers as wide as itself follows it.
-    found = [
-        (len(below) != len(titles) or not any(map(_NUMBER.match, below)), line, delimiter, titles)
-        for line, delimiter, titles, below in table.possible_headers(lines, fits)
-    ]
-    if not found:
-        raise InputError(
-            f"No header names both a trajectory column ({', '.join(_IDS)}) and a time column ({', '.join(_TIMES)})."
-        )
-    _, line, delimiter, titles = min(found)
-    which, when = _pick(titles, _IDS), _pick(titles, _TIMES)
-    assert which is not None and when is not None
-    return line, delimiter, [title.lower() for title in titles], which, when
-
-
-def _check_times(rows: pd.DataFrame) -> float:
-    """The step, given rows in order with their `id`, `time` and `line`."""
-    gaps, before = rows.groupby("id", sort=False).time.diff(), rows.line.shift(fill_value=0)
-    for at in rows.index[gaps == 0][:1]:
-        raise InputError(f"Repeated time: lines {before[at]} and {rows.line[at]} have the same trajectory and time.")
-    for at in rows.index[(gaps / gaps.median() - 1).abs() > _UNEVEN][:1]:
-        raise InputError(
-            f"There is a gap of {gaps[at]:g} between lines {before[at]} and {rows.line[at]}, where the usual step is "
-            f"{gaps.median():g}. Steps must be even."
-        )
-    lengths = rows.groupby("id", sort=False).line.agg(["size", "last"])
-    for name, (size, line) in lengths[lengths["size"] != (usual := lengths["size"].mode().max())][:1].iterrows():
-        raise InputError(f"Trajectory {name} ends on line {line} after {size} steps, and the others have {usual}.")
-    return float(f"{gaps.mean():.6g}")
-
-
-def _read_csv(file: Path) -> tuple[dict[str, Any], float]:
-    lines = table.read_lines(file, "Save the arrays as an .npz.")
-    header, delimiter, titles, which, when = _header(lines)
-    for title in (title for title, count in Counter(titles).items() if title and count > 1):
-        raise InputError(f"The header on line {header} has two columns named {title!r}.")
-    if not (records := table.read_records(lines, header, delimiter, titles)):
-        raise InputError(f"There are no rows under the header on line {header}.")
-    cells = {place: [row[place] for row in records.values()] for place, title in enumerate(titles) if title}
-    ids, dated = pd.Series(cells.pop(which)), are_dates(cells[when])
-    for line in (line for line, name in zip(records, ids, strict=True) if not name):
-        raise InputError(f"On line {line}, {titles[which]} is empty. Every row needs its trajectory.")
-    times = parse_dates(cells.pop(when), list(records)) if dated else None
-    for place in [p for p, column in cells.items() if p != when and all(c and not _NUMBER.match(c) for c in column)]:
-        warnings.warn(f"{file}: the column {titles[place]!r} holds text, and was not read.", stacklevel=3)
-        del cells[place]
-    mark = table.decimal_mark(records, list(cells))
-    values = {
-        place: np.array(
-            [table.parse_number(c, titles[place], line, mark) for line, c in zip(records, column, strict=True)]
-        )
-        for place, column in cells.items()
-    }
-    numbers = pd.to_numeric(ids.str.replace(mark, "."), errors="coerce")
-    rows = pd.DataFrame({"id": ids, "time": times or values.pop(when), "line": list(records)})
-    rows = rows.assign(rank=numbers).sort_values(["rank", "id", "time", "line"])
-    dt = _check_times(rows)
-    return {titles[place]: column[rows.index].reshape(ids.nunique(), -1) for place, column in values.items()}, dt
+def _recordings(file: Path, options: Options) -> Recordings:
+    check_file(file)
+    suffix = file.suffix.lower()
+    if suffix in _OTHER_FORMATS:
+        raise InputError(f"This is not a text table. Load it with {_OTHER_FORMATS[suffix]}.")
+    if suffix not in (".npz", ".npy"):
+        return tidy.recordings_in(read_table(file, names.role, decimal=options.decimal), options)
+    if options.id:
+        raise InputError("Arrays have an axis for their trajectories, and so no id. For rows with one, use a table.")
+    return _stored_arrays(file, options)
 
 
 def read_trajectories(
-    path: str | Path,
+    path: str | Path | pd.DataFrame,
     *,
+    id: str | Sequence[str] | None = None,
+    time: str | None = None,
     coordinates: Sequence[str] | None = None,
     inputs: Sequence[str] = (),
     angles: Sequence[str] = (),
     jumps: Sequence[str] = (),
+    dt: float | None = None,
+    rate: float | None = None,
+    steps: int | None = None,
+    decimal: str | None = None,
+    day_first: bool | None = None,
 ) -> Trajectories:
-    """Read an `.npz` of the arrays that `from_arrays` takes, with `dt` among them; or a CSV with a row for each
-    trajectory and time. Names are read in lower case. The options are those of `from_arrays`."""
-    file = Path(path)
-    options = {"coordinates": coordinates, "inputs": inputs, "angles": angles, "jumps": jumps}
-    lowered = {key: [name.lower() for name in _names(names)] for key, names in options.items()}
+    """Read recordings from a text table, a DataFrame, an `.npz` or an `.npy`, and cut them into windows.
+
+    No option is needed unless the file is ambiguous, and the error then names it. The result's `notes` say how the
+    file was read, and a warning says what was left out. Names are read in lower case.
+
+    - `id` and `time`: the column or columns that tell recordings apart, and the clock.
+    - `coordinates`: what a model sees and predicts, by default x, y and z. It also sees the `inputs`. Every other
+      column is a quantity to probe for.
+    - `angles`, in radians or degrees, are unwrapped. Any other coordinate that jumps as a wrapping angle does is
+      refused, unless `jumps` names it to say that its jumps are real.
+    - `dt`: the time step to thin to. With no clock and no `rate`, it is the time between rows.
+    - `rate`: the frames, rows or ticks of the clock in one unit of time, such as 30 for a video's frames.
+    - `steps`: the length of a window.
+    - `decimal` ("." or ",") and `day_first` settle numbers like 1,234 and dates like 01/02/2024.
+
+    >>> import interp_physics as ip
+    >>> table = pd.DataFrame({"Time (s)": np.arange(600) / 100, "X (m)": np.sin(np.arange(600) / 30)})
+    >>> data = ip.read_trajectories(table, dt=0.05, steps=20)
+    >>> data.observations.shape, data.world.dt
+    (torch.Size([6, 20, 1]), 0.05)
+    """
+    columns = map(as_names, (coordinates, inputs, angles, jumps, id))
+    options = Options(*columns, time, dt, rate, steps, decimal, day_first)
+    if isinstance(path, pd.DataFrame):
+        table = replace(from_frame(path), decimal=decimal or ".", decimal_is_given=decimal is not None)
+        return _trajectories(tidy.recordings_in(table, options), options)
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"Give a file or a DataFrame, got {type(path).__name__}. For arrays, use `ip.from_arrays`.")
     try:
-        arrays, dt = _read_npz(file) if file.suffix.lower() == ".npz" else _read_csv(file)
-        return from_arrays(arrays, dt=1.0 if dt is None else dt, **lowered)
+        return _trajectories(_recordings(Path(path), options), options, f"{path}: ")
     except InputError as error:
-        raise InputError(f"{file}: {error}") from None
+        raise InputError(f"{path}: {error}") from None

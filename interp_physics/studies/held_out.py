@@ -6,6 +6,7 @@ from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
 from interp_physics.models.model import Model
 from interp_physics.worlds import sampling
+from interp_physics.worlds.landmarks import unseen
 from interp_physics.worlds.trajectories import Trajectories
 
 _SHARES = (0.8, 0.2)
@@ -27,6 +28,9 @@ def training_part(data: Trajectories, out: Path) -> Trajectories:
 def held_out(model: Model, data: Trajectories) -> Trajectories:
     """Those of the trajectories that the model did not train on, even if they have been reordered or rounded since.
 
+    Windows of a recording that it trained on are left out too; of fewer than five recordings, only the neighbours of
+    its own windows.
+
     >>> import interp_physics as ip
     >>> data = ip.world("kepler").sample(10)
     >>> model = ip.train(world=data[:7], recipe=ip.recipe("fast", steps=1)).model
@@ -35,9 +39,11 @@ def held_out(model: Model, data: Trajectories) -> Trajectories:
     """
     data.world.check_readable_by(model.world)
     if model.trained_on is not None:
-        left = sampling.unseen(data, model.trained_on)
+        left = unseen(data, model.trained_on, model.world.steps)
         if not len(left):
-            raise InputError(f"The model trained on all {len(data):,} of these trajectories. Give it others.")
+            raise InputError(
+                f"The model trained on all {len(data):,} of these trajectories, or beside them. Give it others."
+            )
         return left
     digest = (model.recipe or {}).get("data")
     if digest is None:

@@ -87,7 +87,11 @@ def _with_stored_scales(model: Network, stored: dict[str, Any]) -> tuple[ModelCo
         return model.config, model.world
     config = model.config.replace(bottleneck_scale=stored["model"].get("bottleneck_scale"))
     if stored["world"]["name"] == model.world.name == "recorded":
-        return config, model.world.replace(**{key: stored["world"][key] for key in _SCALES})
+        scales = {key: stored["world"][key] for key in _SCALES}
+        # It also took a rounded clock's mean step for dt, which is now fitted.
+        if abs(stored["world"]["dt"] / model.world.dt - 1) < 0.01:
+            scales["dt"] = stored["world"]["dt"]
+        return config, model.world.replace(**scales)
     return config, model.world
 
 

@@ -28,7 +28,7 @@ from interp_physics.training.cuda_graphs import Recorded, Step, own_stream
 from interp_physics.training.recipe import Recipe
 from interp_physics.training.run import LOG_EVERY, Run, check_snapshots
 from interp_physics.training.stack import Stack
-from interp_physics.worlds.sampling import landmarks
+from interp_physics.worlds.landmarks import landmarks
 from interp_physics.worlds.trajectories import Trajectories
 
 SAVE_AFTER_SECONDS = 3.0

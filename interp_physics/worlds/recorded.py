@@ -1,18 +1,30 @@
 """The world of trajectories that were recorded and not simulated: it knows their names and units, and no law."""
 
 from collections.abc import Mapping
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from interp_physics.errors import InputError
+from interp_physics.settings import Settings
 from interp_physics.worlds.base import World
 from interp_physics.worlds.core import Core
 from interp_physics.worlds.quantities import Quantities
 from interp_physics.worlds.trajectories import Trajectories
 from interp_physics.worlds.units import Units
+
+
+class ReadingOptions(Settings):
+    """The options of `read_trajectories` that it takes to read the same file in the same way again."""
+
+    id: tuple[str, ...] = ()
+    time: str | None = None
+    rate: float | None = None
+    steps: int | None = None
+    decimal: str | None = None
+    day_first: bool | None = None
 
 
 class RecordedWorld(World):
@@ -31,6 +43,7 @@ class RecordedWorld(World):
     """The columns that were unwrapped."""
     jumps: tuple[str, ...] = ()
     """The coordinates whose jumps are real."""
+    read_with: ReadingOptions = ReadingOptions()
     centre: tuple[float, ...]
     spread: tuple[float, ...]
     step: tuple[float, ...]
@@ -50,6 +63,12 @@ class RecordedWorld(World):
     @property
     def columns(self) -> tuple[str, ...]:
         return (*self.coordinates, *self.inputs)
+
+    @property
+    def reading_options(self) -> dict[str, Any]:
+        """Those with which `read_trajectories` gives trajectories that a model of this world can read."""
+        own = {key: getattr(self, key) for key in ("coordinates", "inputs", "angles", "jumps", "dt")}
+        return own | dict(self.read_with)
 
     def units(self) -> Units:
         return Units(self.centre, self.spread, self.step)

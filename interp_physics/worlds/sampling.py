@@ -1,6 +1,7 @@
 """The one way to order, split and thin trajectories.
 
-Nothing here depends on the order that the trajectories come in, or on their units, and copies are never parted.
+Nothing here depends on the order that the trajectories come in, or on their units. A *family* is never parted: it
+is a trajectory with its copies, and with the other windows of its recording or of its stretch (see `Origins.groups`).
 """
 
 from collections.abc import Sequence
@@ -16,8 +17,6 @@ from interp_physics.worlds.trajectories import Trajectories
 _PROJECTIONS, _ROWS_AT_ONCE = 4, 4096
 _SAME = 1e-5
 """Trajectories that differ by less than this share of the usual difference are copies."""
-_RESAVED = 1e-3
-"""A trajectory that was saved again may have moved by this share of its spread, or else by its last decimal."""
 
 
 def _signatures(trajectories: Trajectories) -> Float[Tensor, "trajectory projection"]:
@@ -52,10 +51,24 @@ def _ranked(trajectories: Trajectories) -> tuple[Int[Tensor, "trajectory"], Int[
     return rows, is_new.cumsum(0) - 1
 
 
+def _joined(trajectories: Trajectories, groups: Tensor, copies: Tensor) -> Int[Tensor, "trajectory"]:
+    """Groups of windows that hold copies of each other become one. All windows at rest look alike, and join none."""
+    from scipy.sparse import coo_array, csgraph  # a quarter of a second that most commands need not spend
+
+    moving = trajectories.positions.diff(dim=1).flatten(1).any(1).cpu()
+    count = len(trajectories)
+    ends = (groups[moving].numpy(), count + copies[moving].numpy())
+    links = coo_array((torch.ones(int(moving.sum())).numpy(), ends), shape=(2 * count, 2 * count))
+    return torch.from_numpy(csgraph.connected_components(links, directed=False)[1]).long()[groups]
+
+
 def families(trajectories: Trajectories, rows: Int[Tensor, "row"]) -> Int[Tensor, "row"]:
-    """A number for each of these rows, which only its copies share. They count from 0, in order of first appearance."""
+    """A number for each of these rows, which only its family shares. They count from 0, in order of appearance."""
     ranked, labels = _ranked(trajectories)
-    return _by_first_appearance(labels[ranked.argsort()][rows].unique(return_inverse=True)[1])
+    labels = labels[ranked.argsort()]
+    if trajectories.windows is not None:
+        labels = _joined(trajectories, trajectories.windows.groups(), labels)
+    return _by_first_appearance(labels[rows].unique(return_inverse=True)[1])
 
 
 def distinct(trajectories: Trajectories) -> int:
@@ -70,7 +83,7 @@ def weights(trajectories: Trajectories) -> Float[Tensor, "trajectory"]:
 
 
 def _in_random_order(trajectories: Trajectories, seed: int) -> tuple[Tensor, Tensor]:
-    """The rows in random order, and their `families` in that order."""
+    """The rows in random order, and in that order a number that only copies share."""
     rows, labels = _ranked(trajectories)
     permutation = torch.randperm(len(rows), generator=seeds.generator(seed, "order"))
     return rows[permutation], _by_first_appearance(labels[permutation])
@@ -85,17 +98,35 @@ def shuffled(trajectories: Trajectories, seed: int) -> Trajectories:
     return trajectories[random_order(trajectories, seed)]
 
 
+def _families_in_random_order(trajectories: Trajectories, seed: int) -> tuple[Tensor, Tensor]:
+    order, copies = _in_random_order(trajectories, seed)
+    if trajectories.windows is None:
+        return order, copies
+    # Long recordings tend to appear first, and would all land in a split's first part.
+    family = families(trajectories, order)
+    return order, torch.randperm(int(family.max()) + 1, generator=seeds.generator(seed, "families"))[family]
+
+
 def split_rows(trajectories: Trajectories, shares: Sequence[float], seed: int) -> list[Int[Tensor, "row"]]:
-    """The rows of each part, in random order. The parts' numbers of distinct trajectories go as `shares`."""
-    order, family = _in_random_order(trajectories, seed)
+    """The rows of each part, in random order. The parts' numbers of families go as `shares`."""
+    order, family = _families_in_random_order(trajectories, seed)
     totals = torch.tensor(shares, dtype=torch.float64).cumsum(0)
     ends = (totals / totals[-1] * (family.max() + 1)).round().long()
+    if ends[-1] >= len(shares):
+        # Rounding must leave no part empty.
+        earlier = torch.arange(1, len(shares) + 1)
+        ends = (ends - earlier).clamp(0, int(ends[-1]) - len(shares)).cummax(0).values + earlier
     part = torch.bucketize(family, ends, right=True)
+    if trajectories.windows is not None:
+        part[trajectories.windows[order].after_another_part(part)] = -1
     return [order[part == number] for number in range(len(shares))]
 
 
 def split(trajectories: Trajectories, shares: Sequence[float] = (0.8, 0.2), seed: int = 0) -> list[Trajectories]:
     """Split trajectories at random. The parts are the same in whatever order they come, and copies stay together.
+
+    Windows are split by whole recordings. Of fewer than five recordings, the parts get separate stretches of time, and
+    one window is left out wherever two parts meet.
 
     >>> import interp_physics as ip
     >>> [len(part) for part in ip.split(ip.world("kepler").sample(50), (0.8, 0.2))]
@@ -106,9 +137,10 @@ def split(trajectories: Trajectories, shares: Sequence[float] = (0.8, 0.2), seed
     return [trajectories[rows] for rows in split_rows(trajectories, shares, seed)]
 
 
-def without_copies(trajectories: Trajectories, seed: int) -> Int[Tensor, "row"]:
-    """One row for each distinct trajectory, in random order."""
-    order, family = _in_random_order(trajectories, seed)
+def one_of_each_family(trajectories: Trajectories, seed: int) -> Int[Tensor, "row"]:
+    """In random order."""
+    order = random_order(trajectories, seed)
+    family = families(trajectories, order)
     return order[family.cummax(0).values.diff(prepend=torch.tensor([-1])) > 0]
 
 
@@ -120,38 +152,3 @@ def subsample_rows(trajectories: Trajectories, count: int, seed: int) -> Int[Ten
 
 def subsample(trajectories: Trajectories, count: int, seed: int) -> Trajectories:
     return trajectories[subsample_rows(trajectories, count, seed)]
-
-
-def landmarks(trajectories: Trajectories) -> Float[Tensor, "trajectory landmark"]:
-    """The positions at steps 0, 1, 2, 4, 8 and so on, by which a trajectory is known again even if it is cut short."""
-    world = trajectories.world
-    steps = [0, *(2**power for power in range((trajectories.steps - 1).bit_length()))]
-    return world.positions(world.observe(trajectories.state[:, steps])).flatten(1).cpu().double()
-
-
-def _last_decimal(values: Tensor) -> float:
-    """The step of the coarsest decimal grid that all the values lie on, or 0."""
-    for decimals in range(13):
-        scaled = values * 10**decimals
-        if (scaled - scaled.round()).abs().max() < 1e-3 and scaled.abs().max() >= 1:
-            return 10.0**-decimals
-    return 0.0
-
-
-def unseen(trajectories: Trajectories, seen: Float[Tensor, "trajectory landmark"]) -> Trajectories:
-    """The trajectories but those with the `landmarks` in `seen`, even after rounding, and their copies."""
-    from scipy.spatial import KDTree  # a quarter of a second that most commands need not spend
-
-    own = landmarks(trajectories)
-    width = min(own.shape[1], seen.shape[1])
-    own, seen = own[:, :width], seen[:, :width].cpu().double()
-    by_coordinate = seen.view(-1, len(trajectories.world.position_columns))
-    spread = by_coordinate.std(0).repeat(width // by_coordinate.shape[1])
-    rounding = 0.51 * max(_last_decimal(own), _last_decimal(seen))
-    tolerance = (_RESAVED * spread).clamp_min(max(rounding, 1e-300))
-    # Each seen trajectory claims only its nearest, so that a dense family keeps those that were held out.
-    distance, nearest = KDTree(own / tolerance).query(seen / tolerance, p=torch.inf, distance_upper_bound=1)
-    claimed = own[torch.from_numpy(nearest[distance <= 1])]
-    # Copies of those go too, and so does whatever rounding may have made of a seen one.
-    to_known, _ = KDTree(torch.cat([claimed, seen])).query(own, p=torch.inf)
-    return trajectories[torch.from_numpy(to_known > rounding)]

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from interp_physics import seeds
 from interp_physics.errors import InputError
+from interp_physics.worlds.origins import Origins
 
 if TYPE_CHECKING:
     from interp_physics.worlds.base import World
@@ -38,6 +39,10 @@ class Trajectories:
     """How much each trajectory counts, in a sample that draws some kinds more often than they occur."""
     evenly_spaced: bool = True
     """False after a pick of steps that leaves no one `dt`."""
+    origins: Origins | None = None
+    """For recorded trajectories: where each lies in its recording."""
+    notes: tuple[str, ...] = ()
+    """For recorded trajectories: how they were read, and what was left out."""
 
     def __len__(self) -> int:
         return len(self.state)
@@ -49,8 +54,11 @@ class Trajectories:
         rows, steps = index if isinstance(index, tuple) else (index, slice(None))
         rows, steps = ([part] if isinstance(part, int) else part for part in (rows, steps))
         picked = self._mapped(lambda values: values[rows][:, steps])
+        on_cpu = rows.cpu() if isinstance(rows, Tensor) else rows
         if self.weights is not None:
-            picked = replace(picked, weights=self.weights[rows.cpu() if isinstance(rows, Tensor) else rows])
+            picked = replace(picked, weights=self.weights[on_cpu])
+        if self.origins is not None:
+            picked = replace(picked, origins=self.origins[on_cpu])
         if isinstance(steps, slice) and steps.step is None:
             return picked
         strides = torch.arange(self.steps, device=self.state.device)[steps].diff().unique().tolist()
@@ -72,6 +80,11 @@ class Trajectories:
     @property
     def steps(self) -> int:
         return self.state.shape[1]
+
+    @property
+    def windows(self) -> Origins | None:
+        """The `origins`, if several of these trajectories may be windows of one recording."""
+        return self.origins if self.origins is not None and self.origins.cut else None
 
     @cached_property
     def quantities(self) -> Mapping[str, Float[Tensor, "trajectory step"]]:
@@ -113,7 +126,9 @@ class Trajectories:
         digest = hashlib.blake2b(digest_size=16)
         for row in range(0, len(self), 4096):
             part = self[row : row + 4096]
-            for tensor in (part.observations, part.graph):
+            # A graph that a world has only by default tells nothing new, and stored digests were made without it.
+            is_default = getattr(self.world, "has_default_graph", False) and self.graph_offset is None
+            for tensor in (part.observations, None if is_default else part.graph):
                 digest.update(b"" if tensor is None else tensor.cpu().contiguous().numpy().tobytes())
         return digest.hexdigest()
 

@@ -22,7 +22,7 @@ from interp_physics.models import checkpoint
 from interp_physics.models.model import Model
 from interp_physics.models.site_words import site_words
 from interp_physics.plotting.style import render
-from interp_physics.worlds import sampling
+from interp_physics.worlds.landmarks import unseen
 from interp_physics.worlds.trajectories import Trajectories
 
 _SITE_COLUMNS = ("site", "other_site", "term")
@@ -134,13 +134,13 @@ def note(text: str) -> None:
 
 def _note_training_data(arguments: Mapping[str, Any]) -> None:
     """To score a model on its training data is the caller's choice, which the result's reader must know of."""
-    seen, trajectories = getattr(arguments.get("model"), "trained_on", None), arguments.get("trajectories")
-    if (
-        seen is not None
-        and isinstance(trajectories, Trajectories)
-        and len(sampling.unseen(trajectories, seen)) < len(trajectories)
-    ):
-        note("The model trained on some of these trajectories. `ip.held_out` leaves those out.")
+    model = arguments.get("model")
+    trajectories = arguments.get("trajectories")
+    if not isinstance(model, Model) or model.trained_on is None or not isinstance(trajectories, Trajectories):
+        return
+    if len(unseen(trajectories, model.trained_on, model.world.steps)) < len(trajectories):
+        beside = "" if trajectories.windows is None else ", or on windows beside them in their recordings"
+        note(f"The model trained on some of these trajectories{beside}. `ip.held_out` leaves those out.")
 
 
 def _site_words(argument: Any) -> dict[str, str]:

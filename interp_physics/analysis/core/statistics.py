@@ -14,8 +14,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from interp_physics import seeds
+from interp_physics.analysis.core.result import note
 from interp_physics.errors import InputError, unknown
 from interp_physics.worlds import sampling
+from interp_physics.worlds.origins import FEWEST_GROUPS, Origins
 from interp_physics.worlds.trajectories import Trajectories
 
 RESAMPLES = 400
@@ -23,28 +25,61 @@ _ROWS_AT_ONCE = 4096
 
 
 @lru_cache(maxsize=4)
-def _resample_counts(count: int, seed: int) -> Tensor:
-    """How often each of `count` things appears in each draw: [draw, thing]."""
+def _resample_counts(count: int, picks: int, seed: int) -> Tensor:
+    """How often each of `count` things appears in each draw of so many `picks`: [draw, thing]."""
     rng = seeds.generator(seed, "bootstrap")
     counts = torch.ones(1 + RESAMPLES, count, dtype=torch.uint8)
     for draw in counts[1:]:
-        draw.copy_(torch.bincount(torch.randint(count, (count,), generator=rng), minlength=count))
+        draw.copy_(torch.bincount(torch.randint(count, (picks,), generator=rng), minlength=count))
     return counts
 
 
-class Bootstrap:
-    """Resamples of whole trajectories. Copies are drawn together, and a weighted sample keeps its weights."""
+def _student_picks(count: int) -> int:
+    """Resamples of a few recordings vary too little. With this many picks, they spread as Student's t does."""
+    from scipy.special import stdtrit  # a quarter of a second that most commands need not spend
 
-    def __init__(self, trajectories: Trajectories | int, seed: int, rows: Tensor | None = None) -> None:
-        """A number stands for that many independent things. `rows` picks some of the trajectories, in its order."""
+    freedom = max(1, count - 1)
+    return max(1, round(freedom * (1.96 / stdtrit(freedom, 0.975)) ** 2))
+
+
+def _note_scope(windows: Origins, families: int) -> None:
+    if windows.few:
+        note(
+            "These recordings are too few to resample, so splits and intervals go by stretches of time. An interval "
+            "is about more of the same recordings, and says nothing of others."
+        )
+    if families < FEWEST_GROUPS:
+        note(f"An interval rests on only {families} recordings or stretches of time, and so covers less than 95%.")
+
+
+class Bootstrap:
+    """Resamples of whole trajectories. A weighted sample keeps its weights.
+
+    Copies are drawn together, and so are the windows of one recording, or of one stretch of time.
+    """
+
+    def __init__(self, trajectories: Trajectories | Origins | int, seed: int, rows: Tensor | None = None) -> None:
+        """A number stands for that many independent things, and origins for things at those places in recordings.
+        `rows` picks some of the trajectories, in its order."""
+        windows = None
         if isinstance(trajectories, int):
             self.families = torch.arange(trajectories)
             self.weights = torch.ones(trajectories, dtype=torch.float64)
+        elif isinstance(trajectories, Origins):
+            windows = trajectories
+            self.families = windows.groups()
+            self.weights = torch.ones(len(self.families), dtype=torch.float64)
         else:
+            windows = trajectories.windows
             rows = torch.arange(len(trajectories)) if rows is None else rows
             self.families = sampling.families(trajectories, rows)
             self.weights = sampling.weights(trajectories)[rows]
-        self._counts = _resample_counts(int(self.families.max()) + 1, seed)
+        count = int(self.families.max()) + 1
+        picks = count
+        if windows is not None:
+            _note_scope(windows, count)
+            picks = _student_picks(count)
+        self._counts = _resample_counts(count, picks, seed)
 
     def multiples(self, rows: slice | Tensor, draws: slice | Tensor = slice(None)) -> Float[Tensor, "draw row"]:
         """How much each of these trajectories counts in each draw."""

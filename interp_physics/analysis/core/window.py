@@ -9,6 +9,7 @@ import numpy as np
 from interp_physics.errors import InputError, Unsupported
 from interp_physics.models.model import Model
 from interp_physics.worlds import sampling
+from interp_physics.worlds.origins import FEWEST_GROUPS
 from interp_physics.worlds.trajectories import Trajectories
 
 Positions = Literal["last", "all"] | int | Sequence[int]
@@ -81,6 +82,14 @@ def require(trajectories: Trajectories, count: int, analysis: str) -> None:
     if (distinct := sampling.distinct(trajectories)) < count:
         copies = " and copies of those" * (distinct < len(trajectories))
         raise Unsupported(f"Too few trajectories: {analysis} needs at least {count}, got {distinct}{copies}.")
+    if trajectories.windows is None:
+        return
+    fewest = min(count, FEWEST_GROUPS)
+    if (separate := len(sampling.one_of_each_family(trajectories, 0))) < fewest:
+        raise Unsupported(
+            f"Too few trajectories: {analysis} needs at least {fewest} separate recordings or stretches of time, and "
+            f"these {len(trajectories)} windows make {separate}. Record more, or cut shorter windows with `steps=`."
+        )
 
 
 def ready(trajectories: Trajectories, count: int, analysis: str, seed: int) -> Trajectories:

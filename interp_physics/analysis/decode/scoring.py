@@ -12,7 +12,7 @@ from torch import Tensor
 
 from interp_physics import plotting, seeds
 from interp_physics.analysis.core import statistics
-from interp_physics.analysis.core.result import Result
+from interp_physics.analysis.core.result import Result, note
 from interp_physics.analysis.decode.features import Features
 from interp_physics.errors import InputError, Unsupported
 from interp_physics.worlds import sampling
@@ -88,19 +88,36 @@ class Folds:
         return cls(choosing, scored)
 
 
+def _tells_only_the_recording(trajectories: Trajectories, name: str) -> bool:
+    """Where folds share their recordings, a probe can look up whatever is constant along each, and learn nothing."""
+    windows = trajectories.windows
+    if windows is None or not windows.few:
+        return False
+    order = windows.in_time_order()
+    values = trajectories.stack([name]).cpu()[order, :, 0]
+    changes = values[:, 0].diff() != 0
+    within_a_recording = windows.recording[order].diff() == 0
+    return bool(changes.any() and not changes[within_a_recording].any() and not values.diff().any())
+
+
 class Targets:
     """The true values, followed, with controls, by those of another trajectory of the same part."""
 
     def __init__(self, features: Features, names: list[str], parts: Sequence[Tensor], seed: int) -> None:
         self.features = features
         self.names = names
+        self.testable = torch.tensor([not _tells_only_the_recording(features.trajectories, name) for name in names])
+        for name, testable in zip(names, self.testable, strict=True):
+            if not testable:
+                note(f"R² is undefined for {name!r}: it has one value in each recording, and there are too few.")
         self.donors = torch.arange(len(features.trajectories))
         for rows in parts:
             self.donors[rows] = rows[seeds.derangement(len(rows), seeds.generator(seed, "permuted"))]
 
     def __call__(self, rows: Tensor) -> Float[Tensor, "trajectory step column"]:
         picks = [rows, self.donors[rows]] if self.features.controls else [rows]
-        return torch.cat([self.features.targets(pick, self.names) for pick in picks], -1)
+        values = [self.features.targets(pick, self.names) for pick in picks]
+        return torch.cat([part * self.testable.to(part.device) for part in values], -1)
 
     def columns(self, key: Key) -> slice:
         """Only the trained model's sites are probed for the permuted values."""

@@ -65,8 +65,9 @@ def similarity(
     theirs = Features(other, trajectories, sites, own.window.steps, False, seed)
 
     rng = seeds.generator(seed, "cka")
-    # Copies would make any two sites look alike, so each trajectory counts once.
-    distinct = sampling.without_copies(trajectories, seed)
+    # Copies, or windows of one recording, would make any two sites look alike.
+    distinct = sampling.one_of_each_family(trajectories, seed)
+    require(trajectories[distinct], 64, "CKA, which takes one window of each recording,")
     blocks = max(8, -(-len(distinct) // 64))
     cross, null, own_size, their_size = [], [], [], []
     for rows in distinct.tensor_split(blocks):

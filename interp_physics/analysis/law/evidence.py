@@ -7,8 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from interp_physics.analysis.core.statistics import Bootstrap, estimate
+from interp_physics.analysis.core.statistics import estimate
 from interp_physics.analysis.law.formula import Formula
+from interp_physics.analysis.law.moments import Moments
 from interp_physics.analysis.law.symptoms import Symptoms
 
 ACCURATE, ACCURATE_BUT_NOISY, FAR = 0.1, 0.2, 0.3
@@ -34,16 +35,9 @@ class Interval(NamedTuple):
 UNDEFINED = Interval(torch.nan, torch.nan, torch.nan)
 
 
-def median(values: Tensor, seed: int) -> Interval:
-    """Over the kicks. NaNs are left out, and an interval of NaNs passes no bar."""
-    return Interval(**estimate(Bootstrap(len(values), seed).medians(values)))
-
-
-def share_below(values: Tensor, bar: float, seed: int) -> Interval:
-    defined = values[~values.isnan()]
-    if not len(defined):
-        return UNDEFINED
-    return Interval(**estimate(Bootstrap(len(defined), seed).means(defined < bar)))
+def median(values: Tensor, moments: Moments, seed: int) -> Interval:
+    """Over the first of the moments. NaNs are left out, and an interval of NaNs passes no bar."""
+    return Interval(**estimate(moments.bootstrap(torch.arange(len(values)), seed).medians(values)))
 
 
 class Evidence:
@@ -61,7 +55,13 @@ class Evidence:
         return self._find_formula()
 
     def median(self, values: Tensor) -> Interval:
-        return median(values, self.seed)
+        return median(values, self.trial.moments, self.seed)
+
+    def share_below(self, values: Tensor, bar: float) -> Interval:
+        defined = (~values.isnan()).nonzero()[:, 0]
+        if not len(defined):
+            return UNDEFINED
+        return Interval(**estimate(self.trial.moments.bootstrap(defined, self.seed).means(values[defined] < bar)))
 
     @cached_property
     def errors(self) -> Tensor:
@@ -111,13 +111,13 @@ class Evidence:
             return True
         # Two laws may part only where the force is strong, as a sine and its angle do.
         bar = 2 * DEPARTURE + 4 * float(scatters.nanquantile(1 - SOME))
-        return share_below(departures, bar, self.seed).high < 1 - SOME
+        return self.share_below(departures, bar).high < 1 - SOME
 
     @property
     def formula_covers_most(self) -> bool:
         if self.formula is None or not self.has_formula:
             return False
-        return share_below(self.formula.unexplained, FAR, self.seed).value >= MOST
+        return self.share_below(self.formula.unexplained, FAR).value >= MOST
 
     @property
     def nothing_fits(self) -> bool:

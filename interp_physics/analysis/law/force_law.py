@@ -12,7 +12,7 @@ from sympy import Expr
 from interp_physics.analysis.core.result import analysis
 from interp_physics.analysis.core.window import check_subjects
 from interp_physics.analysis.law import rules, validity
-from interp_physics.analysis.law.evidence import UNDEFINED, median
+from interp_physics.analysis.law.evidence import UNDEFINED
 from interp_physics.analysis.law.formula import find_formula
 from interp_physics.analysis.law.histories import Histories, Subject
 from interp_physics.analysis.law.moments import Moments
@@ -38,12 +38,12 @@ def check_queries(queries: int) -> None:
         raise InputError(f"queries must be a whole number from {FEWEST_QUERIES} to {MOST_QUERIES:,}, got {queries!r}.")
 
 
-def _measurements(judge: rules.Judge, verdict: rules.Verdict, seed: int) -> Iterator[dict[str, Any]]:
+def _measurements(judge: rules.Judge, verdict: rules.Verdict) -> Iterator[dict[str, Any]]:
     symptoms = judge.symptoms
     trial = judge.trial
 
     def row(metric: str, values: torch.Tensor, predictor: str = "model", k: int = 1) -> dict[str, Any]:
-        return {"metric": metric, "predictor": predictor, "k": k, **median(values, seed)._asdict()}
+        return {"metric": metric, "predictor": predictor, "k": k, **judge.median(values)._asdict()}
 
     yield row("error", symptoms.unkicked_error, k=0)
     if trial.has_truth:
@@ -118,7 +118,7 @@ def force_law(
     judge = rules.Judge(symptoms, partial(find_formula, reading, extra, regressor), seed)
     finding = judge.finding()
 
-    rows = list(_measurements(judge, finding.verdict, seed))
+    rows = list(_measurements(judge, finding.verdict))
     reason = finding.reason
     expressions = {}
     ranges = pd.DataFrame(columns=validity.COLUMNS)

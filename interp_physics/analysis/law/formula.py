@@ -103,21 +103,23 @@ class Formula:
         """Each coefficient and each constant within a term, with its interval. An exponent that the formula has
         rounded is given as it was fitted."""
         rows = []
-        for coordinate, fit, rounded in zip(self.expressions, self.fits, self._rounded, strict=True):
+        fits = zip(self.expressions, self.fits, self._rounded, self.reading.usable.T, strict=True)
+        for coordinate, fit, rounded, usable in fits:
             count = len(fit.pieces)
             if not count:
                 continue
             names = [("coefficient", piece) for piece in rounded.pieces]
             for piece, shown in zip(fit.pieces, rounded.pieces, strict=True):
                 names += [(symbol.name, shown) for symbol in piece.term.scales]
-            every_draw = [*_draws(rounded, seed).T[:count], *_draws(fit, seed).T[count:]]
+            bootstrap = self.reading.trial.moments.bootstrap(usable.nonzero()[:, 0], seed)
+            every_draw = [*_draws(rounded, bootstrap).T[:count], *_draws(fit, bootstrap).T[count:]]
             for (name, piece), draws in zip(names, every_draw, strict=True):
                 plain = piece.expression.xreplace({symbol: Symbol(symbol.name) for symbol in piece.term.scales})
                 rows.append({"metric": name, "coordinate": coordinate, "term": str(plain), **estimate(draws)})
         return rows
 
 
-def _draws(fit: Fit, seed: int) -> Tensor:
+def _draws(fit: Fit, bootstrap: Bootstrap) -> Tensor:
     """The constants under resampling, to first order: each row's influence on them, averaged over a resample."""
     problem = fit.problem
     scales = np.array([scale for piece in fit.pieces for scale in piece.term.scales.values()])
@@ -133,7 +135,7 @@ def _draws(fit: Fit, seed: int) -> Tensor:
     weights = fit.trust**2
     curvature = jacobian.T @ (jacobian * (weights * (2 * weights - 1))[:, None]) / len(weights)
     influence = (jacobian * (weights * fit.residual)[:, None]) @ np.linalg.pinv(curvature, rcond=1e-14) / sizes
-    shifts = Bootstrap(len(weights), seed).means(torch.from_numpy(influence))
+    shifts = bootstrap.means(torch.from_numpy(influence))
     values = [*fit.coefficients, *(value for piece in fit.pieces for value in piece.constants)]
     return torch.tensor(values, dtype=torch.float64) + shifts - shifts[0]
 

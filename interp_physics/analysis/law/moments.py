@@ -15,13 +15,14 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from interp_physics import seeds
-from interp_physics.analysis.core.statistics import fraction_along
+from interp_physics.analysis.core.statistics import Bootstrap, fraction_along
 from interp_physics.analysis.core.window import require
 from interp_physics.analysis.law.histories import Histories, around
 from interp_physics.analysis.law.observed import positions_of
 from interp_physics.errors import Unsupported
 from interp_physics.models.model import Model
 from interp_physics.worlds import sampling
+from interp_physics.worlds.origins import Origins
 from interp_physics.worlds.trajectories import Trajectories
 
 _NEARBY = 5
@@ -103,6 +104,13 @@ class Moments:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def bootstrap(self, picked: Int[Tensor, "row"], seed: int) -> Bootstrap:
+        """Resamples of some of the moments. Those of one recording, or of one stretch of time, are drawn together."""
+        if self.trajectories.origins is None:
+            return Bootstrap(len(picked), seed)
+        windows = self.trajectories.origins[self.rows[picked]]
+        return Bootstrap(Origins(windows.recording, windows.start + self.steps[picked] / self.trajectories.steps), seed)
 
     def recorded(self, first: int, last: int) -> Float[Tensor, "row step state"]:
         """The trajectories' own states, from `first` to `last` steps after each moment."""

@@ -15,7 +15,7 @@ from interp_physics.errors import unknown
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ForceLaw(Result):
-    """The verdict, its evidence, and the law if there is one. Intervals are over the kicks.
+    """The verdict, its evidence, and the law if there is one. Intervals are over the kicks, or over recordings.
 
     In the table, `error` is the median error k steps after a kick (at k = 0, with no kick), as a share of constant
     velocity's. `explained` is the share of the implied acceleration that the best formula accounts for. `inertia`

@@ -19,7 +19,6 @@ from interp_physics.analysis.law.evidence import (
     Evidence,
     Interval,
     median,
-    share_below,
 )
 from interp_physics.analysis.law.symptoms import Symptoms
 
@@ -43,9 +42,10 @@ def _beyond(interval: Interval, bar: float) -> bool:
 
 def is_first_order(symptoms: Symptoms, seed: int) -> bool:
     """Whether a model predicts a recording well from the last point alone, which is then the whole state."""
-    if symptoms.trial.has_truth or not median(symptoms.uses_velocity, seed).high < FORGETS:
+    moments = symptoms.trial.moments
+    if symptoms.trial.has_truth or not median(symptoms.uses_velocity, moments, seed).high < FORGETS:
         return False
-    return median(symptoms.unkicked_error_per_move, seed).high < ACCURATE / 2
+    return median(symptoms.unkicked_error_per_move, moments, seed).high < ACCURATE / 2
 
 
 class Judge(Evidence):
@@ -110,7 +110,7 @@ class Judge(Evidence):
         truth = self.trial.true_field
         if self.symptoms.ignores_a_shift(truth) and not self.symptoms.follows_the_kick(truth):
             return self._mimics
-        if share_below(self.errors, FAR, self.seed).value < MOST:
+        if self.share_below(self.errors, FAR).value < MOST:
             return None
         if departure.value > DEPARTURE + 1.5 * scatter:
             return Finding("inconclusive", f"Its law is {departure.value:.1%} from the true one, which is borderline.")
@@ -132,7 +132,7 @@ class Judge(Evidence):
     def _true_in_part(self) -> Finding | None:
         if not self.trial.has_truth:
             return None
-        share = share_below(self.errors, ACCURATE, self.seed)
+        share = self.share_below(self.errors, ACCURATE)
         if not share.low > SOME or (self.departs and self.formula_covers_most) or self._carries_acceleration():
             return None
         reason = (

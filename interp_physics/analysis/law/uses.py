@@ -52,7 +52,9 @@ class Uses(Result):
 
 
 def _gain(gains: Tensor, seed: int) -> Interval:
-    return median(gains, seed) if gains.isfinite().sum() >= _FEWEST_PAIRS else UNDEFINED
+    if gains.isfinite().sum() < _FEWEST_PAIRS:
+        return UNDEFINED
+    return Interval(**estimate(Bootstrap(len(gains), seed).medians(gains)))
 
 
 def _ignores(gains: Tensor, seed: int) -> bool:
@@ -112,10 +114,10 @@ def _geometry(subject: Subject, moments: Moments, seed: int) -> Answer:
     reason = (
         f"{contrasts.SINCE_KICK} steps after a kick, the prediction keeps to the old orbit with gain {gain.value:.2f}."
     )
-    if median(symptoms.memory, seed).high < FORGETS:
+    if median(symptoms.memory, moments, seed).high < FORGETS:
         return "no", gain, f"{reason} It is a function of the last two points."
     # A model that merely lags has a gain too, but misses even the unkicked orbit by several times as much.
-    if gain.low > FOLLOWS and median(contrast.miss, seed).high < gain.low and not symptoms.copies:
+    if gain.low > FOLLOWS and median(contrast.miss, moments, seed).high < gain.low and not symptoms.copies:
         return "yes", gain, reason
     return "inconclusive", gain, reason
 

@@ -3,24 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
 from interp_physics.data.ephemerides.kepler import Array
+from interp_physics.data.table import Table
 from interp_physics.errors import InputError
 
 MIN_ROWS = 5
 MAX_ROWS = 100_000
-
-
-class Row(NamedTuple):
-    line: int
-    label: str
-    """The time as the file writes it."""
-    time: float
-    state: Sequence[float]
-    """x, y, z, and vx, vy, vz where the file has them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,30 +44,37 @@ class Ephemeris:
         return f"between {first} and {second}"
 
 
-def from_rows(name: str, rows: Sequence[Row]) -> Ephemeris:
-    """Sort rows by time, and refuse those that no orbit could have."""
-    if len(rows) < MIN_ROWS:
-        raise InputError(f"Too few rows: the table has {len(rows)}, and an orbit needs at least {MIN_ROWS}.")
-    if len(rows) > MAX_ROWS:
-        raise InputError(f"The table has {len(rows):,} rows; the limit is {MAX_ROWS:,}. Use a longer step.")
-    ordered = sorted(rows, key=lambda row: row.time)
-    for before, row in pairwise(ordered):
-        if row.time == before.time:
+def from_table(name: str, table: Table, times: Array, labels: Sequence[str], places: Sequence[int | None]) -> Ephemeris:
+    """Sort rows by time, and refuse those that no orbit could have.
+
+    `places` are the columns of x, y, z, and of vx, vy, vz if the table has them. None stands for zeros.
+    """
+    count = len(times)
+    if count < MIN_ROWS:
+        raise InputError(f"Too few rows: the table has {count}, and an orbit needs at least {MIN_ROWS}.")
+    if count > MAX_ROWS:
+        raise InputError(f"The table has {count:,} rows; the limit is {MAX_ROWS:,}. Use a longer step.")
+    states = np.zeros((count, len(places)))
+    for axis, place in enumerate(places):
+        if place is not None:
+            states[:, axis] = table.numbers(place, complete=True)
+    order = times.argsort(kind="stable")
+    for before, row in pairwise(order):
+        if times[row] == times[before]:
             raise InputError(
-                f"Repeated time: line {row.line} has {row.label}, and so has line {before.line}. "
+                f"Repeated time: {table.place(row)} has {labels[row]}, and so has {table.place(before)}. "
                 "Keep one body, with one row for each time."
             )
-    for row in rows:
-        if not any(row.state[:3]):
-            raise InputError(
-                f"The position on line {row.line} is the origin, where the central body is. Delete the row."
-            )
-    states = np.array([row.state for row in ordered], dtype=np.float64)
+    at_origin = ~states[:, :3].any(1)
+    if at_origin.any():
+        place_of_row = table.place(int(at_origin.argmax()))
+        raise InputError(f"The position on {place_of_row} is the origin, where the central body is. Delete the row.")
     return Ephemeris(
         name=name,
-        times=np.array([row.time - ordered[0].time for row in ordered]),
-        positions=states[:, :3],
-        velocities=states[:, 3:] if states.shape[1] == 6 else None,
-        lines=tuple(row.line for row in ordered),
-        labels=tuple(row.label for row in ordered),
+        times=times[order] - times.min(),
+        positions=states[order, :3],
+        velocities=states[order, 3:] if len(places) == 6 else None,
+        lines=tuple(table.cells.index[order].tolist()),
+        labels=tuple(labels[row] for row in order),
+        notes=table.notes,
     )

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
-from interp_physics.data.ephemerides.ephemeris import Ephemeris, Row, from_rows
+from interp_physics.data.ephemerides.ephemeris import Ephemeris, from_table
 from interp_physics.data.ephemerides.masses import SOLAR_CENTRES, orbit_gm
 from interp_physics.data.ephemerides.units import AU_KM, KILOMETRES, convert_gm
-from interp_physics.data.table import parse_number
+from interp_physics.data.layout import split
+from interp_physics.data.table import Table
 from interp_physics.errors import InputError
 
 _UNITS = {"AU-D": ("au", "day"), "KM-S": ("km", "s"), "KM-D": ("km", "day")}
@@ -40,10 +42,10 @@ def parse_horizons(lines: list[str], name: str) -> Ephemeris:
     length_unit, time_unit = _UNITS[units]
     columns = _STATE if set(_STATE) <= set(legend) else _STATE[:3]
     in_csv_layout = bool(body) and "," in body[0][1]
-    rows = list(_csv_rows(body, legend, columns) if in_csv_layout else _text_rows(body, columns))
+    rows = dict(_csv_rows(body, legend, columns) if in_csv_layout else _text_rows(body, columns))
     target, target_id = _body(_field(header, "Target body name"))
     centre, centre_id = _body(_field(header, "Center body name"))
-    table = from_rows(target or name, rows)
+    table = _ephemeris(target or name, rows, columns)
 
     distance_au = np.median(np.linalg.norm(table.positions, axis=1)) * KILOMETRES[length_unit] / AU_KM
     gm = orbit_gm(target_id, centre_id, float(distance_au))
@@ -58,6 +60,14 @@ def parse_horizons(lines: list[str], name: str) -> Ephemeris:
         gm=None if gm is None else convert_gm(gm, length_unit, time_unit),
         north=_ECLIPTIC_POLE_IN_ICRF if equatorial else table.north,
     )
+
+
+def _ephemeris(name: str, rows: dict[int, list[str]], columns: list[str]) -> Ephemeris:
+    """Each row, by its line, has a date to show, a Julian date and the state."""
+    titles = ["the date", "the Julian date", *columns]
+    table = Table(pd.DataFrame(list(rows.values()), list(rows), range(len(titles))), titles)
+    labels = [_label(cells[0]) for cells in rows.values()]
+    return from_table(name, table, table.numbers(1, complete=True), labels, range(2, len(titles)))
 
 
 def _split(lines: list[str]) -> tuple[list[str], NumberedLines]:
@@ -113,21 +123,19 @@ def _label(date: str) -> str:
     return re.sub(r"^A\.D\.\s+|\s00:00:00(\.0*)?$|\.0+$", "", date)
 
 
-def _csv_rows(body: NumberedLines, legend: list[str], columns: list[str]) -> Iterator[Row]:
-    dated = legend[1].startswith("Calendar")
+def _csv_rows(body: NumberedLines, legend: list[str], columns: list[str]) -> Iterator[tuple[int, list[str]]]:
+    date = 1 if legend[1].startswith("Calendar") else 0
     for line, text in body:
-        cells = [cell.strip() for cell in text.split(",")]
+        cells = split(text, ",")
         if len(cells) != len(legend):
             raise InputError(
                 f"The row on line {line} has {len(cells)} values, but the header names {len(legend)}. "
                 "Save the table again."
             )
-        state = [parse_number(cells[legend.index(column)], column, line) for column in columns]
-        time = parse_number(cells[0], "the Julian date", line)
-        yield Row(line, _label(cells[1]) if dated else cells[0], time, state)
+        yield line, [cells[date], cells[0], *(cells[legend.index(column)] for column in columns)]
 
 
-def _text_rows(body: NumberedLines, columns: list[str]) -> Iterator[Row]:
+def _text_rows(body: NumberedLines, columns: list[str]) -> Iterator[tuple[int, list[str]]]:
     """A row is a line with the time, then three numbers a line: position, velocity, and others unused."""
     starts = [(i, match) for i, (_, text) in enumerate(body) if (match := _TIME_LINE.match(text))]
     if body and (not starts or starts[0][0] > 0):
@@ -143,11 +151,11 @@ def _text_rows(body: NumberedLines, columns: list[str]) -> Iterator[Row]:
         state = _triple(*body[start + 1], columns[:3])
         if columns[3:]:
             state += _triple(*body[start + 2], columns[3:])
-        yield Row(line, _label(match[2]), parse_number(match[1], "the Julian date", line), state)
+        yield line, [match[2], match[1], *state]
 
 
-def _triple(line: int, text: str, names: list[str]) -> list[float]:
+def _triple(line: int, text: str, names: list[str]) -> list[str]:
     cells = _LABEL.sub(" ", text).split()
     if len(cells) != 3 or _LABEL.findall(text) not in ([], names):
         raise InputError(f"Expected {', '.join(names)} on line {line}. Save it again, or delete the row.")
-    return [parse_number(cell, name, line) for cell, name in zip(cells, names, strict=True)]
+    return cells

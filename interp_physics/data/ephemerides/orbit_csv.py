@@ -2,12 +2,12 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
-from interp_physics.data.dates import are_dates, parse_dates
-from interp_physics.data.ephemerides.ephemeris import Ephemeris, Row, from_rows
+from interp_physics.data.ephemerides.ephemeris import Ephemeris, from_table
 from interp_physics.data.ephemerides.units import KILOMETRES
-from interp_physics.data.table import decimal_mark, parse_number, possible_headers, read_records
+from interp_physics.data.table_file import read_table
 from interp_physics.errors import InputError
 
 _TIME_UNITS = {
@@ -38,64 +38,22 @@ class _Column(NamedTuple):
     """Of the columns that could hold one quantity, the lowest rank is read."""
 
 
-def parse_csv(lines: list[str], name: str) -> Ephemeris:
-    """The rows under the first line that names x and y. Lines above it are titles."""
-    header_line, delimiter, titles = _find_header(lines)
-    columns = _choose_columns(titles, header_line)
-    records = read_records(lines, header_line, delimiter, titles)
+def read_csv(file: Path) -> Ephemeris:
+    table = read_table(file, lambda title: _classify(0, title)[0], as_text=True).without_commented_rows()
+    columns = _choose_columns(table.titles, table.header_line)
     time = columns.pop("time")
-    stamps = [cells[time.place] for cells in records.values()]
-    used = {column.place for column in (time, *columns.values())}
+    times, unit = table.times(time.place, complete=True)
+    roles = ("x", "y", "z", "vx", "vy", "vz")[: 6 if "vx" in columns else 3]
+    places = [columns[role].place if role in columns else None for role in roles]
+    stamps = table.stamps(time.place)
+    found = from_table(file.stem, table, times, stamps.str.strip().tolist(), places)
 
-    lowered = [title.lower() for title in titles]
-    if "date" in lowered and stamps and re.match(r"\d\d?:\d\d", stamps[0]):
-        date = lowered.index("date")
-        stamps = [f"{cells[date]} {cells[time.place]}" for cells in records.values()]
-        used.add(date)
-    dated = are_dates(stamps)
-    mark = decimal_mark(records, [column.place for column in columns.values()] + [time.place] * (not dated))
-    if dated:
-        times = parse_dates(stamps, list(records))
-    else:
-        times = [parse_number(cells[time.place], time.title, line, mark) for line, cells in records.items()]
-
-    wanted = [columns.get(key) for key in ("x", "y", "z", "vx", "vy", "vz")[: 6 if "vx" in columns else 3]]
-    rows = [
-        Row(line, stamp, t, [parse_number(cells[c.place], c.title, line, mark) if c else 0.0 for c in wanted])
-        for (line, cells), stamp, t in zip(records.items(), stamps, times, strict=True)
-    ]
-    ignored = [title for place, title in enumerate(titles) if title and place not in used]
-    return replace(
-        from_rows(name, rows),
-        length_unit=_length_unit(columns, header_line),
-        time_unit="day" if dated else time.unit,
-        notes=(f"These columns were not read: {', '.join(ignored)}.",) if ignored else (),
-    )
-
-
-def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
-    """The first line that names x, y and a time, or failing that x and y."""
-
-    def roles(titles: list[str]) -> set[str | None]:
-        return {_classify(0, title)[0] for title in titles}
-
-    found = []
-    for line, delimiter, titles, below in possible_headers(lines, lambda titles: {"x", "y"} <= roles(titles)):
-        # A title such as "Mars: time, x, y" names them too, but no row of numbers follows it.
-        numeric = sum(bool(re.match(r"[-+.]*\d", cell)) for cell in below) >= 2
-        found.append((not numeric, "time" not in roles(titles), line, delimiter, titles))
-    horizons = any(re.search(r"/ ?(Horizons|HORIZONS)|^Target body name|^\*{70}", text) for text in lines[:1000])
-    if found and not (horizons and any(min(found)[:2])):
-        return min(found)[2:]
-    if horizons:
-        raise InputError(
-            "This looks like Horizons output, but it has no table: it is cut off before $$SOE, or the "
-            "request failed. Save the whole vector table again."
-        )
-    raise InputError(
-        "No header names the columns x and y. Give a Horizons vector table, or a CSV with a header such as "
-        "'time,x,y' or 'time,x,y,z,vx,vy,vz'."
-    )
+    ignored = [title for place, title in enumerate(table.titles) if title and place not in (time.place, *places)]
+    if not stamps.equals(table.cells[time.place]):
+        ignored = [title for title in ignored if title.lower() != "date"]
+    notes = [f"These columns were not read: {', '.join(ignored)}."] if ignored else []
+    length_unit = _length_unit(columns, table.header_line)
+    return replace(found, length_unit=length_unit, time_unit=unit or time.unit, notes=(*found.notes, *notes))
 
 
 def _classify(place: int, title: str) -> tuple[str | None, _Column]:
@@ -126,6 +84,11 @@ def _choose_columns(titles: list[str], line: int) -> dict[str, _Column]:
                 f"The header on line {line} has two columns for {role}: {columns[role].title!r} and "
                 f"{column.title!r}. Keep one."
             )
+    if not {"x", "y"} <= set(columns):
+        raise InputError(
+            "No header names the columns x and y. Give a Horizons vector table, or a CSV with a header such as "
+            "'time,x,y' or 'time,x,y,z,vx,vy,vz'."
+        )
     if "time" not in columns:
         raise InputError(f"The header on line {line} has no time column. Name one time, t, date or jd.")
     given = {role for role in columns if role.startswith("v")}

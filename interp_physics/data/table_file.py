@@ -1,0 +1,179 @@
+"""The one reader of text tables. pandas parses the rows; any that it would misplace are caught first, by line."""
+
+import csv
+import io
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import pandas as pd
+
+from interp_physics import memory
+from interp_physics.data.layout import MISSING, Layout, Role, find_layout, is_comment, split
+from interp_physics.data.table import Table
+from interp_physics.errors import InputError
+
+MAX_BYTES = 2_000_000_000
+_EXACT_BYTES = 32_000_000
+"""A larger file gets pandas' quicker parser, which may be off in a number's sixteenth digit."""
+_HEAD_LINES, _HEAD_CHARACTERS, _CHARACTERS_AT_ONCE = 300, 2**20, 2**23
+
+
+def check_file(file: Path) -> int:
+    """Its size in bytes."""
+    if not file.is_file():
+        kind = "a directory" if file.is_dir() else "not a regular file"
+        raise InputError(f"This is {kind}; give a table's file." if file.exists() else "No such file.")
+    return file.stat().st_size
+
+
+@contextmanager
+def opened(file: Path) -> Iterator[TextIO]:
+    """A µ or a ° that was saved in another encoding spoils a title, and no number."""
+    try:
+        with file.open(encoding="utf-8-sig", errors="backslashreplace") as stream:
+            yield stream
+    except OSError as error:
+        raise InputError(f"The file cannot be read: {error.strerror}.") from None
+    except (csv.Error, pd.errors.ParserError) as error:
+        raise InputError(f"The text is not a CSV table: {error}.") from None
+
+
+def _head(stream: TextIO) -> list[str]:
+    text = stream.read(_HEAD_CHARACTERS)
+    if text[:200].count("\0") > 3:
+        raise InputError("This is not UTF-8 text. Save the table as plain text, or as 'CSV UTF-8'.")
+    if not text.strip():
+        raise InputError("The file is empty.")
+    return text.split("\n", _HEAD_LINES)[:_HEAD_LINES]
+
+
+class _Rows:
+    """Reads the rows under a header, a block of lines at a time."""
+
+    def __init__(self, layout: Layout, header: str, options: dict[str, Any]) -> None:
+        self.layout = layout
+        self.header = header + "\n"
+        self.options = options
+        self.needed = max(place for place, title in enumerate(layout.titles, 1) if title)
+        self.notes: list[str] = []
+
+    def _is_regular(self, lines: list[str]) -> bool:
+        """Whether each line is one whole row, which is quickly seen."""
+        separator = self.layout.separator
+        counts = set(map(str.count, lines, itertools.repeat(separator)))
+        if counts != {len(self.layout.titles) - 1} or self.header in lines:
+            return False
+        text = "".join(lines)
+        quoted = "".join(text.split('"')[1::2])
+        return "#" not in text and separator not in quoted and "\n" not in quoted
+
+    def _without_comments(self, lines: list[str]) -> Iterator[str]:
+        """A comment may hold a lone quote, which must not reach the parser."""
+        separator = self.layout.separator
+        for line in lines:
+            if line.startswith("#"):
+                cells = split(line, separator)
+                if len(cells) < self.needed or is_comment(cells):
+                    line = "\n"
+            yield line.strip() + "\n" if separator == " " else line
+
+    def _checked(self, lines: list[str], first_line: int, ends_file: bool) -> Iterator[tuple[int, list[str]]]:
+        """The rows of data with their lines, each with a cell for every title."""
+        layout = self.layout
+        width = len(layout.titles)
+        headers = [layout.titles, *layout.beside]
+        last = len("".join(lines).rstrip().split("\n")) if ends_file else None
+        reader = csv.reader(self._without_comments(lines), delimiter=layout.separator, skipinitialspace=True)
+        for row in reader:
+            line = first_line + reader.line_num - 1
+            cells = [cell.strip() for cell in row]
+            if not any(cells) or cells in headers:
+                continue
+            is_short = len(cells) < self.needed
+            if is_short and reader.line_num == last and (layout.separator != "\t" or len(cells) == 1):
+                self.notes.append(f"Line {line}, the last, is not a whole row, and was left out.")
+            # Editors strip the tabs that stand for a row's last, empty cells.
+            elif (is_short and layout.separator != "\t") or any(cells[width:]):
+                raise InputError(
+                    f"The row on line {line} has {len(cells)} values, but the header on line {layout.header_line} "
+                    f"names {self.needed}. Complete or delete the row; with decimal commas, separate values by "
+                    "semicolons."
+                )
+            else:
+                yield line, (cells + [""] * width)[:width]
+
+    def _parsed(self, text: str, separator: str) -> pd.DataFrame:
+        return pd.read_csv(
+            io.BytesIO(text.encode()),
+            sep=separator,
+            names=range(len(self.layout.titles)),
+            index_col=False,
+            decimal=self.layout.decimal,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            low_memory=False,
+            keep_default_na=False,
+            **self.options,
+        )
+
+    def block(self, lines: list[str], first_line: int, ends_file: bool) -> pd.DataFrame | None:
+        # Runs of spaces upset a count of separators.
+        if self.layout.separator != " " and self._is_regular(lines):
+            cells = self._parsed("".join(lines), self.layout.separator)
+            # An empty row is nothing, but a row of NaNs is a dropped frame.
+            blank = np.flatnonzero(cells.isna().all(axis=1))
+            empty = [row for row in blank if not any(split(lines[row], self.layout.separator))]
+            return cells.drop(empty).set_axis(first_line + np.delete(np.arange(len(lines)), empty))
+        rows = dict(self._checked(lines, first_line, ends_file))
+        if not rows:
+            return None
+        text = io.StringIO()
+        csv.writer(text, delimiter=";").writerows(rows.values())
+        return self._parsed(text.getvalue(), ";").set_axis(np.fromiter(rows, np.int64))
+
+    def blocks(self, stream: TextIO) -> Iterator[pd.DataFrame]:
+        first_line = self.layout.first_line
+        for _ in range(first_line - 1):
+            stream.readline()
+        following = stream.readlines(_CHARACTERS_AT_ONCE)
+        while lines := following:
+            following = stream.readlines(_CHARACTERS_AT_ONCE)
+            cells = self.block(lines, first_line, ends_file=not following)
+            if cells is not None:
+                yield cells
+            first_line += len(lines)
+
+
+def read_table(file: Path, role: Role, *, decimal: str | None = None, as_text: bool = False) -> Table:
+    """`role` tells the header from other text. With `as_text`, every cell stays as it is written."""
+    size = check_file(file)
+    if size > MAX_BYTES:
+        raise InputError(f"The file is past the limit of {MAX_BYTES / 1e9:g} GB. Save fewer columns, or an .npz.")
+    memory.require(4 * size, "Reading it")
+    options: dict[str, Any] = {"na_values": MISSING, "float_precision": "round_trip" if size < _EXACT_BYTES else None}
+    if as_text:
+        options = {"dtype": str, "na_values": [""]}
+    with opened(file) as stream:
+        head = _head(stream)
+        layout = find_layout(head, role)
+        layout = replace(layout, decimal=decimal or layout.decimal)
+        rows = _Rows(layout, head[layout.header_line - 1], options)
+        stream.seek(0)
+        blocks = [block for block in rows.blocks(stream) if len(block)]
+    if not blocks:
+        raise InputError(f"There are no rows under the header on line {layout.header_line}.")
+    cells = pd.concat(blocks)
+    return Table(
+        cells.fillna("") if as_text else cells,
+        layout.titles,
+        layout.header_line,
+        layout.beside,
+        layout.decimal,
+        decimal_is_given=decimal is not None,
+        notes=tuple(rows.notes),
+    )
