@@ -69,7 +69,7 @@ def circuit(edges: pd.DataFrame, depths: Mapping[str, int], *, ax: Axes | None =
             ax.plot([], [], color=colour, linewidth=2.5, label=label)
     if (edges.effect < 0).any():
         ax.plot([], [], color="0.35", linestyle=(0, (2, 1)), label="works against the change")
-    ax.legend(frameon=False, fontsize=8.5, ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.05))
+    ax.legend(frameon=False, fontsize=8.5, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.05))
     ax.set(xlim=(0, 1), ylim=(0, 1), xticks=[], yticks=[])
     ax.set_xlabel(f"Signals run upwards. The widest edge has a strength of {widest:.2g}.", fontsize=8.5)
     ax.spines[:].set_visible(False)

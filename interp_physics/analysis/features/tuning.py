@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from matplotlib.axes import Axes
 from torch import Tensor
 
-from interp_physics import plotting
+from interp_physics import memory, plotting
 from interp_physics.analysis.circuits.contrast import check_count
 from interp_physics.analysis.core.passes import passes
 from interp_physics.analysis.core.result import Result, analysis
@@ -21,6 +21,7 @@ from interp_physics.analysis.intervene.concepts import quantities_of
 from interp_physics.errors import InputError
 from interp_physics.models.model import Model
 from interp_physics.plotting.planes import plane
+from interp_physics.plotting.words import literal
 from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 
@@ -40,7 +41,7 @@ class Tuning(Result):
     def plot(self, ax: Axes | None = None) -> Axes:
         site = self.site_words.get(self.site, self.site)
         title = f"{site}, no. {self.unit} (R² {self.explained:.2f})"
-        labels = [plotting.words(name).replace("$", r"\$") for name in self.against]
+        labels = [literal(plotting.words(name)) for name in self.against]
         if len(labels) == 2:
             return plane(self.table, "across", "up", "activation", labels, ax=ax, title=title)
         return plotting.lines(self.table, "across", "activation", ax=ax, title=title, xlabel=labels[0])
@@ -116,6 +117,7 @@ def tuning(
     if bins > _MOST_BINS:
         raise InputError(f"`bins` may be at most {_MOST_BINS}, got {bins}.")
     names, values = _quantities(trajectories[:, list(window.steps)], against)
+    memory.require(48 * len(trajectories) * bins ** len(names), "Binning these trajectories")
     if not values.isfinite().all():
         raise InputError(f"There is NaN or ∞ in {' or '.join(names)}.")
     seen = _activations(model, trajectories, window, one_site(model, site), unit)
