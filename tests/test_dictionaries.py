@@ -51,7 +51,7 @@ def test_a_dictionary_recovers_planted_features_and_the_other_bases_do_not(plant
     assert (planted.directions[:2] @ fitted.directions[first]).max() > 0.9
     assert_sound_intervals(found.table)
     assert found.plot(axes()).has_data() and not found.notes
-    again = ip.compare_features(planted, planted.world.sample(400)[:16], dictionary=fitted, concepts="x")
+    again = ip.compare_features(planted, planted.world.sample(400)[:16, :9], dictionary=fitted, concepts="x")
     assert "fitted on some" in again.notes[0]
 
 

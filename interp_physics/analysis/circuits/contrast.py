@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Integral
 from typing import Self
 
 import torch
@@ -24,7 +25,7 @@ _FEWEST_ROWS = 4
 
 
 def check_count(name: str, value: int, least: int) -> None:
-    if type(value) is not int or value < least:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
         raise InputError(f"`{name}` must be a whole number of at least {least}, got {value!r}.")
 
 
