@@ -1,6 +1,7 @@
 """Patching and caching on a wrapped Hugging Face GPT-2 with random weights, beside TransformerLens and nnsight."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import nnsight
 import numpy as np
@@ -66,8 +67,10 @@ class Lens(HookedRootModule):
     def __init__(self, module):
         super().__init__()
         self.module = module
+        self.cfg = SimpleNamespace(device="cpu", n_layers=LAYERS, n_heads=1, n_key_value_heads=None)
         self.blocks = nn.ModuleList(map(Points, module.body.h))
         self.setup()
+        self.eval()
 
     def forward(self, x):
         return self.module(x)

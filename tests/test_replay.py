@@ -147,6 +147,17 @@ def test_a_large_product_is_the_same_with_and_without_gradients():
     assert_close(found, layer(x).detach())
 
 
+@pytest.mark.parametrize("name", ["gpt2", "llama"])
+@torch.no_grad()
+def test_a_backbones_faster_kernels_change_only_the_rounding_and_are_not_left_on_it(name):
+    module = around(name, 1)
+    x = WORLD.sample(900).observations[:, :-1]
+    model = ip.wrap(module, WORLD)
+    found, _ = model.run(model.checked(x.repeat(3, 1, 1)).asking(range(9)))
+    assert_close(found.mean[:900], module(x), atol=1e-5, rtol=1e-5)
+    assert not any("forward" in vars(layer) for layer in module.modules())
+
+
 class Hungry(ip.Model):
     """It has no weights, and takes a megabyte for each step."""
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Past = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """Joins a pass's keys and values, [batch, head, pos, d_head], to those of positions that it skips."""
 
-_TOKENS_WORTH_A_PASS = 1024
+_TOKENS_WORTH_A_PASS = 768
 """Of all trajectories together. In a smaller pass, the cost of calling each layer shows."""
 _NARROWEST, _WIDEST = 64, 256
 """Limits on a trajectory's tokens in a pass of several branches. Attention's cost grows with their square."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from interp_physics.errors import InputError
 from interp_physics.models.inputs import Inputs
 from interp_physics.models.pass_size import gathered
-from interp_physics.models.windows import forward, in_passes
+from interp_physics.models.windows import forward
 
 if TYPE_CHECKING:
     from interp_physics.models.model import Model
@@ -53,7 +53,10 @@ def _one_pass(
 
 def cached(model: "Model", inputs: Inputs, **options: Any) -> Cached:
     """A large batch goes in several passes, unless a hook or an option needs it whole."""
-    if options.keys() - {"names_filter"} or model.hooked or len(inputs) <= 2 * model.rows_in_a_pass(inputs.steps):
+    if options.keys() - {"names_filter"} or model.hooked:
+        return _one_pass(model, inputs, **options)
+    rows = model.size.quickest_rows(inputs.steps, model.device)
+    if len(inputs) <= 2 * rows:
         return _one_pass(model, inputs, **options)
     predictions = []
 
@@ -62,5 +65,5 @@ def cached(model: "Model", inputs: Inputs, **options: Any) -> Cached:
         predictions.append(prediction)
         return seen
 
-    saved = gathered(map(activations, in_passes(model, inputs)), len(inputs))
+    saved = gathered(map(activations, inputs.split(rows)), len(inputs))
     return torch.cat(predictions), saved

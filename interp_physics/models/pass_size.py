@@ -23,6 +23,9 @@ _TOKENS_ON_A_GPU = 64 * 8192
 _BYTES_ON_A_CPU = 2**31
 """It is fixed, so that passes are the same on every machine with 8 GiB or more. Controls pair the rows of a pass."""
 _SHARE_OF_A_DEVICE = 1 / 4
+_BYTES_IN_CACHE = 2**26
+_TOKENS_TO_SHARE_WEIGHTS = 512
+"""With fewer, reading the weights takes longer than using them."""
 
 
 class _Allocations(TorchFunctionMode):
@@ -83,6 +86,14 @@ class Size:
             tokens = TOKENS_IN_CACHE
         fitting = int(room / (steps * self.bytes_a_step))
         return max(1, min(fitting, tokens // math.ceil(steps * self.tokens_a_step)))
+
+    def quickest_rows(self, steps: int, device: torch.device) -> int:
+        """As `rows`, or fewer if a CPU is faster for it. It is for work whose result does not depend on its passes."""
+        rows = self.rows(steps, device)
+        if device.type != "cpu":
+            return rows
+        in_cache = _BYTES_IN_CACHE / (steps * self.bytes_a_step)
+        return min(rows, math.ceil(max(in_cache, _TOKENS_TO_SHARE_WEIGHTS / (steps * self.tokens_a_step))))
 
 
 def gathered(parts: Iterable[Mapping[Key, Tensor]], rows: int) -> dict[Key, Tensor]:

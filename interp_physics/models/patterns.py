@@ -56,10 +56,15 @@ class _Patterns(TorchFunctionMode):
 
 def pattern_hooks(stack: ExitStack, attention: nn.Module, visit: Callable[[Tensor], Tensor]) -> None:
     """Until the stack closes, the layer's pattern [batch, head, query, key] passes through `visit`."""
+    under_mode(stack, attention, _Patterns(visit))
+
+
+def under_mode(stack: ExitStack, attention: nn.Module, mode: TorchFunctionMode) -> None:
+    """Until the stack closes, `mode` sees every function of PyTorch that the layer calls."""
     watching = stack.enter_context(ExitStack())
 
     def start(*_: Any) -> None:
-        watching.enter_context(_Patterns(visit))
+        watching.enter_context(mode)
 
     def stop(*_: Any) -> None:
         watching.close()

@@ -104,7 +104,9 @@ class Tap:
 
 def on_copies(visit: Visit, dtype: torch.dtype, own: Tensor) -> Tensor:
     """The copies keep a layer that works in place from changing what was read, or what an edit holds."""
-    return visit(own.to(dtype, copy=True)).to(own.dtype, copy=True)
+    shown = own.to(dtype, copy=True)
+    returned = visit(shown)
+    return own if returned is shown else returned.to(own.dtype, copy=True)
 
 
 @contextmanager

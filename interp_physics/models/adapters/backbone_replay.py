@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import einops
@@ -11,10 +11,12 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
 from interp_physics.models.adapters.backbones import FINAL
 from interp_physics.models.branching import BranchingReplay, Past, Tokens
 from interp_physics.models.inputs import Inputs
+from interp_physics.models.patterns import under_mode
 from interp_physics.models.skipping import standing_in
 
 if TYPE_CHECKING:
@@ -32,6 +34,21 @@ class _Cache:
 
     def update(self, keys: Tensor, values: Tensor, layer: int, *_: Any) -> tuple[Tensor, Tensor]:
         return self.past[layer](keys, values)
+
+
+class _LastQueries(TorchFunctionMode):
+    """The fused kernel attends from all queries but the first so many, which gather zeros."""
+
+    def __init__(self, unwanted: int) -> None:
+        super().__init__()
+        self.unwanted = unwanted
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not F.scaled_dot_product_attention:
+            return func(*args, **(kwargs or {}))
+        queries, *others = args
+        options = kwargs | {"attn_mask": kwargs["attn_mask"][..., self.unwanted :, :]}
+        return F.pad(func(queries[..., self.unwanted :, :], *others, **options), (0, 0, self.unwanted, 0))
 
 
 def _agree(found: Tensor, kept: Tensor) -> bool:
@@ -59,12 +76,16 @@ class BackboneReplay(BranchingReplay):
         self.keys_values = {}
         self.inner = set(model.backbone.blocks.modules())
         self.final = self.activations[FINAL][:, -1:]
+
+    @cached_property
+    @torch.no_grad()
+    def repeats(self) -> bool:
+        """Finding out also gives the head's matrix and the keys and values, which only a branch needs."""
         with standing_in(dict.fromkeys(self.blocks, lambda stream, *_, **__: torch.zeros_like(stream))):
             edits = {self.block_inputs[0]: torch.zeros_like}
-            prediction, _, self.head = model.head_matrix(self.inputs, edits, self.activations[FINAL])
-        self.repeats = torch.equal(prediction.double(), self.prediction) and self._record_keys_and_values()
+            prediction, _, self.head = self.model.head_matrix(self.inputs, edits, self.activations[FINAL])
+        return torch.equal(prediction.double(), self.prediction) and self._record_keys_and_values()
 
-    @torch.no_grad()
     def _record_keys_and_values(self) -> bool:
         """As attention reads them, which is after any rotation. It returns whether the pass gave the kept output."""
 
@@ -78,6 +99,10 @@ class BackboneReplay(BranchingReplay):
         past = [partial(record, layer) for layer in range(len(self.blocks))]
         with self._skipping(self.first_block, positions):
             return _agree(self._outputs(Tokens(positions, mask, steps, past)), self.activations[FINAL])
+
+    def branches(self, site: str, spans: Sequence[range], values: Tensor) -> Tensor:
+        with self.model.runner.running(self.final), self.model.backbone.quickened():
+            return super().branches(site, spans, values)
 
     def _can_branch(self, site: str) -> bool:
         if not self.repeats or site not in self.model.runner.taps:
@@ -95,7 +120,7 @@ class BackboneReplay(BranchingReplay):
         embedded = self.activations[_EMBEDDING][:, tokens.positions]
         assert isinstance(tokens.positions, Tensor)
         visits = {name: partial(model.tap, name) for name in model.runner.taps if model.hook_dict[name].hooked}
-        with model.runner.tapping(visits, len(embedded)), model.runner.running(embedded), self._last_mlp_at(tokens):
+        with model.runner.tapping(visits, len(embedded)), self._last_block_at(tokens):
             returned = model.backbone.network(
                 inputs_embeds=embedded,
                 position_ids=tokens.positions[None],
@@ -107,12 +132,14 @@ class BackboneReplay(BranchingReplay):
         return returned.last_hidden_state[:, -tokens.outputs :]
 
     @contextmanager
-    def _last_mlp_at(self, tokens: Tokens) -> Iterator[None]:
+    def _last_block_at(self, tokens: Tokens) -> Iterator[None]:
         """In the last block, tokens whose output is not wanted serve only as keys and values."""
         unwanted = len(tokens.mask) - tokens.outputs
         mlp = self.blocks[-1].get_submodule("mlp")
         with ExitStack() as stack:
             if unwanted:
+                attention = self.blocks[-1].get_submodule(self.model.backbone.family.mixer)
+                under_mode(stack, attention, _LastQueries(unwanted))
                 stack.enter_context(mlp.register_forward_pre_hook(lambda _, given: given[0][:, unwanted:].clone()))
                 stack.enter_context(mlp.register_forward_hook(lambda _, __, out: F.pad(out, (0, 0, unwanted, 0))))
             yield

@@ -1,6 +1,7 @@
 """What lies where in a Hugging Face backbone, under TransformerLens's names. The network itself is never altered."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,9 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from interp_physics.models.adapters.backbone_taps import BlockOutput, Embedding, Middle, Projected, Reader, Shared
+from interp_physics.models.kernels import quicker_layers
 from interp_physics.models.sites import BY_HEAD, PATTERN, Role, SiteSpec
+from interp_physics.models.skipping import standing_in
 from interp_physics.models.taps import Tap
 
 FINAL = "ln_final.hook_normalized"
@@ -67,6 +70,7 @@ class Backbone:
         self.family = family
         self.blocks: Any = network.get_submodule(family.blocks)
         self.final_norm: Any = network.get_submodule(family.final_norm)
+        self._quicker = quicker_layers(self.blocks)
         self.sites: dict[str, SiteSpec] = {}
         self.taps: dict[str, Tap] = {}
         self._add("hook_embed", Embedding(network), SiteSpec("embedding"))
@@ -75,6 +79,10 @@ class Backbone:
         for layer, block in enumerate(self.blocks.children()):
             self._add_block(layer, block)
         self._add(FINAL, Tap(self.final_norm), SiteSpec(label="final norm"))
+
+    def quickened(self) -> AbstractContextManager:
+        """Within it, large layers take faster kernels. One whose `forward` somebody has replaced keeps that."""
+        return standing_in({layer: quick for layer, quick in self._quicker.items() if "forward" not in vars(layer)})
 
     def _add(self, name: str, tap: Tap, spec: SiteSpec) -> None:
         name = name if spec.layer is None else f"blocks.{spec.layer}.{name}"

@@ -1,7 +1,7 @@
 """Any `torch.nn.Module` that maps a window of observations to forecasts, with some of its submodules as sites."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -71,7 +71,9 @@ class Wrapped(Model):
             # Nothing depends on later steps, so it does not matter what fills the window.
             x = torch.cat([x, x[:, -1:].expand(-1, self.found.length - steps, -1)], 1)
         hooked = [name for name in self.runner.taps if self.hook_dict[name].hooked]
-        whole = self.runner(x, {name: partial(self._visit, name, inputs, x.dtype) for name in hooked})
+        is_plain = self.backbone is None or torch.is_grad_enabled()
+        with nullcontext() if is_plain else self.backbone.quickened():
+            whole = self.runner(x, {name: partial(self._visit, name, inputs, x.dtype) for name in hooked})
         positions = list(inputs.positions) if next_step is None else [next_step] * len(inputs.positions)
         if type(whole) is Forecast:
             return Forecast(whole.mean[:, positions])

@@ -56,7 +56,8 @@ class Runner:
 
     def like(self) -> Tensor:
         """Of the device and the precision of inputs."""
-        weight = next(iter(self.tensors().values()), torch.empty(0))
+        tensors = itertools.chain(self.module.parameters(), self.module.buffers())
+        weight = next((tensor for tensor in tensors if tensor.is_floating_point()), torch.empty(0))
         return torch.empty(0, device=weight.device, dtype=torch.promote_types(weight.dtype, torch.float32))
 
     def trial(self, rows: int, steps: int, label: str = "") -> Tensor:

@@ -1,0 +1,64 @@
+"""Faster ways to run a large layer forward on a CPU. They change its result only by rounding."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+_FEWEST_PRODUCTS = 2**22
+"""Below this, setting oneDNN up for a new shape costs more than it saves."""
+_FEWEST_NUMBERS = 2**15
+_HAS_WIDE_VECTORS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    """Its product has no gradient, and knows nothing of autocast or of the stacked weights of many seeds."""
+    return (
+        _HAS_WIDE_VECTORS
+        and not torch.is_grad_enabled()
+        and not torch.compiler.is_compiling()
+        and x.numel() // x.shape[-1] * weight.numel() >= _FEWEST_PRODUCTS
+        and x.is_cpu
+        and x.dtype == weight.dtype == torch.float32
+        and type(weight) is nn.Parameter
+        and not torch.is_autocast_enabled("cpu")
+    )
+
+
+def linear(layer: nn.Linear, x: Tensor) -> Tensor:
+    """`F.linear` calls MKL, which leaves AVX-512 unused on AMD's processors. oneDNN is twice as fast there."""
+    if _suits_onednn(x, layer.weight):
+        return torch.ops.mkldnn._linear_pointwise(x, layer.weight, layer.bias, "none", [], "")
+    return F.linear(x, layer.weight, layer.bias)
+
+
+def _transposed_linear(layer: Any, x: Tensor) -> Tensor:
+    if _suits_onednn(x, layer.weight):
+        return torch.ops.mkldnn._linear_pointwise(x, layer.weight.T, layer.bias, "none", [], "")
+    return type(layer).forward(layer, x)
+
+
+def _tanh_gelu(layer: Any, x: Tensor) -> Tensor:
+    """One operation, where GPT-2 takes eight."""
+    if x.numel() >= _FEWEST_NUMBERS and x.dtype == torch.float32 and not torch.is_grad_enabled():
+        return F.gelu(x, approximate="tanh")
+    return type(layer).forward(layer, x)
+
+
+_BY_CLASS: dict[str, Callable[[Any, Tensor], Tensor]] = {
+    "torch.nn.modules.linear.Linear": linear,
+    "transformers.pytorch_utils.Conv1D": _transposed_linear,
+    "transformers.activations.NewGELUActivation": _tanh_gelu,
+}
+
+
+def quicker_layers(network: nn.Module) -> dict[nn.Module, Callable[[Tensor], Tensor]]:
+    """A `forward` for each layer that has a faster one. A subclass may do anything, and so has none."""
+    found: dict[nn.Module, Callable[[Tensor], Tensor]] = {}
+    for layer in network.modules():
+        if forward := _BY_CLASS.get(f"{type(layer).__module__}.{type(layer).__name__}"):
+            found[layer] = partial(forward, layer)
+    return found
