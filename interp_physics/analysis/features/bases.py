@@ -28,6 +28,7 @@ from interp_physics.models.dictionary import Dictionary
 from interp_physics.models.featured import with_features
 from interp_physics.models.model import Model
 from interp_physics.worlds import sampling
+from interp_physics.worlds.landmarks import unseen
 from interp_physics.worlds.trajectories import Trajectories
 
 PATCHED = (1, 4, 16)
@@ -158,7 +159,8 @@ def compare_features(
     window = window_at(model, trajectories, positions)
     require(trajectories, 16, "comparing features")
     with_features(model, dictionary)
-    if dictionary.fitted_on.numel() and len(sampling.unseen(trajectories, dictionary.fitted_on)) < len(trajectories):
+    fitted_on = dictionary.fitted_on
+    if fitted_on.numel() and len(unseen(trajectories, fitted_on, trajectories.steps)) < len(trajectories):
         note("The dictionary was fitted on some of these trajectories, which flatters it.")
     pairs = pair_up(model, trajectories, donors, read_at, "all", seed)
     world = trajectories.world

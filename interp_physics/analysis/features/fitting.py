@@ -18,6 +18,7 @@ from interp_physics.errors import InputError, Unsupported, missing_extra
 from interp_physics.models.dictionary import Dictionary
 from interp_physics.models.model import Model
 from interp_physics.worlds import sampling
+from interp_physics.worlds.landmarks import landmarks
 from interp_physics.worlds.trajectories import Trajectories
 
 _BATCH = 256
@@ -127,4 +128,4 @@ def fit_dictionary(
     arguments |= {"features": features, "active": active, "steps": steps, "seed": seed}
     provenance = described(arguments) | {"versions": {"sae-lens": version("sae-lens")}}
     dictionary = as_dictionary(autoencoder, site, centre, scale)
-    return replace(dictionary, fitted_on=sampling.landmarks(trajectories), provenance=provenance)
+    return replace(dictionary, fitted_on=landmarks(trajectories), provenance=provenance)
