@@ -18,6 +18,7 @@ TABLES = {
     "Laws": ["laws"],
     "Planted circuits and features": ["circuits"],
     "The tokenised model": ["tokenised"],
+    "Recordings": ["tables"],
     "On a GPU": ["gpu"],
 }
 
