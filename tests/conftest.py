@@ -92,6 +92,8 @@ def open_page(browser):
         page.on("request", lambda r: r.url == path.as_uri() or r.url.startswith("data:") or faults.append(r.url))
         page.goto(path.as_uri())
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 300)")
+        page.set_viewport_size({"width": 390, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") == 390, "The page is too wide for a phone."
         return page
 
     yield visit

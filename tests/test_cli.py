@@ -141,7 +141,8 @@ def test_study(study, monkeypatch):
 def test_the_page_of_a_study(study, open_page):
     folder, found = study
     page = open_page(folder / found["report"])
-    assert page.locator("img").count() == 5 and page.locator("table").nth(2).locator("tr").count() == 5
+    assert page.locator("img").count() == 14 and page.locator("table").nth(2).locator("tr").count() == 5
+    assert page.locator(".meaning").count() == page.locator("section").count()
 
 
 @pytest.fixture(scope="module")
@@ -171,7 +172,7 @@ def test_a_study_of_balls_and_its_three_models(balls_study):
 def test_the_page_of_a_study_of_balls(balls_study, open_page):
     folder, found = balls_study
     page = open_page(folder / found["report"])
-    assert page.locator("img").count() == 4 and page.locator("img[src^='data:image/gif']").count() == 1
+    assert page.locator("img").count() == 10 and page.locator("img[src^='data:image/gif']").count() == 1
 
 
 def test_own_data_is_trained_on_and_analysed_apart(cli, tmp_path):

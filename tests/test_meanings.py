@@ -8,7 +8,7 @@ import pytest
 import interp_physics as ip
 from interp_physics.analysis.behaviour.accuracy import Accuracy
 from interp_physics.analysis.core.result import in_words
-from interp_physics.report import explain_answers, inside_answers
+from interp_physics.report import drift_answers, explain_answers, inside_answers, study_answers
 
 SITE = "hook_resid_post"
 
@@ -54,6 +54,26 @@ def test_a_model_beats_a_naive_rule_only_if_their_intervals_are_apart(own, said)
     rows = pd.DataFrame({"model": interval(*own), "copy": interval(4, 6), "parroting": interval(20, 30)}).T
     result = Accuracy(rows.rename_axis("predictor").reset_index().assign(metric="distance"))
     assert f"{said} copying the last position" in explain_answers.accuracy({"accuracy": result})
+
+
+def test_a_study_names_a_winner_only_if_its_interval_is_clear_of_the_others():
+    rows = pd.DataFrame({"a": interval(1, 3), "b": interval(2.5, 4), "c": interval(5, 6)}).T
+    assert study_answers.lowest(rows, "error").endswith("for a, but its interval meets that of b.")
+    assert "clearly that of a" in study_answers.lowest(rows.drop("b"), "error")
+
+
+def test_a_drift_within_the_intervals_is_called_so():
+    ends = {
+        ("a", 1): (0.4, 0.6),
+        ("a", 9): (-0.1, 0.1),
+        ("a, untrained", 1): (0, 0.8),
+        ("a, untrained", 9): (-0.2, 0.2),
+    }
+    table = pd.DataFrame({key: interval(*pair) for key, pair in ends.items()}).T.rename_axis(["series", "context"])
+    said = drift_answers.trend(
+        table.reset_index().assign(variant="a", metric="m"), "context", "m", "ΔN", "from {} to {}"
+    )
+    assert said == "From 1 to 9, ΔN falls by 0.50 for a and falls by 0.40 for a untrained (within the intervals)."
 
 
 def test_names_that_would_read_alike_are_left_as_they_are():

@@ -14,6 +14,8 @@ from interp_physics.plotting.drawn import drawn_on
 from interp_physics.plotting.style import COLOURS, colour, marker, prepare
 from interp_physics.plotting.words import literal, words
 
+_MOST_SLANTED = 14
+
 
 def series(table: pd.DataFrame, hue: str | None, ax: Axes) -> Iterator[tuple[int, str, pd.DataFrame]]:
     """The rows of each hue, with its label and the number of a colour that is new to the axes."""
@@ -149,6 +151,9 @@ def heatmap(
     every = -(-len(grid.columns) // 12) if numeric else 1
     ticks = np.arange(len(grid.columns))[::-every]
     slant: dict[str, Any] = {} if numeric else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    if len(ticks) > _MOST_SLANTED:
+        slant = {"rotation": 90}
+        drawn_on(ax).upright = list(map(str, grid.columns))
     ax.set_xticks(ticks, map(literal, grid.columns[ticks]), fontsize=8, **slant)
     ax.set_yticks(range(len(grid)), map(literal, grid.index), fontsize=8)
     ax.set(xlabel=words(column), ylabel=words(row))

@@ -14,6 +14,8 @@ class Drawn:
     """How many colours are taken."""
     rows: dict[object, int] = field(default_factory=dict)
     """The place of each label on the y axis."""
+    upright: list[str] = field(default_factory=list)
+    """The labels of the x axis, if they are so many that they stand upright."""
     charts: list[tuple[str, pd.DataFrame]] = field(default_factory=list)
     """Each chart of "dots" or "lines", with its numbers: `at`, `series`, `value`, `low` and `high`."""
     marks: tuple[float, ...] = ()

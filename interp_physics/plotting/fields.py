@@ -16,12 +16,12 @@ _CELLS = 13
 """A plane is cut into this many cells each way, and each cell shows one arrow."""
 
 
-def _along_a_line(table: pd.DataFrame, ax: Axes) -> None:
+def _along_a_line(table: pd.DataFrame, ax: Axes, rate: str) -> None:
     name = literal(table.coordinate.iloc[0])
     if table.true.notna().any():
         ax.plot(table.position, table.true, "o", color=_TRUE, markersize=5, label="true")
     ax.plot(table.position, table.implied, ".", color=next_colour(ax), markersize=3.5, label="implied by the model")
-    ax.set(xlabel=name, ylabel=f"acceleration of {name}")
+    ax.set(xlabel=name, ylabel=f"{rate} of {name}")
 
 
 def _in_a_plane(table: pd.DataFrame, ax: Axes) -> None:
@@ -48,23 +48,27 @@ def _in_a_plane(table: pd.DataFrame, ax: Axes) -> None:
     ax.set(xlabel=literal(names[0]), ylabel=literal(names[1]))
 
 
-def _against_each_other(table: pd.DataFrame, ax: Axes) -> None:
+def _against_each_other(table: pd.DataFrame, ax: Axes, rate: str) -> None:
     known = table.true.notna().any()
     for index, name, rows in series(table, "coordinate", ax):
         across = rows.true if known else rows.position
         ax.plot(across, rows.implied, ".", color=colour(index), markersize=3.5, label=name)
     if known:
         ax.axline((0, 0), slope=1, color=_TRUE, linewidth=1, zorder=0)
-    ax.set(xlabel="true acceleration" if known else "position", ylabel="implied acceleration")
+    ax.set(xlabel=f"true {rate}" if known else "position", ylabel=f"implied {rate}")
 
 
-def field(table: pd.DataFrame, *, ax: Axes | None = None, title: str = "") -> Axes:
+def field(table: pd.DataFrame, *, ax: Axes | None = None, title: str = "", rate: str = "acceleration") -> Axes:
     """Columns `kick`, `coordinate`, `position`, `implied` and `true`, which may be all NaN.
 
     One coordinate gives a curve, two give arrows, and more give the implied accelerations against the true ones.
     """
     ax = prepare(ax, title)
-    draw = {1: _along_a_line, 2: _in_a_plane}.get(table.coordinate.nunique(), _against_each_other)
-    draw(table, ax)
+    if table.coordinate.nunique() == 1:
+        _along_a_line(table, ax, rate)
+    elif table.coordinate.nunique() == 2:
+        _in_a_plane(table, ax)
+    else:
+        _against_each_other(table, ax, rate)
     add_legend(ax)
     return ax

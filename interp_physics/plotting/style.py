@@ -17,7 +17,9 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 FORMATS = ("png", "svg", "pdf")
 _MARKERS = "osD^vP*X"
 _GOLDEN = 0.618034
-_ROW_INCHES, _MARGIN_INCHES = 0.2, 1.9
+_ROW, _ABOVE_AND_BELOW = 0.2, 1.9
+_COLUMN, _LEFT_AND_RIGHT, _LETTER = 0.115, 2.65, 0.045
+"""The inches that a chart's parts need."""
 
 
 def colour(index: int) -> str:
@@ -55,10 +57,13 @@ def prepare(ax: Axes | None, title: str = "") -> Axes:
 
 
 def fit_rows(canvas: Figure) -> Figure:
-    """Make a figure of one row of panels tall enough for its labelled rows, and for the dots within each."""
+    """Make a figure of one row of panels large enough for its labels, and for the dots within each row."""
     drawn = [drawn_on(ax) for ax in canvas.axes]
     rows = max(len(one.rows) * max(1, one.colours / 2) for one in drawn)
-    canvas.set_figheight(max(canvas.get_figheight(), _MARGIN_INCHES + _ROW_INCHES * rows))
+    letters = max((len(label) for one in drawn for label in one.upright), default=0)
+    width = sum(_LEFT_AND_RIGHT + _COLUMN * len(one.upright) for one in drawn if one.upright)
+    canvas.set_figheight(max(canvas.get_figheight(), _ABOVE_AND_BELOW + _ROW * rows + _LETTER * letters))
+    canvas.set_figwidth(max(canvas.get_figwidth(), width))
     return canvas
 
 

@@ -23,8 +23,6 @@ _WORDS = {
     "log_force": "log |F|",
     "force_unit_x": "force direction x",
     "force_unit_y": "force direction y",
-    "semi_major_axis": "semi-major axis",
-    "semi_minor_axis": "semi-minor axis",
     "lrl": "LRL vector's length",
     "lrl_angle": "LRL vector's angle",
     "lrl_x": "LRL vector x",
@@ -43,6 +41,7 @@ def words(name: object) -> str:
     if str(name) in _WORDS:
         return _WORDS[str(name)]
     text = re.sub(r"^L(\d+)H(\d+)$", r"layer \1 head \2", str(name))
+    text = text.replace("semi_m", "semi-m")
     return re.sub(r"\w+_\w+", lambda found: _WORDS.get(found[0], found[0].replace("_", " ")), text)
 
 

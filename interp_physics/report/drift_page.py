@@ -2,24 +2,28 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from interp_physics import plotting
-from interp_physics.report.page import Section, interval_grid, listed, with_interval, write_page
+from interp_physics.report import drift_answers as answers
+from interp_physics.report.page import Section, interval_grid, panel, with_interval, write_page
+from interp_physics.report.wording import named
 
 Tables = Mapping[str, pd.DataFrame]
 
 
-def _curves(table: pd.DataFrame, x: str, metrics: dict[str, str], **axes: str) -> Figure:
-    metrics = {metric: label for metric, label in metrics.items() if metric in set(table.metric)}
-    canvas, panels = plotting.figure(len(metrics), size=(6.2, 4.2))
+def _curves(table: pd.DataFrame, x: str, metrics: Mapping[str, str], **axes: Any) -> dict[str, Figure]:
+    """By metric, for those that the table has."""
     # The controls go last, so that a model has one colour in every figure.
     table = table.assign(control=table.series != table.variant).sort_values(["control", "series"])
-    for ax, (metric, label) in zip(panels, metrics.items(), strict=True):
-        plotting.lines(table[table.metric == metric], x, hue="series", ax=ax, title=label, ylabel=label, **axes)
-    return canvas
+    return {
+        metric: panel(plotting.lines, table[table.metric == metric], x, hue="series", title=label, ylabel=label, **axes)
+        for metric, label in metrics.items()
+        if metric in set(table.metric)
+    }
 
 
 def _cka(table: pd.DataFrame) -> Figure:
@@ -58,68 +62,91 @@ def _opening(scores: pd.DataFrame, contrast: tuple[str, str]) -> str:
             f"{text} at context {context}" for text, context in zip(with_interval(ends), ends.context, strict=True)
         )
 
-    sentences = [
+    said = [
         f"A model's context is how many steps it looks back on, and ΔN is how well a linear probe reads {contrast[0]} "
         f"out of it, minus how well one reads {contrast[1]}."
     ]
     for variant in scores.variant.unique():
-        sentences.append(f"For {variant}, ΔN is {change(variant)}; untrained, it is {change(f'{variant}, untrained')}.")
-    return " ".join([*sentences, "Bands and brackets are 95% intervals over trajectories."])
+        said.append(f"For {variant}, ΔN is {change(variant)}; untrained, it is {change(f'{variant}, untrained')}.")
+    return " ".join([*said, "Bands and brackets are 95% intervals over trajectories."])
+
+
+def _frames(tables: Tables) -> dict[int, Section]:
+    scores, behaviour = tables["delta_n"], tables["behaviour"]
+    return {
+        context: Section(
+            f"Projections at context {context}",
+            table=_numbers(scores[scores.context == context], behaviour[behaviour.context == context]),
+            figures=[_projections(rows, context)],
+            meaning=answers.variation(rows),
+        )
+        for context, rows in tables["projections"].groupby("context")
+    }
 
 
 def write_drift_page(folder: Path, tables: Tables, site: str, lag: int, contrast: tuple[str, str]) -> None:
-    """`contrast` says in words what the two probes of ΔN read."""
-    colours = listed(tables["projections"].columns[-2:])
-    scores, behaviour = tables["delta_n"], tables["behaviour"]
+    """`site` is in words, and `contrast` says in words what the two probes of ΔN read."""
     both = {"delta_n": "ΔN", "robust_delta_n": "robust ΔN"}
     kicks = {"kick_response": f"kick response at k = {lag}", "recovery": f"recovery at k = {lag}"}
-    figures = {
-        "delta_n": _curves(scores, "context", both, xscale="log"),
-        "behaviour": _curves(behaviour, "context", kicks, xscale="log"),
-        "cka": _cka(tables["cka"]),
+    curves = {
+        "delta_n": _curves(tables["delta_n"], "context", both, xscale="log"),
+        "behaviour": _curves(tables["behaviour"], "context", kicks, xscale="log"),
         "positions": _curves(tables["positions"], "steps_seen", both, xscale="log"),
     }
-    frames = {}
-    for context, rows in tables["projections"].groupby("context"):
-        figure = figures[f"projections-{context}"] = _projections(rows, context)
-        numbers = _numbers(scores[scores.context == context], behaviour[behaviour.context == context])
-        frames[f"context {context}"] = Section(f"Projections at context {context}", table=numbers, figure=figure)
+    cka = _cka(tables["cka"])
+    frames = _frames(tables)
     training = Section("Over training", "These checkpoints have no snapshots. Train with --snapshots to see this.")
     if "training" in tables:
-        figures["training"] = _curves(tables["training"], "step", both)
+        curves["training"] = _curves(tables["training"], "step", both, xlabel="training step")
         training = Section(
-            training.title, "Snapshots of the longest context. Step 0 is untrained.", figure=figures["training"]
+            training.title,
+            "These are snapshots of the longest context. Step 0 is untrained.",
+            figures=list(curves["training"].values()),
+            meaning=answers.trend(tables["training"], "step", "delta_n", "ΔN", "from training step {} to {}"),
         )
     sections = [
         Section(
             "The representation at each context",
-            f"Each dot is one trajectory's activation at {site}, coloured by {colours}. "
-            "Each model has its own fit, so the axes differ between models.",
-            frames=frames,
+            f'Each dot is one trajectory\'s activation at the site "{site}", coloured by '
+            f"{named(tables['projections'].columns[-2:])}. PCA and UMAP are two ways to flatten the activations to a "
+            "plane. Each model has its own fit, so the axes differ between models.",
+            frames={f"context {context}": frame for context, frame in frames.items()},
         ),
         Section(
             "ΔN beside its untrained control",
             "The same physical step is probed at every context. Drift that the untrained model shares comes "
             "from what the window holds, and not from what was learned.",
-            figure=figures["delta_n"],
+            figures=list(curves["delta_n"].values()),
+            meaning=answers.trend(tables["delta_n"], "context", "delta_n", "ΔN", "from context {} to {}"),
         ),
         Section(
             "After a kick",
-            "A response of 1 follows the new path. Recovery is the next-step error over constant velocity's. "
-            "This many steps on, both measure how fast a model forgets, and not whether it has a law.",
-            figure=figures["behaviour"],
+            "A kick is a sudden change of velocity, and a response of 1 follows the new path. Recovery is the next "
+            f"step's error over constant velocity's. At {lag} steps on, both measure how fast a model forgets, and not "
+            "whether it has a law.",
+            figures=list(curves["behaviour"].values()),
+            meaning=answers.trend(
+                tables["behaviour"], "context", "kick_response", "the response", "from context {} to {}"
+            ),
         ),
         Section(
             "Similarity between contexts",
-            f"Debiased CKA at {site}. With trajectories permuted it is at most {tables['cka'].null.max():.3f}.",
-            figure=figures["cka"],
+            f'CKA compares two models\' activations, here at "{site}". It is 1 if they are alike, and 0 if they are '
+            "unrelated.",
+            figures=[cka],
+            meaning=answers.likeness(tables["cka"]),
         ),
         Section(
             "Along the positions of one model",
-            "The longest context, probed after it has seen more and more steps. These are different physical "
-            "steps: in the published world, the first is always perihelion.",
-            figure=figures["positions"],
+            "The longest context is probed after it has seen more and more steps. These are different physical "
+            "steps: in the published world, the first is always the one nearest the sun.",
+            figures=list(curves["positions"].values()),
+            meaning=answers.trend(tables["positions"], "steps_seen", "delta_n", "ΔN", "from {} to {} steps seen"),
         ),
         training,
     ]
-    write_page(folder, "Drift with context", _opening(scores, contrast), sections, tables, figures)
+    saved = {"cka": cka} | {f"projections-{context}": frame.figures[0] for context, frame in frames.items()}
+    for name, figures in curves.items():
+        first, *others = figures
+        saved |= {name: figures[first]} | {f"{name}-{metric}": figures[metric] for metric in others}
+    write_page(folder, "Drift with context", _opening(tables["delta_n"], contrast), sections, tables, saved)

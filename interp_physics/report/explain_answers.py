@@ -44,11 +44,12 @@ def _law(law: Any) -> str:
     if law is None:
         return "Whether it follows a law of motion was not tested."
     instead = f": instead, it {law.instead}" if law.instead else ""
+    when = "When its last point is moved" if law.order == 1 else "Just after a sudden kick"
     return {
-        "true law": "Just after a sudden kick, it follows the world's true law of motion.",
-        "another law": "Just after a sudden kick, it follows a law of motion that is not the world's.",
+        "true law": f"{when}, it follows the world's true law of motion.",
+        "another law": f"{when}, it follows a law of motion that is not the world's.",
         "a law": "When its last point is moved, it follows a law of motion.",
-        "no law": f"Just after a sudden kick, it follows no law of motion{instead}.",
+        "no law": f"{when}, it follows no law of motion{instead}.",
     }.get(law.verdict, f"The test for a law of motion was inconclusive. {law.reason}")
 
 

@@ -29,7 +29,7 @@ def _sections(wanted: Sequence[Topic], results: Results) -> list[Section]:
         if topic.meaning:
             meanings.append(topic.meaning(results))
         numbers = topic.numbers(results) if topic.numbers else None
-        sections.append(Section(topic.title, topic.text, numbers, figures=figures, meaning=sentences(*meanings)))
+        sections.append(Section(topic.title, topic.text, numbers, figures, meaning=sentences(*meanings)))
     return sections
 
 

@@ -12,6 +12,7 @@ from interp_physics.report import explain_answers as behaviour
 from interp_physics.report import inside_answers as inside
 from interp_physics.report.explain_answers import Results
 from interp_physics.report.page import interval_grid
+from interp_physics.report.study_answers import kick_test
 from interp_physics.worlds.base import World
 
 
@@ -66,14 +67,14 @@ ACCURACY = Topic(
 )
 
 
-def _of_behaviour(results: Results) -> list[Topic]:
+def _of_behaviour(world: World, results: Results) -> list[Topic]:
+    order = world.law_order
     has_gains = "uses" in results and results["uses"].table.value.notna().any()
     sought = results["location"].table.concept.unique() if "location" in results else []
     return [
         Topic(
             "Whether it follows a law",
-            "A kick is a sudden change of velocity. The model is asked for the second point after one (k = 1), which "
-            "only a rule from state to acceleration gets right. Its answer implies an acceleration.",
+            f"{kick_test(order)} That test is at k = 1.",
             [Panel("force law", lambda law: law.summary), Panel("force law", options={"show": "error"})],
             size=(5.9, 5.2),
         ),
@@ -201,4 +202,4 @@ _OF_ROUTES = [
 
 def topics(world: World, results: Results) -> list[Topic]:
     """Those that follow the verdicts."""
-    return [*_of_behaviour(results), *_of_probes(results), *_of_interventions(world), *_OF_ROUTES]
+    return [*_of_behaviour(world, results), *_of_probes(results), *_of_interventions(world), *_OF_ROUTES]

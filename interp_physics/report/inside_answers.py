@@ -16,6 +16,7 @@ from interp_physics.report.wording import MATTERS, compared, largest, listed, na
 
 _MOST_NAMED = 4
 _CLOSE_AGREEMENT = 0.9
+REDUNDANT = "Its GNN is used, but redundant: the model takes that route, and gains little or nothing by it."
 
 
 def _site(result: Any, name: str) -> str:
@@ -163,7 +164,7 @@ def role_of_gnn(benefit: pd.Series, reliance: pd.Series) -> str:
     if not benefit.high < MATTERS:
         return "This run cannot tell whether it gains by its GNN."
     if reliance.low > MATTERS:
-        return "Its GNN is used, but redundant: the model takes that route, and was not shown to gain by it."
+        return REDUNDANT
     if reliance.high < MATTERS:
         return "Its GNN is ignored: the model predicts as well without it."
     return "It gains little or nothing by its GNN, and this run cannot tell whether that is ignored or redundant."

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from interp_physics import files, plotting
 from interp_physics.plotting.style import render
-from interp_physics.report.wording import interval_text, listed  # noqa: F401
+from interp_physics.report.wording import interval_text
 
 PAGE = "report.html"
 
@@ -25,12 +25,11 @@ class Section:
     text: str = ""
     """How to read the section."""
     table: pd.DataFrame | None = None
-    figure: Figure | None = None
+    figures: Sequence[Figure] = ()
     notes: Sequence[str] = ()
     frames: Mapping[str, "Section"] = field(default_factory=dict)
     """Shown one at a time, under a slider."""
     gif: bytes = b""
-    figures: Sequence[Figure] = ()
     meaning: str = ""
     """What this result means. It comes first."""
 

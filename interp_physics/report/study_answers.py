@@ -1,50 +1,41 @@
-"""The study's two answers in plain sentences. Each claim is made only where its interval supports it."""
+"""What a study's tables mean, in sentences. A claim is made only where its interval supports it."""
 
 import pandas as pd
 
-from interp_physics.report.page import interval_text
-
-_MATTERS = 0.05
-"""A change of the loss by less than this share is too small to matter."""
-
-
-def _number(row: pd.Series, scale: float = 1) -> str:
-    return interval_text(scale * row.value, scale * row.low, scale * row.high)
+from interp_physics.analysis.bars import ABOVE_CONTROL, DECODABLE
+from interp_physics.report.inside_answers import REDUNDANT, role_of_gnn
+from interp_physics.report.wording import compared, listed, number, sentences, signed
 
 
-def cross_attention(why: pd.DataFrame) -> str:
-    rows = why[why.variant == "cross-attention"].set_index("metric")
+def _metrics(why: pd.DataFrame, variant: str) -> pd.DataFrame:
+    return why[why.variant == variant].set_index("metric")
+
+
+def cross_attention(why: pd.DataFrame) -> tuple[str, str]:
+    """The answer, and the measurements behind it."""
+    rows = _metrics(why, "cross-attention")
     gate, reliance, control, benefit = (rows.loc[name] for name in ("gate", "reliance", "reliance_control", "benefit"))
     measured = (
-        f"Its widest gate is open by {_number(gate)}, of 1. Giving its GNN another trajectory adds {_number(reliance)} "
-        f"times the loss (its reliance), against {_number(control)} for a change as large in an arbitrary direction. "
-        f"Its loss is {_number(benefit, 100)}% below that of a baseline that saw the same batches (its benefit)."
+        f"Its widest gate is open by {number(gate)}, of 1. Giving its GNN another trajectory adds {number(reliance)} "
+        f"times the loss (its reliance), against {number(control)} for a change as large in an arbitrary direction. "
+        f"It saves {number(benefit, scale=100)}% of the loss of a baseline that saw the same batches (its benefit)."
     )
-    if benefit.low > _MATTERS:
-        answer = "Here it does gain: it predicts better than the baseline."
-    elif benefit.high >= _MATTERS:
-        answer = "This run cannot tell whether it gains. More seeds would narrow the interval."
-    elif reliance.low > _MATTERS:
-        answer = (
-            "It is used, but redundant. The GNN gives what the transformer can work out from the positions "
-            "itself, so the model takes that route and gains nothing by it."
-        )
-    elif reliance.high < _MATTERS:
-        answer = "It is ignored: the model predicts as well without its GNN."
-    else:
-        answer = "It gains nothing, and this run cannot tell whether it is ignored or redundant."
-    return f"{answer} {measured}"
+    answer = role_of_gnn(benefit, reliance)
+    if answer == REDUNDANT:
+        answer += " The baseline does as well from the positions alone."
+    return answer, measured
 
 
-def enrichment(why: pd.DataFrame, cause: str = "force") -> str:
-    rows = why[why.variant == "enrichment"].set_index("metric")
+def enrichment(why: pd.DataFrame, cause: str = "force") -> tuple[str, str]:
+    """The answer, and the measurements behind it."""
+    rows = _metrics(why, "enrichment")
     shift, untrained, ablated = (rows.loc[name] for name in ("shift", "untrained_shift", "ablated_shift"))
     measured = (
-        f"Its ΔN minus the baseline's is {_number(shift)} after training, {_number(untrained)} before any training, "
-        f"and {_number(ablated)} when its GNN is given another trajectory."
+        f"Its ΔN minus the baseline's is {number(shift)} after training, {number(untrained)} before any training, "
+        f"and {number(ablated)} when its GNN is given another trajectory."
     )
     if pd.isna(shift.value):
-        return "ΔN is undefined here, because one of its two groups never varies. Give the world other `groups`."
+        return "ΔN is undefined here, because one of its two groups never varies. Give the world other `groups`.", ""
     if shift.low <= 0:
         answer = "No rise of ΔN was found in this run."
     elif untrained.low > shift.value / 2 and ablated.high < shift.value / 2:
@@ -56,7 +47,7 @@ def enrichment(why: pd.DataFrame, cause: str = "force") -> str:
         answer = "The shift goes when the GNN's signal does, but this run does not show that it needs no training."
     else:
         answer = f"This run does not show that the shift is the GNN's own {cause}."
-    return f"{answer} {measured}"
+    return answer, measured
 
 
 def law_verdicts(laws: pd.DataFrame) -> pd.Series:
@@ -78,17 +69,120 @@ def kick_test(order: int) -> str:
             "to velocity gets that right. The error is a multiple of that of copying the last point."
         )
     return (
-        "A trajectory is kicked, and the model is asked for the second point after the kick. Only a rule from state "
-        "to acceleration gets that right. The error is a multiple of constant velocity's."
+        "A trajectory gets a kick, which is a sudden change of velocity, and the model is asked for the second point "
+        "after it. Only a rule from state to acceleration gets that right. "
+        "The error is a multiple of constant velocity's."
     )
 
 
-def laws(table: pd.DataFrame, order: int = 2) -> str:
+def laws(table: pd.DataFrame) -> str:
     verdicts = law_verdicts(table)
-    test = f"A probe shows what can be decoded, and not what is used. {kick_test(order)} A law brings it near 0."
     if (verdicts == "no law").all():
-        return f"None does, whatever its ΔN. {test}"
+        return "None does, whatever its ΔN."
     lawful = verdicts.index[verdicts == "true law"]
-    if lawful.empty:
-        return f"None was shown to. {test}"
-    return f"Yes: {', '.join(lawful)}. {test}"
+    return "None was shown to." if lawful.empty else f"Yes: {listed(lawful)}."
+
+
+def _sorted_by(outcomes: dict[str, str]) -> str:
+    """From each variant's outcome, a sentence for each outcome with its variants."""
+    kinds = dict.fromkeys(outcomes.values())
+    return sentences(*(kind.format(listed(name for name in outcomes if outcomes[name] == kind)) for kind in kinds))
+
+
+def benefits(why: pd.DataFrame) -> str:
+    rows = why[why.metric == "benefit"].set_index("variant")
+    wordings = (
+        "The loss is below the baseline's with {}.",
+        "The loss is above the baseline's with {}.",
+        "With {}, this run does not tell the loss from the baseline's.",
+    )
+    return _sorted_by({str(name): signed(row, *wordings) for name, row in rows.iterrows()})
+
+
+def lowest(rows: pd.DataFrame, score: str) -> str:
+    """Which of some rows, indexed by name, has the lowest `score`."""
+    ranked = rows.dropna(subset="value").sort_values("value")
+    if len(ranked) < 2:
+        return f"The {score} is undefined for {listed(rows.index[rows.value.isna()])}."
+    best = ranked.iloc[0]
+    if rivals := listed(ranked.index[1:][~(ranked.low.iloc[1:] > best.high)]):
+        return f"The lowest {score} is {number(best)}, for {best.name}, but its interval meets that of {rivals}."
+    return f"The lowest {score} is clearly that of {best.name}: {number(best)}."
+
+
+def summary(table: pd.DataFrame, metric: str, score: str) -> str:
+    return lowest(table[table.metric == metric].set_index("variant"), score)
+
+
+def training(losses: pd.DataFrame) -> str:
+    ends = losses[losses.step == losses.step.max()].groupby("variant", sort=False).loss.mean().sort_values()
+    return (
+        f"At the last step, the training loss runs from {ends.iloc[0]:.3g} ({ends.index[0]}) to {ends.iloc[-1]:.3g} "
+        f"({ends.index[-1]})."
+    )
+
+
+def floor(table: pd.DataFrame, bayes: pd.Series) -> str:
+    rows = table[table.metric == "noisy_mse"].set_index("variant")
+    if leaking := listed(rows.index[rows.high < bayes.low]):
+        return f"The test loss of {leaking} is below the floor, so check for a leak."
+    ratios = rows.value / bayes.noisy_mse
+    return f"On test orbits, the losses are {ratios.min():.2f} to {ratios.max():.2f} times the floor."
+
+
+def probes(table: pd.DataFrame) -> str:
+    """The seeds' intervals are not pooled, so a claim must hold in every seed."""
+    best = table[table.best]
+    own = best[best.condition == "trained"].groupby(["variant", "seed", "target"], sort=False).low.min()
+    controls = best[best.condition != "trained"].groupby(["variant", "seed", "target"]).high.max()
+    ahead = (own > DECODABLE) & (own > controls.reindex(own.index) + ABOVE_CONTROL)
+    counts = ahead.groupby(["variant", "target"], sort=False).all().groupby("variant", sort=False).sum()
+    bar = f"an R² that is clearly above {DECODABLE} and above every control"
+    if not counts.any():
+        return f"No target has {bar}."
+    numbers = listed(f"{count} for {variant}" for variant, count in counts.items())
+    return f"Of the {table.target.nunique()} targets, the number with {bar} is {numbers}. That does not show use."
+
+
+def delta_n(scores: pd.DataFrame) -> str:
+    rows = scores.query("protocol == 'held-out' and metric == 'delta_n' and condition == 'trained − untrained'")
+    wordings = (
+        "Training raises ΔN for {}.",
+        "Training lowers ΔN for {}.",
+        "Training was not shown to change ΔN for {}.",
+    )
+    return _sorted_by({row.variant: signed(row, *wordings) for _, row in rows.iterrows()})
+
+
+def real_orbit(errors: pd.DataFrame) -> str:
+    """`errors` has a row for each variant. One orbit gives no interval."""
+    if errors.next_step_error.isna().all():
+        return "This orbit is too short to score."
+    better = listed(errors.index[errors.next_step_error < errors.constant_velocity_error])
+    who = (
+        f"lower than constant velocity's for {better}" if better else "no lower than constant velocity's for any model"
+    )
+    return f"On this one orbit, the next step's error is {who}."
+
+
+def in_context(by_step: pd.DataFrame, models: list[str]) -> str:
+    """From the second step on, since no model can know the velocity at the first."""
+    wordings = (
+        "The error is higher at a trajectory's end than at its second step for {}.",
+        "The error is lower at a trajectory's end than at its second step for {}.",
+        "The error was not shown to change along a trajectory for {}.",
+    )
+    outcomes = {}
+    for name in models:
+        rows = by_step[by_step.variant == name].sort_values("step")
+        outcomes[name] = compared(rows.iloc[-1], rows.iloc[min(1, len(rows) - 1)], *wordings)
+    return _sorted_by(outcomes)
+
+
+def shifts(table: pd.DataFrame, models: list[str]) -> str:
+    ratios = table[table.metric == "ratio"]
+    counts = [f"{(ratios.high[ratios.variant == name] < 1).sum()} for {name}" for name in models]
+    worlds = len(ratios.drop_duplicates(["option", "at"]))
+    return (
+        f"Of these {worlds} settings, the number in which a model clearly beats constant velocity is {listed(counts)}."
+    )

@@ -19,7 +19,7 @@ from interp_physics.report.page import PAGE
 from interp_physics.studies.measures import shifts
 from interp_physics.studies.measuring import Measures, Subject, training_log
 from interp_physics.studies.sweep_file import plan_run
-from interp_physics.studies.variants import Study, finished_study, folders, pooled, train_and_measure
+from interp_physics.studies.variants import Study, finished_study, folders, pooled, sites_in_words, train_and_measure
 from interp_physics.studies.workers import Workers
 from interp_physics.worlds.base import World
 from interp_physics.worlds.twins import parting_step
@@ -80,5 +80,6 @@ def compare(
         tables["summary"] = summary.drop(columns=["option", "at"]).reset_index(drop=True)
         model = checkpoint.load(folders(out, runs)["transformer"][0])
         gif = animate(model, model.world.sample(1)) if model.world.can("scene") else b""
-        write_comparison_page(out, label if isinstance(label, str) else world.name, model.world, tables, gif)
+        sites = sites_in_words(out, runs)
+        write_comparison_page(out, label if isinstance(label, str) else world.name, model.world, tables, sites, gif)
     return Study(tables["summary"], out / PAGE, folders(out, runs))

@@ -23,8 +23,10 @@ from interp_physics.analysis.decode.weighted import weighted_sample
 from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
 from interp_physics.models.native.network import Network
+from interp_physics.models.site_words import site_words
 from interp_physics.report.drift_page import write_drift_page
-from interp_physics.report.page import PAGE, listed
+from interp_physics.report.page import PAGE
+from interp_physics.report.wording import named
 from interp_physics.studies.measures import POSITIONS
 from interp_physics.studies.workers import leaving_a_core, new_worker
 from interp_physics.worlds.base import World
@@ -74,7 +76,7 @@ def _contrast_in_words(world: World) -> tuple[str, str]:
     groups = contrasted(world)
     if list(groups)[:2] == ["newton", "kepler"]:
         return "the force", "the ellipse"
-    first, second, *_ = map(listed, groups.values())
+    first, second, *_ = map(named, groups.values())
     return first, second
 
 
@@ -167,5 +169,5 @@ def drift(
             "seed": seed,
         }
         files.write(draft / "provenance.json", json.dumps({**made, "versions": checkpoint.versions()}, indent=2))
-        write_drift_page(draft, tables, site, _lag(orbits), _contrast_in_words(first.world))
+        write_drift_page(draft, tables, site_words(first.sites)[site], _lag(orbits), _contrast_in_words(first.world))
     return Drift(tables, folder / PAGE)

@@ -20,7 +20,15 @@ from interp_physics.studies import injections
 from interp_physics.studies.comparison import compare
 from interp_physics.studies.measuring import Measures
 from interp_physics.studies.sweep_file import plan_run
-from interp_physics.studies.variants import Runs, Study, finished_study, folders, pooled, train_and_measure
+from interp_physics.studies.variants import (
+    Runs,
+    Study,
+    finished_study,
+    folders,
+    pooled,
+    sites_in_words,
+    train_and_measure,
+)
 from interp_physics.studies.workers import Workers
 from interp_physics.training.recipe import RECIPES
 from interp_physics.worlds import user_files
@@ -110,9 +118,10 @@ def study(
 
     with files.locked(out):
         tables = _conclusions(train_and_measure(runs, out, measures, target, pool, progress))
+        sites = sites_in_words(out, runs)
         if real is None:
-            write_own_study_page(out, tables, place, groups)
+            write_own_study_page(out, tables, sites, place, groups)
         else:
             tables["floor"] = bayes_floor(place.sample(min(300, trajectories // 10)))
-            write_study_page(out, tables, real.name, real.notes)
+            write_study_page(out, tables, sites, real.name, real.notes)
     return Study(tables["summary"].reset_index(drop=True), out / PAGE, folders(out, runs))

@@ -9,6 +9,8 @@ import torch
 
 from interp_physics.analysis.core.statistics import over_seeds
 from interp_physics.errors import RunFailed
+from interp_physics.models import checkpoint
+from interp_physics.models.site_words import site_words
 from interp_physics.report.page import PAGE
 from interp_physics.studies.measuring import Measures, measure_files
 from interp_physics.studies.runner import check_unchanged, is_finished, run_folder, run_plans
@@ -38,6 +40,11 @@ def _read(out: Path, plan: RunPlan, name: str) -> pd.DataFrame:
 
 def folders(out: Path, runs: Runs) -> dict[str, list[Path]]:
     return {name: [run_folder(out, plan) for plan in plans] for name, plans in runs.items()}
+
+
+def sites_in_words(out: Path, runs: Runs) -> dict[str, dict[str, str]]:
+    """By variant, the words that the page shows for its sites."""
+    return {name: site_words(checkpoint.load(seeds[0]).sites) for name, seeds in folders(out, runs).items()}
 
 
 def finished_study(out: Path, runs: Runs) -> Study | None:

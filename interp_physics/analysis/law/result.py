@@ -68,10 +68,8 @@ class ForceLaw(Result):
         """The implied "field" beside the true one, or the "error" by the steps since the kick."""
         if show == "field":
             rate = "acceleration" if self.order == 2 else "velocity"
-            ax = plotting.field(self.accelerations, ax=ax, title=f"Implied {rate} after a kick: {self.verdict}")
-            ax.set_xlabel(ax.get_xlabel().replace("acceleration", rate))
-            ax.set_ylabel(ax.get_ylabel().replace("acceleration", rate))
-            return ax
+            title = f"Implied {rate} after a kick: {self.verdict}"
+            return plotting.field(self.accelerations, ax=ax, title=title, rate=rate)
         if show != "error":
             raise unknown("plot", show, ("field", "error"))
         errors = self.where(metric="error")
