@@ -30,9 +30,9 @@ def _over_median(curvatures: Tensor) -> Tensor:
 
 
 def _turned(covariance: Tensor, axes: Tensor) -> Tensor:
-    """One step of the power method, towards the eigenvectors."""
+    """One step of the power method, towards the eigenvectors. They are laid out as a resumed run would read them."""
     scaled = covariance / (covariance.amax((-2, -1), keepdim=True) + _TINY)
-    return torch.linalg.qr(scaled @ axes + _RIDGE * axes).Q
+    return torch.linalg.qr(scaled @ axes + _RIDGE * axes).Q.contiguous()
 
 
 class Soap(MatrixOptimizer):
