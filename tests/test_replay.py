@@ -8,7 +8,6 @@ from torch.testing import assert_close
 
 import interp_physics as ip
 from interp_physics.models import branching
-from interp_physics.models.native.linear import Linear
 
 WORLD = ip.world(steps=10)
 ORBITS = WORLD.sample(8)
@@ -139,12 +138,13 @@ def test_a_pass_keeps_gradients_only_when_asked(everything):
     assert torch.autograd.grad(prediction.sum(), everything.blocks[0].mlp.up.weight)[0].any()
 
 
-def test_a_large_product_is_the_same_with_and_without_gradients():
-    layer = seeded(Linear, 64, 128)
-    x = seeded(torch.randn, 40, 30, 64)[:, 5:]
+@pytest.mark.parametrize("encoding", ["learned", "relative"])
+def test_a_large_pass_is_the_same_with_and_without_gradients(build, encoding, orbits):
+    model = build(n_heads=2, position_encoding=encoding)
+    x = orbits.observations[:70, :-1]
     with torch.no_grad():
-        found = layer(x)
-    assert_close(found, layer(x).detach())
+        found = model(x)
+    assert_close(found, model(x).detach(), atol=2e-5, rtol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["gpt2", "llama"])
