@@ -48,22 +48,22 @@ class Layout:
 
 def train_mlps(
     x: Float[Tensor, "probe row feature"],
-    y: Float[Tensor, "probe row target"],
-    weights: Tensor,
+    y: Float[Tensor, "probe target row"],
+    weights: Float[Tensor, "row"],
     layout: Layout,
     seed: int,
-) -> Float[Tensor, "probe row target"]:
-    """Predictions for the rows that are not fitted. Each target keeps those of its best step on the choosing rows."""
+) -> Float[Tensor, "probe target row"]:
+    """Predictions for the rows that are not fitted. Each target keeps those of its best step on the choosing rows.
+
+    Rows lie along the last axis, since a product whose last axis is a few targets is three times slower.
+    """
     fit, choose = layout.fit, layout.choose
     probes, _, width = x.shape
     first = torch.randn(width, _HIDDEN, generator=seeds.generator(seed, "mlp probes")).T / 4
-    targets = y.shape[2]
+    targets = y.shape[1]
     zeros = [torch.zeros(probes, *shape) for shape in [(_HIDDEN, 1), (targets, _HIDDEN), (targets, 1)]]
     w1, b1, w2, b2 = parameters = [w.to(x.device) for w in (first.repeat(probes, 1, 1), *zeros)]
     optimizer = torch.optim.Adam(parameters, fused=True)
-    # From here on rows lie along the last axis, since a product whose last axis is a few targets is three times slower.
-    y = y.mT.contiguous()
-    weights = weights[:, 0]
 
     def forward(rows: Tensor) -> tuple[Tensor, Tensor]:
         hidden = torch.baddbmm(b1, w1, rows.mT).relu_()
@@ -100,4 +100,4 @@ def train_mlps(
             least = torch.minimum(error, least)
             if waited == _PATIENCE:
                 break
-    return best.mT
+    return best

@@ -1,6 +1,5 @@
 """Nonlinear probes: an MLP for every site and control, trained side by side, or any scikit-learn regressor."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -71,14 +70,14 @@ class _Rows:
         return guesses
 
     def _side_by_side(self, keys: list[Key], layout: Layout) -> dict[Key, Tensor]:
-        wanted = [self.wanted(key)[layout.order].float().split(len(self.targets.names), 1) for key in keys]
-        counts = [len(own) for own in wanted]
+        targets = len(self.targets.names)
+        counts = [self.wanted(key).shape[1] // targets for key in keys]
         x = self.x[keys[0]].new_empty(sum(counts), *self.x[keys[0]].shape, dtype=torch.float32)
         for key, own in zip(keys, x.split(counts), strict=True):
             own.copy_(whitened(self.x[key][layout.order], layout.fit))
-        y = torch.stack(list(itertools.chain(*wanted)))
-        found = train_mlps(x, y, self.weights[layout.order, None].float(), layout, self.seed)
-        return {key: torch.cat(own.unbind(), 1).double() for key, own in zip(keys, found.split(counts), strict=True)}
+        y = torch.cat([self.wanted(key)[layout.order].T.float() for key in keys]).unflatten(0, (-1, targets))
+        found = train_mlps(x, y, self.weights[layout.order].float(), layout, self.seed)
+        return {key: own.flatten(0, 1).T for key, own in zip(keys, found.split(counts), strict=True)}
 
     def by_regressor(self, layout: Layout, regressor: Any) -> dict[Key, Tensor]:
         from sklearn.base import clone  # a second that the MLPs need not wait for
@@ -101,6 +100,7 @@ class _Rows:
     def joined(self, turns: list[Tensor]) -> Guesses:
         """From each turn's guesses: their mean on the choosing rows, and each one's own fold."""
         count = len(self.choosing)
+        turns = [turn.double() for turn in turns]
         return torch.cat([torch.stack([turn[:count] for turn in turns]).mean(0), *(turn[count:] for turn in turns)])
 
     def mixed(self, key: Key, linear: Guesses, nonlinear: Guesses, rows: Tensor) -> Guesses:
@@ -160,7 +160,7 @@ def probe_nonlinear(
     rows = _Rows(features, Targets(features, names, [folds.choosing, *folds.scored], seed), folds, seed)
     layouts = [rows.layout(fold) for fold in range(len(folds.scored))]
     turns = [rows.by_mlps(layout) if regressor is None else rows.by_regressor(layout, regressor) for layout in layouts]
-    guesses = {key: rows.joined([turn[key] for turn in turns]) for key in rows.x}
+    guesses = {key: rows.joined([turn.pop(key) for turn in turns]) for key in rows.x}
     # The choosing rows may well choose the wrong mix, so the interval reaches up to the one that scores best.
     luckiest = dict(guesses)
     for key in rows.x if regressor is None else ():

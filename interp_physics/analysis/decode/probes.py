@@ -1,6 +1,7 @@
 """Linear probes: what can be decoded, which is not yet what is used."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -27,6 +28,7 @@ from interp_physics.analysis.decode.scoring import (
     tabulate,
     target_names,
 )
+from interp_physics.analysis.decode.shelf import Shelf, shelves
 from interp_physics.errors import InputError, unknown
 from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
@@ -34,7 +36,6 @@ from interp_physics.worlds.trajectories import Trajectories
 Protocol = Literal["held-out", "paper"]
 RIDGES = {"held-out": (0.0, 1e-8, 1e-6, 1e-4, 1e-2, 1.0), "paper": (0.0,)}
 PAPER_TRAJECTORIES = 1000
-_MOST_BYTES_KEPT = 2**28
 
 
 @dataclass(frozen=True)
@@ -57,25 +58,33 @@ class Decoders:
 
 
 class _Passes:
-    """Two passes over the activations, to fit and to score. If they are few, they are kept in between."""
+    """Two passes over the activations, to fit and to score. If there is room, they are kept in between."""
 
-    def __init__(self, features: Features, targets: Targets, parts: Sequence[Tensor], scored: int) -> None:
-        """Only the first `scored` parts are gone over twice."""
+    def __init__(self, features: Features, targets: Targets, parts: Sequence[Tensor], kept: Sequence[Shelf]) -> None:
         self.features = features
         self.targets = targets
         self.parts = parts
+        self.kept = kept
+
+    @classmethod
+    @contextmanager
+    def over(cls, features: Features, targets: Targets, parts: Sequence[Tensor], scored: int) -> Iterator[Self]:
+        """Only the first `scored` parts are gone over twice."""
         first = features.block(parts[0][:1])
         grams = sum(8 * x.shape[-1] ** 2 for x in first.values())
         memory.require(grams * (len(parts) + 3), "Probing these sites", features.model.device)
-        size = sum(map(len, parts[:scored])) * sum(x.nbytes for x in first.values())
-        self.kept = [list(features.blocks(rows)) for rows in parts[:scored]] if size <= _MOST_BYTES_KEPT else []
+        with shelves(scored, sum(map(len, parts[:scored])) * sum(x.nbytes for x in first.values())) as kept:
+            yield cls(features, targets, parts, kept)
 
-    def blocks(self, part: int) -> Iterable[tuple[Tensor, Block]]:
-        return self.kept[part] if part < len(self.kept) else self.features.blocks(self.parts[part])
+    def again(self, part: int) -> Iterator[tuple[Tensor, Block]]:
+        """After its `moments`."""
+        return self.kept[part].blocks() if self.kept else self.features.blocks(self.parts[part])
 
     def moments(self, part: int) -> dict[Key, Moments]:
         found: dict[Key, Moments] = {}
-        for rows, block in self.blocks(part):
+        for rows, block in self.features.blocks(self.parts[part]):
+            if part < len(self.kept):
+                self.kept[part].put(rows, block)
             y = self.targets(rows).flatten(0, 1)
             for key, x in block.items():
                 new = Moments.of(x.flatten(0, 1), y[:, self.targets.columns(key)], self.targets.weights(rows))
@@ -86,15 +95,15 @@ class _Passes:
 def _in_sample(features: Features, names: list[str], ridges: list[float], seed: int) -> Probes:
     rows = sampling.subsample_rows(features.trajectories, PAPER_TRAJECTORIES, seed)
     targets = Targets(features, names, [rows], seed)
-    passes = _Passes(features, targets, [rows], scored=1)
-    decoders, errors = {}, {}
-    for key, moments in passes.moments(0).items():
-        fitted = moments.solve(ridges)
-        errors[key], strengths = moments.mean_squared_error(fitted).min(0)
-        decoders[key] = fitted.pick(strengths)
-    scorer = Scorer(Bootstrap(features.trajectories, seed, rows))
-    for part, block in passes.blocks(0):
-        scorer.add(targets(part), {key: decoders[key](x) for key, x in block.items()})
+    with _Passes.over(features, targets, [rows], scored=1) as passes:
+        decoders, errors = {}, {}
+        for key, moments in passes.moments(0).items():
+            fitted = moments.solve(ridges)
+            errors[key], strengths = moments.mean_squared_error(fitted).min(0)
+            decoders[key] = fitted.pick(strengths)
+        scorer = Scorer(Bootstrap(features.trajectories, seed, rows))
+        for part, block in passes.again(0):
+            scorer.add(targets(part), {key: decoders[key](x) for key, x in block.items()})
     return tabulate(names, scorer.r2(), errors)
 
 
@@ -110,23 +119,25 @@ def _held_out(features: Features, names: list[str], ridges: list[float], seed: i
     folds = Folds.of(features.trajectories, seed)
     parts = [*folds.scored, folds.choosing]
     targets = Targets(features, names, parts, seed)
-    passes = _Passes(features, targets, parts, len(folds.scored))
-    *scored, choosing = (passes.moments(part) for part in range(len(parts)))
-    bootstrap = Bootstrap(features.trajectories, seed, torch.cat(folds.scored))
-    independent = int(bootstrap.families.max()) + 1
+    with _Passes.over(features, targets, parts, len(folds.scored)) as passes:
+        *scored, choosing = (passes.moments(part) for part in range(len(parts)))
+        bootstrap = Bootstrap(features.trajectories, seed, torch.cat(folds.scored))
+        independent = int(bootstrap.families.max()) + 1
 
-    decoders, overfitted, corrections = {}, {}, {}
-    for key in choosing:
-        moments = [fold[key] for fold in scored]
-        decoders[key] = Decoders.fit(choosing[key], moments, ridges)
-        overfitted[key], corrections[key] = _best_in_sample(decoders[key].candidates, reduce(add, moments), independent)
+        decoders, overfitted, corrections = {}, {}, {}
+        for key in choosing:
+            moments = [fold[key] for fold in scored]
+            decoders[key] = Decoders.fit(choosing[key], moments, ridges)
+            overfitted[key], corrections[key] = _best_in_sample(
+                decoders[key].candidates, reduce(add, moments), independent
+            )
 
-    held_out, in_sample = Scorer(bootstrap, CAUTIOUS), Scorer(bootstrap, HOPEFUL)
-    for fold in range(len(scored)):
-        for rows, block in passes.blocks(fold):
-            truth = targets(rows)
-            held_out.add(truth, {key: decoders[key].held_out[fold](x) for key, x in block.items()})
-            in_sample.add(truth, {key: overfitted[key](x) for key, x in block.items()})
+        held_out, in_sample = Scorer(bootstrap, CAUTIOUS), Scorer(bootstrap, HOPEFUL)
+        for fold in range(len(scored)):
+            for rows, block in passes.again(fold):
+                truth = targets(rows)
+                held_out.add(truth, {key: decoders[key].held_out[fold](x) for key, x in block.items()})
+                in_sample.add(truth, {key: overfitted[key](x) for key, x in block.items()})
     low, high = held_out.r2(unseen_tail=True), in_sample.r2()
     scores = {key: bracketed(low[key], 1 - (1 - high[key]) * corrections[key]) for key in low}
     return tabulate(names, scores, {key: found.choosing_error for key, found in decoders.items()})

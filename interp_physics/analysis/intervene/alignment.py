@@ -30,7 +30,7 @@ from interp_physics.worlds.trajectories import Trajectories
 
 MAX_TRAJECTORIES = 10_000
 _STEPS, _ROWS_IN_A_STEP, _REFRESH = 120, 128, 15
-_MOST_BYTES_KEPT = 2**27
+_MOST_BYTES_KEPT = 2**26
 _Trial = tuple[Tensor, Tensor, Tensor]
 """The directions that are read, those that are written, and the outcomes that are expected."""
 
