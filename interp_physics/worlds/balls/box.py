@@ -3,10 +3,12 @@
 import itertools
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pymunk
 from numpy.typing import NDArray
+from pymunk._chipmunk_cffi import lib as chipmunk
 
 Array = NDArray[np.float64]
 Range = tuple[float, float]
@@ -120,10 +122,14 @@ def run(first: Array, layout: Layout, frames: int, dt: float) -> Array:
     for body, (x, y, vx, vy, _) in zip(bodies, motion.tolist(), strict=True):
         body.position, body.velocity = (x, y), (vx, vy - ahead)
     space.on_collision(_BALL, _BALL, begin=lambda arbiter, *_: met.add(frozenset(arbiter.bodies)))
-    pairs, step, now = [frozenset((bodies[i], bodies[j])) for i, j in layout.pairs], space.step, motion[:, :4].tolist()
+    pairs = [frozenset((bodies[i], bodies[j])) for i, j in layout.pairs]
+    now = motion[:, :4].tolist()
+    # `Space.step` checks the bodies, and then looks for shapes to add or remove, which takes longer than the step.
+    space.step(0)
+    step = partial(chipmunk.cpSpaceStep, space._space, size)
     for _ in range(frames):
         for _ in range(substeps):
-            step(size)
+            step()
         before, now, row = now, [[*b.position, (v := b.velocity).x, v.y + ahead] for b in bodies], []
         for old, new in zip(before, now, strict=True):
             row += [*old, abs(new[2] - old[2]) + abs(new[3] - old[3] + gravity * dt) > 1e-6]
