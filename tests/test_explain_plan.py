@@ -51,6 +51,16 @@ def test_a_slow_model_is_searched_for_the_first_concept_that_it_uses(monkeypatch
     assert list(found.sites) == ["force"]
 
 
+def test_a_deep_model_gets_mlp_probes_on_its_stream_and_where_linear_ones_did_best(build):
+    deep = build(WORLD, context=30, n_layers=4, d_model=8)
+    orbits = WORLD.sample(64)
+    steps = explain_plan.plan(deep, 64, ["force"], None, 1).steps
+    linear = steps["linear probes"].run(deep, orbits, seed=0)
+    found = steps["nonlinear probes"].run(deep, orbits, linear=linear, seed=0)
+    expected = {"hook_embed", *deep.sites_of("block output"), linear.row(condition="trained", best=True).site}
+    assert set(found.where(condition="trained").site) == expected and "of 23 sites" in found.notes[-1]
+
+
 def test_effort_buys_more_and_named_sites_are_kept(large):
     plans = [explain_plan.plan(large, None, ["x"], None, effort) for effort in (0.01, 1, 10, math.inf)]
     assert [plan.steps["linear probes"].trajectories for plan in plans] == [64, 250, 2500, 4000]

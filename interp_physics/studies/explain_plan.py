@@ -16,6 +16,7 @@ from interp_physics.analysis.circuits.paths import patch_paths
 from interp_physics.analysis.core.result import Result
 from interp_physics.analysis.decode.nonlinear import probe_nonlinear
 from interp_physics.analysis.decode.probes import probe
+from interp_physics.analysis.decode.scoring import Probes
 from interp_physics.analysis.decode.similarity import similarity
 from interp_physics.analysis.decode.spatial_map import spatial_map
 from interp_physics.analysis.injection.bottleneck import bottleneck_content
@@ -39,6 +40,7 @@ FEWEST = 64
 _ALWAYS = ("accuracy", "force law", "uses", "linear probes")
 _MOST = 8000
 """For any analysis but the linear probes, since some keep their rows in memory."""
+_MOST_SITES_FOR_MLPS = 18
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,27 @@ def _align(model: Model, trajectories: Trajectories, *, sites: Sequence[str] | N
     return replace(results[0], table=table, provenance={"parts": [result.provenance for result in results]})
 
 
+def _probe_nonlinear(
+    model: Model,
+    trajectories: Trajectories,
+    *,
+    sites: Sequence[str] | None,
+    linear: Probes | None = None,
+    **options: Any,
+) -> Probes:
+    """An MLP costs far more than a linear probe, so a deep model gets one only where it is likely to tell most."""
+    if sites is not None or linear is None or len(model.probe_sites) <= _MOST_SITES_FOR_MLPS:
+        return probe_nonlinear(model, trajectories, sites=sites, **options)
+    wanted = {*model.sites_of("embedding", "block output"), *linear.where(condition="trained", best=True).site}
+    chosen = [site for site in model.probe_sites if site in wanted]
+    found = probe_nonlinear(model, trajectories, sites=chosen, **options)
+    remark = (
+        f"Nonlinear probes were trained at {len(chosen)} of {len(model.probe_sites)} sites: the residual stream, and "
+        "each target's best site for a linear probe. `ip.probe_nonlinear` tries all."
+    )
+    return replace(found, notes=(*found.notes, remark))
+
+
 def _uses(model: Model, trajectories: Trajectories, **options: Any) -> Uses:
     return uses(model, trajectories, concepts=judged_concepts(trajectories), **options)
 
@@ -94,10 +117,11 @@ def _everything(total: int, targets: Sequence[str], sites: Sequence[str] | None)
             return Step(run, total, weighted)
         return Step(run, min(max(FEWEST, round(share * total)), _MOST), weighted)
 
+    nonlinear = step(partial(_probe_nonlinear, targets=targets, sites=sites), 0.4, weighted=True)
     return {
         "accuracy": step(evaluate, 0.1),
         "linear probes": step(partial(probe, targets=targets, sites=sites), 1, weighted=True),
-        "nonlinear probes": step(partial(probe_nonlinear, targets=targets, sites=sites), 0.4, weighted=True),
+        "nonlinear probes": replace(nonlinear, given={"linear": "linear probes"}),
         "similarity": step(partial(similarity, sites=sites), 0.08),
         "spatial map": step(spatial_map, 0.25),
         "erasure": step(partial(erase, sites=sites), 0.12),
