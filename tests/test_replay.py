@@ -7,6 +7,8 @@ from torch import nn
 from torch.testing import assert_close
 
 import interp_physics as ip
+from interp_physics.analysis.decode import shelf
+from interp_physics.analysis.intervene import alignment
 from interp_physics.models import branching
 
 WORLD = ip.world(steps=10)
@@ -136,6 +138,30 @@ def test_a_pass_keeps_gradients_only_when_asked(everything):
     with torch.no_grad():
         prediction, _ = one.run({site: torch.zeros_like}, gradients=True)
     assert torch.autograd.grad(prediction.sum(), everything.blocks[0].mlp.up.weight)[0].any()
+
+
+def test_a_gradient_method_names_inference_mode(everything):
+    with torch.inference_mode(), pytest.raises(ip.Unsupported, match="inference_mode"):
+        ip.attribution_patch(everything, ORBITS)
+
+
+def test_probes_score_alike_wherever_their_activations_wait(everything, monkeypatch):
+    orbits = WORLD.sample(60)
+    in_memory = ip.probe(everything, orbits, targets="x").table
+    for limit in ("_MOST_BYTES_IN_MEMORY", "_MOST_BYTES_ON_DISK"):
+        monkeypatch.setattr(shelf, limit, 0)
+        assert ip.probe(everything, orbits, targets="x").table.equals(in_memory)
+
+
+def test_alignment_scores_alike_when_it_has_no_room_for_its_runs(build, monkeypatch):
+    model = build(WORLD, context=10, d_model=8)
+    orbits = WORLD.sample(210)
+    monkeypatch.setattr(alignment, "_STEPS", 4)
+    kept = ip.align(model, orbits, hypotheses="force").table
+    monkeypatch.setattr(alignment, "_MOST_BYTES_KEPT", 1)
+    assert ip.align(model, orbits, hypotheses="force").table.score.tolist() == pytest.approx(
+        kept.score.tolist(), abs=1e-3
+    )
 
 
 @pytest.mark.parametrize("encoding", ["learned", "relative"])

@@ -123,6 +123,8 @@ class Pass:
 
 def require_gradients(model: Model, sites: Sequence[str], work: str) -> None:
     model.require("differentiable", work)
+    if torch.is_inference_mode_enabled():
+        raise Unsupported(f"{work} needs gradients, which `torch.inference_mode` rules out. Call it outside that.")
     for site in sites:
         if not model.sites[site].differentiable:
             raise Unsupported(f"{work} needs gradients, and none gets from the prediction back to {site}.")
