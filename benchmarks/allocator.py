@@ -9,7 +9,7 @@ import time
 import torch
 
 import interp_physics as ip
-from interp_physics.cli import keep_freed_memory
+from interp_physics.housekeeping import keep_freed_memory
 
 
 def cpu_seconds():

@@ -3,11 +3,11 @@
 import argparse
 import io
 import json
-import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from interp_physics import housekeeping
 from interp_physics.commands import Output, drift, explain, predict, probe, study, sweep, train
 from interp_physics.errors import InputError, RunFailed
 
@@ -110,24 +110,14 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def keep_freed_memory() -> None:
-    """glibc hands large freed blocks back to the system, so that each pass has to fault its tensors in afresh.
-
-    `benchmarks/run.py allocator` measures what stopping that gains. Other allocators ignore both lines.
-    """
-    # This process keeps blocks up to the largest, of at most 32 MiB, that it has freed. Workers read the variables.
-    bytes(31 * 2**20)
-    for name in ("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"):
-        os.environ.setdefault(name, str(2**30))
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     """The exit status is 2 for bad input, 1 for a run that failed, and 130 for an interruption."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         # As standard error does already: a pipe on Windows, for one, has no Δ.
         sys.stdout.reconfigure(errors="backslashreplace")
     args = _parser().parse_args(argv)
-    keep_freed_memory()
+    housekeeping.keep_freed_memory()
+    housekeeping.collect_garbage_seldom()
     try:
         found, text = args.run(args)
     except (InputError, OSError, RunFailed) as error:

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -5,8 +6,13 @@ import pytest
 import torch
 
 import interp_physics as ip
+from interp_physics import housekeeping
 from interp_physics.models.native.build import build_model
 from interp_physics.models.native.gnn import build_gnn
+from interp_physics.studies.workers import Workers
+
+housekeeping.keep_freed_memory()
+housekeeping.collect_garbage_seldom()
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     # For the processes that tests start too: the number of threads changes the rounding.
@@ -25,6 +31,29 @@ VARIANTS = {
         "gnn": ip.GraphConfig(d_hidden=16, smooth=True, readout=True),
     },
 }
+
+
+SLOWEST_FILES = ["cli", "findings", "invariants", "slurm", "analyses", "docs", "examples", "conformance", "sweep"]
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files start first, so that the workers end together."""
+    ranks = {f"test_{name}": rank for rank, name in enumerate(SLOWEST_FILES)}
+    items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+def use_threads_as_workers(patch):
+    """For a test of what a sweep computes and not of its processes, each of which would import torch afresh."""
+    patch.setattr(Workers, "of", lambda *_: Workers(1, threads=True))
+
+
+@pytest.fixture
+def workers_as_threads(monkeypatch):
+    use_threads_as_workers(monkeypatch)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -65,9 +65,10 @@ def test_a_seed_repeats_and_a_users_hook_survives(name, small, orbits):
     model, calls = small(), []
     weights = {key: weight.clone() for key, weight in model.state_dict().items()}
     model.add_hook("hook_embed", lambda seen, hook: calls.append(1))
-    pd.testing.assert_frame_equal(
-        run(name, model, orbits, seed=3).table, run(name, model, orbits, seed=3).table, check_exact=True
-    )
+    # Under a user's hook, every search for every variable takes a whole pass at each step.
+    options = {"hypotheses": "force"} if name == "align" else {}
+    first, second = (run(name, model, orbits, seed=3, **options).table for _ in range(2))
+    pd.testing.assert_frame_equal(first, second, check_exact=True)
     assert calls
     calls.clear()
     model(orbits.observations[:, :5])

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import use_threads_as_workers
 
 import interp_physics as ip
 from interp_physics.cli import main
@@ -150,6 +151,8 @@ def balls_study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("balls")
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(RECIPES, "balls", RECIPES["balls"].replace(trajectories=200))
+        patch.setattr("interp_physics.analysis.decode.weighted._MOST_TIMES_THE_SAMPLE", 3)
+        use_threads_as_workers(patch)
         return folder, run(folder, "study", "--world", "balls", "--steps", 25, "--trajectories", 200)
 
 

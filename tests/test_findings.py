@@ -30,6 +30,7 @@ def runs(tmp_path_factory):
     return tmp_path_factory.mktemp("quick")
 
 
+@pytest.mark.usefixtures("workers_as_threads")
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_quick_mode_trains_measures_and_draws(script, runs, monkeypatch):
     run(ANALYSES, script, monkeypatch, "--quick", "--runs", runs, "--workers", 1)

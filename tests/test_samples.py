@@ -196,6 +196,7 @@ def test_long_wide_trajectories_are_probed_in_little_memory(build, monkeypatch):
         ip.probe(model, data, targets="luck")
 
 
+@pytest.mark.usefixtures("workers_as_threads")
 def test_a_sweep_of_format_1_stands_if_finished_and_is_else_measured_afresh(tmp_path):
     settings = 'steps = 2\nbatch = 2\ntrajectories = 8\ntest_trajectories = 200\nmeasures = ["training_loss"]\n'
     (file := tmp_path / "grid.toml").write_text(settings)

@@ -55,7 +55,7 @@ def test_a_bad_file_is_refused_before_any_work(file, tmp_path, text, message):
 
 
 def test_a_sweep_survives_a_kill_and_a_failed_run(file, tmp_path):
-    grids = '[[grid]]\nsteps = 5\nlabel = "=1+1"\n[[grid]]\nsteps = 30\nlearning_rate = 1e30\n[[grid]]\nsteps = 1500\n'
+    grids = '[[grid]]\nsteps = 5\nlabel = "=1+1"\n[[grid]]\nsteps = 30\nlearning_rate = 1e30\n[[grid]]\nsteps = 500\n'
     path, out = file(SMALL + grids), tmp_path / "out"
     command = [sys.executable, "-m", "interp_physics", "sweep", path, "--out", out, "--workers", "1"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
@@ -65,12 +65,12 @@ def test_a_sweep_survives_a_kill_and_a_failed_run(file, tmp_path):
     (finished,) = out.glob("runs/*/model.safetensors")
     written = finished.stat().st_mtime_ns
 
-    sweep = ip.sweep(path, out)
+    sweep = ip.sweep(path, out, workers=1)
     assert sweep.skipped == 1 and finished.stat().st_mtime_ns == written
     assert [error.partition(":")[0] for error in sweep.runs.error] == ["", "TrainingDiverged", ""]
     losses = sweep.table.query("metric == 'noisy_mse'").set_index("steps").value
     model = ip.load(sweep.runs.folder[2])
-    assert losses[5] > losses[1500] == pytest.approx(ip.evaluate(model, model.world.sample(200)).noisy_mse, rel=1e-4)
+    assert losses[5] > losses[500] == pytest.approx(ip.evaluate(model, model.world.sample(200)).noisy_mse, rel=1e-4)
     assert ",'=1+1," in sweep.file.read_text()
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import loky
 
-from interp_physics import interrupts
+from interp_physics import housekeeping, interrupts
 from interp_physics.errors import InputError
 
 if TYPE_CHECKING:
@@ -40,6 +40,11 @@ def _die_with_parent(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+def _start(parent: int) -> None:
+    housekeeping.collect_garbage_seldom()
+    _die_with_parent(parent)
+
+
 @dataclass(frozen=True)
 class Workers:
     count: int
@@ -63,7 +68,7 @@ class Workers:
 
 
 def new_worker() -> loky.ProcessPoolExecutor:
-    return loky.ProcessPoolExecutor(1, initializer=_die_with_parent, initargs=(os.getpid(),), env=_ENVIRONMENT)
+    return loky.ProcessPoolExecutor(1, initializer=_start, initargs=(os.getpid(),), env=_ENVIRONMENT)
 
 
 @contextmanager
