@@ -13,7 +13,7 @@ from tqdm.auto import trange
 from interp_physics import interrupts, seeds
 from interp_physics.errors import InputError
 from interp_physics.models.native.config import GraphConfig
-from interp_physics.models.native.gnn import GraphNetwork, build_gnn, edge_features
+from interp_physics.models.native.gnn import GraphNetwork, build_gnn, edge_features, with_moves
 from interp_physics.training.cuda_graphs import Recorded, own_stream
 from interp_physics.training.optimizer import Optimizer
 from interp_physics.training.recipe import Recipe
@@ -49,13 +49,17 @@ def _random_lessons(bodies: int, radii: tuple[float, float]) -> Lessons:
     return lambda count, rng: [nodes := random_bodies(count, bodies, radii, rng), *gravity.pulls(nodes)]
 
 
-def _world_lessons(world: World, count: int, seed: int) -> Lessons:
+def _world_lessons(config: GraphConfig, world: World, count: int, seed: int) -> Lessons:
     """Single steps of the world's noisy trajectories, and of twins whose parameters differ."""
     sample = world.sample(count, seed)
     changed = [twins(sample[: count // 4], kind, step=0, seed=seed).twin for kind in world.disturbances[1:]]
     parts = [part.noisy(seed) for part in (sample, *changed)]
-    nodes = torch.cat([world.nodes(part.observations, part.graph) for part in parts]).flatten(0, 1)
-    pool = [nodes, *world.graph_targets(nodes, torch.cat([part.state for part in parts]).flatten(0, 1).float())]
+    # The first step has no move to tell of its velocity.
+    steps = slice(1 if config.moves else 0, None)
+    nodes = torch.cat([with_moves(world.nodes(part.observations, part.graph), config) for part in parts])
+    nodes = nodes[:, steps].flatten(0, 1)
+    states = torch.cat([part.state for part in parts])[:, steps].flatten(0, 1)
+    pool = [nodes, *world.graph_targets(nodes, states.float())]
 
     def draw(count: int, rng: torch.Generator) -> list[Tensor]:
         rows = torch.randint(len(nodes), (count,), generator=rng)
@@ -64,11 +68,29 @@ def _world_lessons(world: World, count: int, seed: int) -> Lessons:
     return draw
 
 
-def _geometry(lessons: Lessons) -> Lessons:
+def _in_own_units(lessons: Lessons, unit: Tensor) -> Lessons:
+    def draw(count: int, rng: torch.Generator) -> list[Tensor]:
+        nodes, net, pairs = lessons(count, rng)
+        return [nodes, net / unit, pairs / unit]
+
+    return draw
+
+
+def _centred(gnn: GraphNetwork, both: tuple[Lessons, Lessons], seed: int) -> tuple[Lessons, Lessons]:
+    """Fit the GNN's scales, and bring the targets near 1 too: along each axis, by their mean size."""
+    nodes, net, _ = both[0](_HELD_OUT, seeds.generator(seed, "scales"))
+    gnn.fit_scales(nodes)
+    size = net[:, :-1].abs().mean((0, 1))
+    unit = torch.where(size > 0, size, 1)
+    return _in_own_units(both[0], unit), _in_own_units(both[1], unit)
+
+
+def _geometry(gnn: GraphNetwork, lessons: Lessons) -> Lessons:
     """The same graphs, with each pair's offset and distance as the targets."""
 
     def draw(count: int, rng: torch.Generator) -> list[Tensor]:
-        pairs = edge_features(nodes := lessons(count, rng)[0])
+        nodes = lessons(count, rng)[0].to(next(gnn.parameters()).device)
+        pairs = edge_features(gnn.prepared(nodes), d_space=gnn.config.d_space)
         return [nodes, pairs.sum(1), pairs.flatten(1, 2)]
 
     return draw
@@ -86,17 +108,22 @@ def _lone_sun(force: Tensor) -> Tensor:
     return F.pad(F.pad(force / size**1.5, (0, 1), value=1)[:, None], (0, 0, 1, 0))
 
 
-def _lessons(config: GraphConfig, world: World | None, bodies: int, seed: int) -> tuple[Lessons, Lessons]:
+def _lessons(gnn: GraphNetwork, world: World | None, bodies: int, seed: int) -> tuple[Lessons, Lessons]:
     """To train on, and to score on."""
+    config = gnn.config
     if world is None or isinstance(world, KeplerWorld):
         # Wider than the scored range, because noise carries a planet beyond it; logarithms reach further still.
         both = _random_lessons(bodies, (0.05, 25.0 if config.smooth else 6.0)), _random_lessons(bodies, RADII)
     else:
         fitting, scoring = (seeds.derive(seed, label) for label in ("graphs", "held-out graphs"))
-        both = _world_lessons(world, min(2000, 8 + config.steps), fitting), _world_lessons(world, 100, scoring)
-    if (config.knows == "contacts") != (both[1](1, seeds.generator(0))[1].shape[-1] == 1):
+        count = min(2000, 8 + config.steps)
+        both = _world_lessons(config, world, count, fitting), _world_lessons(config, world, 100, scoring)
+    gives_contacts = not config.centred and both[1](1, seeds.generator(0))[1].shape[-1] == 1
+    if (config.knows == "contacts") != gives_contacts:
         raise InputError(f"A GNN cannot be pre-trained on {config.knows} in this world.")
-    return (_geometry(both[0]), _geometry(both[1])) if config.knows == "geometry" else both
+    if config.centred:
+        both = _centred(gnn, both, seed)
+    return (_geometry(gnn, both[0]), _geometry(gnn, both[1])) if config.knows == "geometry" else both
 
 
 @torch.enable_grad()
@@ -120,16 +147,22 @@ def pretrain_gnn(
     if config is None:
         config = GraphConfig(aggregation="max" if bodies == 2 else "sum")
         config = teacher.config if teacher else config.suited_to(world) if world else config
+    if world is not None and world.has_default_graph:
+        config = config.suited_to(world)
     if bodies < 2:
         raise InputError(f"A graph needs at least 2 bodies, got {bodies}.")
     gnn = build_gnn(config, seed).to(device)
     if config.knows in ("nothing", "random-features"):
+        if config.centred:
+            # It learns nothing, but still needs the scales that the lessons give it.
+            _lessons(gnn, world, bodies, seed)
         return Pretrained(gnn.requires_grad_(False).eval(), {})
     if teacher is not None:
         gnn.load_state_dict(teacher.state_dict())
         gnn.summary.requires_grad_(False)
         teacher = None if config.readout else copy.deepcopy(teacher).to(device)
-    (lessons, held_out), contacts = _lessons(config, world, bodies, seed), config.knows == "contacts"
+    lessons, held_out = _lessons(gnn, world, bodies, seed)
+    contacts = config.knows == "contacts"
     width = held_out(1, seeds.generator(0))[1].shape[-1]
     readouts = [nn.Parameter(torch.zeros(config.d_hidden + 1, width, device=device)) for _ in range(2)]
 
@@ -169,7 +202,8 @@ def pretrain_gnn(
 
     gnn.requires_grad_(False).eval()
     nodes, *targets = (part.to(device) for part in held_out(_HELD_OUT, seeds.generator(seed, "held-out graphs")))
-    scores, count = {}, nodes.shape[1]
+    scores = {}
+    count = targets[0].shape[1]
     with torch.no_grad():
         for name, got, true in zip(("net", "pair"), read(nodes)[0], targets, strict=True):
             # Only what acts on the first body is scored: the rest is mostly zeros, which would flatter.

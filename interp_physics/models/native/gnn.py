@@ -6,11 +6,11 @@ import einops
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from interp_physics import seeds
 from interp_physics.models.native.config import GraphConfig
 
-_D_EDGE = 3
 _GRAPHS_IN_CACHE = 1024
 
 
@@ -19,15 +19,23 @@ def _activation(config: GraphConfig) -> nn.Module:
 
 
 def edge_features(
-    nodes: Float[Tensor, "*graph node feature"], polar: bool = False
-) -> Float[Tensor, "*graph sender receiver 3"]:
+    nodes: Float[Tensor, "*graph node feature"], polar: bool = False, d_space: int = 2
+) -> Float[Tensor, "*graph sender receiver d_space+1"]:
     """Where the sender is as the receiver sees it, and how far away; or its direction and log distance."""
-    offset = nodes[..., :, None, :2] - nodes[..., None, :, :2]
+    offset = nodes[..., :, None, :d_space] - nodes[..., None, :, :d_space]
     distance = offset.norm(dim=-1, keepdim=True)
     if not polar:
         return torch.cat([offset, distance], -1)
     distance = torch.where(distance > 0, distance, 1)
     return torch.cat([offset / distance, distance.log()], -1)
+
+
+def with_moves(nodes: Float[Tensor, "trajectory step node feature"], config: GraphConfig) -> Tensor:
+    """For a GNN that reads them, each body's last move follows its attributes. At the first step it is zero."""
+    if not config.moves:
+        return nodes
+    positions = nodes[..., : config.d_space]
+    return torch.cat([nodes, positions.diff(dim=1, prepend=positions[:, :1])], -1)
 
 
 class Messages(nn.Module):
@@ -40,7 +48,7 @@ class Messages(nn.Module):
         super().__init__()
         self.aggregation = config.aggregation
         d = config.d_hidden
-        first = nn.Linear(2 * d_node + _D_EDGE + config.d_attribute, d)
+        first = nn.Linear(2 * d_node + config.d_space + 1 + config.d_attribute, d)
         self.mlp = nn.Sequential(first, _activation(config), nn.Linear(d, d), _activation(config), nn.Linear(d, d))
 
     def forward(self, z: Tensor, e: Tensor, g: Tensor, receivers: int) -> Tensor:
@@ -75,7 +83,7 @@ class TripletEdges(nn.Module):
     def __init__(self, d_node: int, config: GraphConfig) -> None:
         super().__init__()
         self.T = nn.Linear(d_node, 3 * config.d_triplet, bias=False)
-        self.E = nn.Linear(_D_EDGE, 3 * config.d_triplet, bias=False)
+        self.E = nn.Linear(config.d_space + 1, 3 * config.d_triplet, bias=False)
         self.G = nn.Linear(config.d_attribute, config.d_triplet)
         self.O3 = nn.Linear(config.d_triplet, config.d_hidden)
 
@@ -87,13 +95,35 @@ class TripletEdges(nn.Module):
 
 
 class GraphNetwork(nn.Module):
-    """Embeds bodies, each given as x, y and its attributes. Edge `sender · bodies + receiver` joins two."""
+    """Embeds bodies, each given as its position and attributes. Edge `sender · bodies + receiver` joins two."""
+
+    centre: Tensor
+    scale: Tensor
 
     def __init__(self, config: GraphConfig) -> None:
         super().__init__()
         self.config = config
-        self.summary = nn.Linear(config.d_hidden, 2) if config.readout else nn.Identity()
+        self.summary = nn.Linear(config.d_hidden, config.d_space) if config.readout else nn.Identity()
         """What enrichment reads of a node: its embedding, or the compressed force that is read out of it."""
+        if config.centred:
+            self.register_buffer("centre", torch.zeros(config.d_space + config.d_attribute))
+            self.register_buffer("scale", torch.ones(config.d_space + config.d_attribute))
+
+    def fit_scales(self, nodes: Float[Tensor, "graph node feature"]) -> None:
+        """Zero stays the centre wherever the values lie around it, since a force is often directed there."""
+        values = nodes.flatten(0, 1).double()
+        mean = values.mean(0)
+        is_far = (mean.abs() > values.std(0)) & (values.amax(0) > values.amin(0))
+        centre = torch.where(is_far, mean, 0)
+        scale = (values - centre).square().mean(0).sqrt()
+        self.centre.copy_(centre)
+        self.scale.copy_(torch.where(scale > 0, scale, 1))
+
+    def prepared(self, nodes: Float[Tensor, "*graph node feature"]) -> Tensor:
+        """Edges hold only differences of positions, so it takes a fixed node to show where a body is."""
+        if not self.config.centred:
+            return nodes
+        return F.pad((nodes - self.centre) / self.scale, (0, 0, 0, 1))
 
     def embed(self, nodes: Tensor, first: int | None) -> tuple[Tensor, Tensor | None]:
         """The `first` nodes' embeddings alone; or, given None, all nodes' and edges'."""
@@ -103,6 +133,7 @@ class GraphNetwork(nn.Module):
         self, nodes: Float[Tensor, "*graph node feature"], everything: bool = True, first: int = 1
     ) -> tuple[Float[Tensor, "*graph node d"], Float[Tensor, "*graph edge d"] | None]:
         """Node and edge embeddings; or, without `everything`, only those of the `first` nodes, which costs less."""
+        nodes = self.prepared(nodes)
         graphs = nodes.reshape(-1, *nodes.shape[-2:])
         chunk = _GRAPHS_IN_CACHE if nodes.is_cpu and not torch.compiler.is_compiling() else len(graphs)
         parts = [self.embed(part, None if everything else first) for part in graphs.split(chunk)]
@@ -125,8 +156,10 @@ class TripletGMPNN(GraphNetwork):
         self.edges = TripletEdges(d_later if config.rounds > 1 else config.d_attribute, config)
 
     def embed(self, nodes: Tensor, first: int | None) -> tuple[Tensor, Tensor | None]:
-        bodies, attributes, e = nodes.shape[1], nodes[..., 2:], edge_features(nodes, self.config.smooth)
-        g, z = attributes.sum(1), attributes
+        bodies = nodes.shape[1]
+        z = attributes = nodes[..., self.config.d_space :]
+        e = edge_features(nodes, self.config.smooth, self.config.d_space)
+        g = attributes.sum(1)
         receivers = [bodies] * (self.config.rounds - 1) + [first or bodies]
         hidden = self.first(z, None, e, g, receivers[0])
         for count in receivers[1:]:
@@ -141,11 +174,11 @@ class RandomFeatures(GraphNetwork):
 
     def __init__(self, config: GraphConfig) -> None:
         super().__init__(config)
-        self.frequencies = nn.Parameter(torch.randn(2, config.d_hidden))
+        self.frequencies = nn.Parameter(torch.randn(config.d_space, config.d_hidden))
         self.phases = nn.Parameter(2 * math.pi * torch.rand(config.d_hidden))
 
     def embed(self, nodes: Tensor, first: int | None) -> tuple[Tensor, Tensor | None]:
-        offsets = edge_features(nodes)[:, :, :first, :2]
+        offsets = edge_features(nodes, d_space=self.config.d_space)[:, :, :first, :-1]
         # A tenth brings them to the size of the GNN's embeddings.
         waves = 0.1 * (offsets @ self.frequencies + self.phases).cos()
         return waves.mean(1), None if first else waves.flatten(1, 2)

@@ -6,22 +6,36 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from interp_physics.errors import InputError
 from interp_physics.models.hooks import Site
 from interp_physics.models.inputs import Inputs
+from interp_physics.models.native.gnn import with_moves
 from interp_physics.models.native.network import Network
 
 
 class Injected(Network):
     def _build_graph_sites(self) -> None:
-        if self.config.uses_gnn:
-            self.hook_gnn_nodes = Site("GNN nodes", axes="batch token node feature")
-            self.hook_gnn_edges = Site("GNN edges", axes="batch token edge feature")
+        if not self.config.uses_gnn:
+            return
+        if self.config.gnn.centred or self.world.has_default_graph:
+            self._check_graph()
+        self.hook_gnn_nodes = Site("GNN nodes", axes="batch token node feature")
+        self.hook_gnn_edges = Site("GNN edges", axes="batch token edge feature")
+
+    def _check_graph(self) -> None:
+        config = self.config.gnn
+        given = self._graphs(Inputs(torch.zeros(1, 1, self.world.d_observation))).shape[-1]
+        if given != config.d_space + config.d_attribute or config.centred != self.world.has_default_graph:
+            raise InputError(
+                f"This GNN was made for another graph than the {self.world.name} world's. Pre-train one for that "
+                "world, with `ip.pretrain_gnn(world=...)`."
+            )
 
     def _build_enrichment(self) -> None:
         config = self.config
         if not config.enrichment:
             return
-        d_gnn = self.world.bodies * (2 if config.gnn.readout else config.gnn.d_hidden)
+        d_gnn = self.world.bodies * (config.gnn.d_space if config.gnn.readout else config.gnn.d_hidden)
         width = config.enrichment_width
         self.squeeze = nn.Linear(d_gnn, width, bias=False) if width else nn.Identity()
         self.enrich = nn.Linear(width or d_gnn, config.d_model, bias=False)
@@ -53,22 +67,33 @@ class Injected(Network):
         points = (self.hook_gnn_nodes, self.hook_gnn_edges)
         return self.config.cross_attention or any(point.hooked or point.name in sites for point in points)
 
+    def _graphs(self, inputs: Inputs) -> Tensor:
+        return with_moves(self.world.nodes(inputs.observations, inputs.graph), self.config.gnn)
+
+    def _embedded(self, graphs: Tensor, whole: bool) -> dict[str, Tensor]:
+        assert self.gnn is not None
+        nodes, edges = self.gnn(graphs, whole, self.world.bodies)
+        return {"nodes": nodes, "edges": edges} if whole else {"nodes": nodes}
+
     def precompute(self, inputs: Inputs, sites: Sequence[str] = ()) -> Inputs:
-        if self.gnn is None:
+        # Windows cannot share a GNN that reads moves: the first step of each would tell of the step before it.
+        if self.gnn is None or (self.config.gnn.moves and inputs.steps > self.window):
             return inputs
         whole = "edges" in inputs.by_step or self._needs_whole_graph(sites)
-        nodes, edges = self.gnn(self.world.nodes(inputs.observations, inputs.graph), whole, self.world.bodies)
-        return replace(inputs, by_step={"nodes": nodes, "edges": edges} if whole else {"nodes": nodes})
+        return replace(inputs, by_step=self._embedded(self._graphs(inputs), whole))
 
     def graph_at(self, inputs: Inputs, at: slice | Tensor) -> tuple[Tensor, Tensor | None]:
         """At some positions: the predicted bodies' nodes, and for cross-attention all nodes and then all edges."""
-        inputs = inputs.cut(steps=at)
-        if ("edges" if self._needs_whole_graph() else "nodes") not in inputs.by_step:
-            inputs = self.precompute(inputs)
-        nodes = self.hook_gnn_nodes(inputs.by_step["nodes"])
+        wanted = inputs.cut(steps=at)
+        embedded = wanted.by_step
+        whole = self._needs_whole_graph()
+        if ("edges" if whole else "nodes") not in embedded:
+            graphs = self._graphs(inputs)[:, at] if self.config.gnn.moves else self._graphs(wanted)
+            embedded = self._embedded(graphs, whole)
+        nodes = self.hook_gnn_nodes(embedded["nodes"])
         sources = None
-        if "edges" in inputs.by_step:
-            edges = self.hook_gnn_edges(inputs.by_step["edges"])
+        if "edges" in embedded:
+            edges = self.hook_gnn_edges(embedded["edges"])
             if self.config.cross_attention:
                 sources = torch.cat([nodes, edges], 2)
         return nodes[:, :, : self.world.bodies], sources

@@ -8,14 +8,14 @@ from torch import Tensor
 
 from interp_physics.errors import Unsupported
 from interp_physics.worlds.base import Counterfactual
-from interp_physics.worlds.ode.equation import Equation
+from interp_physics.worlds.ode.graph import EquationWithGraph
 from interp_physics.worlds.ode.names import Values
 
 _FARTHEST_PAST = 10
 """In spreads from the centre. Run backwards, a flow that settles flies off, and the integrator would crawl after it."""
 
 
-class Flow(Equation):
+class Flow(EquationWithGraph):
     """Name the coordinates and parameters, and write `start` and `velocity`.
 
     A kick moves the position itself, by half of what it moves in a step.

@@ -7,13 +7,13 @@ from typing import ClassVar
 from torch import Tensor
 
 from interp_physics.worlds.base import Counterfactual
-from interp_physics.worlds.ode.equation import Equation
+from interp_physics.worlds.ode.graph import EquationWithGraph
 from interp_physics.worlds.ode.names import Draw, Values
 
 __all__ = ["Draw", "System", "Values"]
 
 
-class System(Equation):
+class System(EquationWithGraph):
     """Name the coordinates and parameters, and write `start` and `acceleration`.
 
     A kick changes the velocity by a fifth of the speed.
