@@ -15,7 +15,7 @@ TABLES = {
     "Keeping freed memory": ["allocator"],
     "The shipped models": ["accuracy"],
     "Steadiness and coverage": ["steadiness"],
-    "Laws": ["laws"],
+    "Laws": ["laws", "equations"],
     "Planted circuits and features": ["circuits"],
     "The tokenised model": ["tokenised"],
     "Recordings": ["tables"],

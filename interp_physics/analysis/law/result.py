@@ -5,12 +5,17 @@ from dataclasses import dataclass
 
 import pandas as pd
 from matplotlib.axes import Axes
-from sympy import Expr
+from sympy import Expr, Float
 
 from interp_physics import plotting
 from interp_physics.analysis.core.result import Result
 from interp_physics.analysis.law.rules import Verdict
 from interp_physics.errors import unknown
+
+
+def _rounded(law: Expr) -> Expr:
+    """`evalf` alone would leave every digit of a frequency inside its cosine."""
+    return law.xreplace({number: Float(number, 4) for number in law.atoms(Float)}).evalf(4)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,7 +56,7 @@ class ForceLaw(Result):
             sentences.append(f"Instead, it {self.instead}.")
         if self.formula:
             primes = "'" * self.order
-            equations = ", ".join(f"{name}{primes} = {law.evalf(4)}" for name, law in self.formula.items())
+            equations = ", ".join(f"{name}{primes} = {_rounded(law)}" for name, law in self.formula.items())
             sentences.append(f"The formula {equations} explains {self.explained:.1%} of what it implies.")
         if len(self.ranges.dropna()):
             first = self.ranges.dropna().iloc[0]
