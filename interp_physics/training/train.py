@@ -16,7 +16,7 @@ from interp_physics.training import recipe as recipes
 from interp_physics.training.loop import Trained, train_together
 from interp_physics.training.pretrain import pretrain_gnn
 from interp_physics.training.recipe import Recipe
-from interp_physics.worlds import registry
+from interp_physics.worlds import user_files
 from interp_physics.worlds.base import World
 from interp_physics.worlds.orbits.kepler import KeplerWorld
 from interp_physics.worlds.trajectories import Trajectories
@@ -43,7 +43,7 @@ def _world(given: str | World | Trajectories) -> World:
         return given.world.fitted_to(given)
     if isinstance(given, World):
         return given
-    return registry.world(str(given))
+    return user_files.world(str(given))
 
 
 def _train_built(

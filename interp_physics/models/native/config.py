@@ -30,6 +30,12 @@ class GraphConfig(Settings):
     """SiLU for ReLU, and edges as a direction and a log distance. It fits a force far more precisely."""
     readout: bool = False
     """Keep the linear read-out of force that pre-training fits. Enrichment then adds only those 2 numbers."""
+    d_space: int = Field(default=2, ge=1)
+    """Numbers in a body's position."""
+    centred: bool = False
+    """Bring each feature near 1 by the sizes seen in pre-training, and add a fixed node at the bodies' centre."""
+    moves: bool = False
+    """Tell it each body's last move too, as the last of its attributes. A force may depend on the velocity."""
 
     def suited_to(self, world: World) -> Self:
         """With the world's own choice for each field that is at its default."""
