@@ -141,6 +141,24 @@ def test_a_first_order_law_is_the_use_of_velocity_and_of_its_parameter():
     assert too_fast.verdict == "another law"
 
 
+class Stepper(Rule):
+    def __init__(self):
+        super().__init__(None)
+        self.velocity = nn.Identity()
+        self.unread = nn.Identity()
+        self.output = nn.Identity()
+
+    def forward(self, x):
+        x = self.site(x)
+        self.unread(LORENZ.law_at(x))
+        return self.output(x + LORENZ.dt * self.velocity(LORENZ.law_at(x)))
+
+
+def test_the_site_of_a_first_order_law_is_named_and_no_other():
+    model = ip.wrap(Stepper(), LORENZ, ["site", "unread", "velocity", "output"])
+    assert ip.locate(model, LORENZ.sample(200), pairs=30).sites == {"velocity": ("velocity",)}
+
+
 def test_twins_and_kicks_of_a_flow_move_the_position_by_half_a_move():
     pair = ip.twins(Decay().sample(5), step=7)
     gap = (pair.twin.positions - pair.original.positions)[..., 0]

@@ -8,6 +8,7 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -88,7 +89,9 @@ def cluster(tmp_path_factory):
 
 
 def test_a_sweep_resumes_after_preemption_and_matches_local_workers(cluster, tmp_path):
-    grids = "[[grid]]\nsteps = 4000\n[[grid]]\nsteps = 30\nlearning_rate = 1e30\n"
+    shutil.copy(Path(__file__).parents[1] / "examples" / "lorenz.py", tmp_path)
+    grids = '[[grid]]\nworld = "lorenz.py:Lorenz"\nsteps = 4000\n'
+    grids += "[[grid]]\nsteps = 30\nlearning_rate = 1e30\n"
     (file := tmp_path / "grid.toml").write_text(GRID + grids)
     with ThreadPoolExecutor() as threads:
         running = threads.submit(ip.sweep, file, tmp_path / "slurm", slurm={"partition": "spare"})

@@ -147,6 +147,6 @@ def scan_for_code(
         draws = max(tried, key=lambda draws: float(draws["followed"][0].nan_to_num(-torch.inf)))
         finding: Finding = "not found"
         if low(draws["followed"]) > FOLLOWED:
-            finding = Contents(readings.motion, readings.activations[site]).finding
+            finding = Contents(readings.motion, readings.activations[site], scored.world.law_order).finding
         scans[site] = Scan(finding, draws)
     return scans

@@ -47,7 +47,8 @@ def _main_components(activations: Float[Tensor, "row feature"]) -> Tensor:
 class Contents:
     """How well a linear map of a site's activation gives each part of the motion."""
 
-    def __init__(self, motion: Motion, activations: Float[Tensor, "row feature"]) -> None:
+    def __init__(self, motion: Motion, activations: Float[Tensor, "row feature"], law_order: int = 2) -> None:
+        self.law_order = law_order
         self.is_narrow = activations.shape[1] <= motion.now.shape[1] + 1
         """Whether it has room only for a vector, or for its length and its direction."""
         parts = {
@@ -82,6 +83,10 @@ class Contents:
         A sum gives the prediction, and neither of its terms. With the position beside it, it is a state into which
         the force has been folded. Alone, it is the model's output.
         """
+        if self.law_order == 1:
+            # There the next move is what the law gives, and the prediction is its sum with the position.
+            bar = _MUCH_BETTER * min(self.errors["position"], self.errors["next move"])
+            return "output" if self.errors["prediction"] < bar else "holds it"
         bar = _MUCH_BETTER * min(self.errors[term] for term in ("last move", "straight on", "bend"))
         is_read = [self.errors[total] < bar for total in ("next move", "prediction")]
         if all(is_read):
