@@ -1,4 +1,4 @@
-"""`force_law` on hand-built models in first-order, driven and turning worlds that played no part in setting its rules."""
+"""`force_law` on hand-built models in first-order, driven and turning worlds that did not shape its rules."""
 
 from collections import Counter
 

@@ -22,6 +22,7 @@ class Pendulum(ip.System):
         return {"energy": q["velocity_angle"] ** 2 / 2 + q["frequency"] ** 2 * (1 - q["angle"].cos())}
 
 
-model = ip.train("baseline", world=Pendulum(), recipe=ip.recipe("fast", steps=600)).model
-found = ip.explain(model, 1000, groups=("force_vector", "energy"))
-print(found.verdicts.to_string(index=False), f"\nOpen {found.page}")
+if __name__ == "__main__":
+    model = ip.train("baseline", world=Pendulum(), recipe=ip.recipe("fast", steps=600)).model
+    found = ip.explain(model, 1000, groups=("force_vector", "energy"))
+    print(found.verdicts.to_string(index=False), f"\nOpen {found.page}")

@@ -20,7 +20,7 @@ def example(request, tmp_path_factory):
     """Its name, the folder that it ran in, and its variables."""
     folder = tmp_path_factory.mktemp(request.param)
     with chdir(folder):
-        return request.param, folder, runpy.run_path(str(EXAMPLES / f"{request.param}.py"))
+        return request.param, folder, runpy.run_path(str(EXAMPLES / f"{request.param}.py"), run_name="__main__")
 
 
 def test_an_example_gets_its_page(example, open_page):
