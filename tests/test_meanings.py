@@ -62,6 +62,12 @@ def test_a_study_names_a_winner_only_if_its_interval_is_clear_of_the_others():
     assert "clearly that of a" in study_answers.lowest(rows.drop("b"), "error")
 
 
+def test_a_benefit_too_small_to_matter_is_not_called_one():
+    rows = pd.DataFrame({"a": interval(0.001, 0.003), "b": interval(0.2, 0.3)}).T.rename_axis("variant").reset_index()
+    said = study_answers.benefits(rows.assign(metric="benefit"))
+    assert said == "With a, the loss is within 5% of the baseline's. With b, the loss is below the baseline's."
+
+
 def test_a_drift_within_the_intervals_is_called_so():
     ends = {
         ("a", 1): (0.4, 0.6),

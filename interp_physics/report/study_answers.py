@@ -4,7 +4,7 @@ import pandas as pd
 
 from interp_physics.analysis.bars import ABOVE_CONTROL, DECODABLE
 from interp_physics.report.inside_answers import REDUNDANT, role_of_gnn
-from interp_physics.report.wording import compared, listed, number, sentences, signed
+from interp_physics.report.wording import MATTERS, compared, listed, number, sentences, signed
 
 
 def _metrics(why: pd.DataFrame, variant: str) -> pd.DataFrame:
@@ -89,14 +89,19 @@ def _sorted_by(outcomes: dict[str, str]) -> str:
     return sentences(*(kind.format(listed(name for name in outcomes if outcomes[name] == kind)) for kind in kinds))
 
 
-def benefits(why: pd.DataFrame) -> str:
-    rows = why[why.metric == "benefit"].set_index("variant")
-    wordings = (
-        "The loss is below the baseline's with {}.",
-        "The loss is above the baseline's with {}.",
+def _benefit(row: pd.Series) -> str:
+    if row.low > -MATTERS and row.high < MATTERS:
+        return f"With {{}}, the loss is within {MATTERS:.0%} of the baseline's."
+    return signed(
+        row,
+        "With {}, the loss is below the baseline's.",
+        "With {}, the loss is above the baseline's.",
         "With {}, this run does not tell the loss from the baseline's.",
     )
-    return _sorted_by({str(name): signed(row, *wordings) for name, row in rows.iterrows()})
+
+
+def benefits(why: pd.DataFrame) -> str:
+    return _sorted_by({row.variant: _benefit(row) for _, row in why[why.metric == "benefit"].iterrows()})
 
 
 def lowest(rows: pd.DataFrame, score: str) -> str:
