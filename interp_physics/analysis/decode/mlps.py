@@ -19,9 +19,10 @@ _ROWS_AT_ONCE = 256
 
 def standardised_features(x: Tensor, fit: int) -> Tensor:
     """By the first `fit` rows. A feature that holds only float32 rounding becomes zero."""
-    x = x.double()
+    x = x.to(torch.float64, copy=True)
     spread = x[:fit].std(0)
-    return (x - x[:fit].mean(0)) / torch.where(spread > 1e-6 * x[:fit].abs().mean(0), spread, math.inf)
+    spread = torch.where(spread > 1e-6 * x[:fit].abs().mean(0), spread, math.inf)
+    return x.sub_(x[:fit].mean(0)).div_(spread)
 
 
 def whitened(x: Tensor, fit: int) -> Tensor:
@@ -33,7 +34,7 @@ def whitened(x: Tensor, fit: int) -> Tensor:
     size = (variances * scale**2).sum().clamp_min(1e-12).sqrt()
     # Turning back from the axes leaves nothing to their signs and order, which rounding decides.
     x = (x @ (axes * scale * 2 / size) @ axes.T).float()
-    return x.clamp(x[:fit].amin(0), x[:fit].amax(0))
+    return x.clamp_(x[:fit].amin(0), x[:fit].amax(0))
 
 
 @dataclass(frozen=True)

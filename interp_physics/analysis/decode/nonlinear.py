@@ -64,7 +64,7 @@ class _Rows:
     def by_mlps(self, layout: Layout) -> dict[Key, Tensor]:
         """Sites of one width train side by side. Permuted targets get MLPs of their own, so they neither help nor
         hinder the true ones."""
-        guesses = {}
+        guesses: dict[Key, Tensor] = {}
         for width in dict.fromkeys(x.shape[1] for x in self.x.values()):
             guesses |= self._side_by_side([key for key, x in self.x.items() if x.shape[1] == width], layout)
         return guesses
@@ -167,9 +167,11 @@ def probe_nonlinear(
         linear = rows.by_linear_probe(key)
         luckiest[key] = rows.mixed(key, linear, guesses[key], torch.cat(rows.folds))
         guesses[key] = rows.mixed(key, linear, guesses[key], rows.choosing)
+    # The activations are the largest thing held, and scoring needs none.
+    rows.x.clear()
 
     bootstrap = Bootstrap(trajectories, seed, torch.cat(folds.scored))
     low = rows.r2(guesses, bootstrap, CAUTIOUS)
     high = rows.r2(luckiest, bootstrap, HOPEFUL)
-    scores = {key: bracketed(low[key], high[key]) for key in rows.x}
+    scores = {key: bracketed(low[key], high[key]) for key in guesses}
     return tabulate(names, scores, {key: rows.choosing_error(key, guess) for key, guess in guesses.items()})
