@@ -37,12 +37,13 @@ def measured(job):
 
 
 def large_table():
+    """Medians of five turns each. The peak is that of the whole process, with torch loaded."""
     read = ip.read_trajectories
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         file = Path(folder) / "tracks.csv"
         write_tracks(file)
-        theirs = measured(lambda: len(pd.read_csv(file)))
-        ours = measured(lambda: len(read(file)))
+        turns = [(measured(lambda: len(pd.read_csv(file))), measured(lambda: len(read(file)))) for _ in range(5)]
+        theirs, ours = (pd.DataFrame(rows).median().to_dict() for rows in zip(*turns, strict=True))
         job = f"5 million rows, {file.stat().st_size / 1e6:.0f} MB"
     for reader, row in {"pandas.read_csv": theirs, "ip.read_trajectories": ours}.items():
         ratios = {"times pandas": row["s"] / theirs["s"], "by CPU time": row["CPU s"] / theirs["CPU s"]}
@@ -51,7 +52,7 @@ def large_table():
 
 def window_coverage():
     """The true mean is 0. A recording remembers its past for 5 windows, and each of several has its own offset."""
-    for recordings in (1, 3, 5, 10, 40):
+    for recordings in (1, 2, 3, 4, 5, 10, 40):
         covered = []
         for seed in range(TRIALS):
             rng = np.random.default_rng([recordings, seed])

@@ -151,6 +151,10 @@ def test_a_file_read_in_many_blocks_keeps_its_values_and_lines(read, monkeypatch
         read(CLEAN.rpartition(",")[0] + ",high")
 
 
+def test_a_table_above_the_one_that_is_read_is_not_lost_in_silence(read):
+    assert says(read("gain,offset\n1,2\n3,4\n5,6\n" + CLEAN), "numbers above the header on line 5")
+
+
 def test_bodies_side_by_side_may_move_together(read):
     data = read(LAYOUTS["Tracker, three masses"][0], coordinates=["mass_a_x", "mass C y"])
     assert_array_equal(paths(data)[0], np.c_[PATHS[0, :, 0], PATHS[2, :, 1]])
@@ -258,7 +262,7 @@ def test_what_is_left_out_is_said_in_a_warning(read):
         ({"dt": 2.5}, "nearest are 2 and 3"),
         ({"steps": 13}, "no recording has more than 12"),
         ({"steps": 2.5}, "3 to 10,000 steps"),
-        ({"dt": float("nan")}, "positive number"),
+        ({"dt": float("nan")}, "one positive number"),
         ({"id": "trak"}, "Unknown column 'trak'"),
     ],
 )
@@ -289,6 +293,8 @@ def test_no_array_is_lost_or_mistaken(stored):
     for features, coordinates in [(PATHS[..., 0], ("x",)), (PATHS, ("x0", "x1"))]:
         world = stored(X=features, y=[0, 1, 0]).world
         assert (world.columns, world.quantities) == (coordinates, ("y",))
+    world = stored(x=PATHS[..., 0], velocity=PATHS).world
+    assert (world.columns, world.quantities) == (("x",), ("velocity_0", "velocity_1"))
     with pytest.raises(ip.InputError, match="coordinates="):
         stored(X=PATHS[..., 0], y=PATHS[..., 1])
 

@@ -26,7 +26,7 @@ def _floats(name: str, given: Any) -> Array:
         array = np.ma.asarray(given.detach().cpu().double() if isinstance(given, torch.Tensor) else given)
         if array.dtype.kind in "Mm":
             array = np.ma.asarray((array.data - array.data.min()) / np.timedelta64(1, "D"))
-        values = array.astype(np.float64, casting="same_kind").filled(np.nan)
+        values = np.ma.filled(array.astype(np.float64, casting="same_kind"), np.nan)
     except (TypeError, ValueError):
         raise InputError(f"{name!r} must be an array of real numbers, or a list of such arrays.") from None
     if np.isinf(values).any():
@@ -88,8 +88,23 @@ def _joined_name(arrays: Mapping[str, Pieces], options: Options) -> str | None:
         if name.lower() == "observations":
             return name
     deep = [name for name, pieces in arrays.items() if len(_shape(pieces)) == 3]
-    deep = [name for name in deep if name in options.coordinates] or deep
+    wanted = [name.lower() for name in options.coordinates] or names.AXES
+    named = [name for name in arrays if name.lower() in wanted and len(_shape(arrays[name])) > 1]
+    if named:
+        deep = [name for name in deep if name in named]
     return deep[0] if len(deep) == 1 else None
+
+
+def _by_component(arrays: Mapping[str, Pieces]) -> dict[str, Pieces]:
+    """Any other array of vectors, such as `velocity`, becomes `velocity_0`, `velocity_1` and so on."""
+    found: dict[str, Pieces] = {}
+    for name, pieces in arrays.items():
+        shape = _shape(pieces)
+        if len(shape) == 3 and shape[-1] <= _WIDEST:
+            found |= _split(pieces, [f"{name}_{number}" for number in range(shape[-1])], arrays)
+        else:
+            found[name] = pieces
+    return found
 
 
 def _default_coordinates(arrays: Mapping[str, Pieces]) -> list[str]:
@@ -156,9 +171,10 @@ def recordings_in(given: Mapping[str, Any], options: Options, *, finds_clock: bo
     arrays = {str(name): _pieces(name, values) for name, values in given.items()}
     wanted = options.coordinates
     if (joined := _joined_name(arrays, options)) is not None:
-        parts = _split(arrays.pop(joined), [] if wanted == [joined] else wanted, arrays)
+        parts = _split(arrays.pop(joined), [] if names.lowered(wanted) == [joined.lower()] else wanted, arrays)
         wanted = list(parts)
         arrays = parts | arrays
+    arrays = _by_component(arrays)
     keys = list(arrays)
     coordinates = [keys[names.find(name, keys)] for name in wanted] or _default_coordinates(arrays)
     inputs = [keys[names.find(name, keys)] for name in options.inputs]

@@ -16,6 +16,8 @@ _JITTER = 0.27
 _SPANS = (8, 32, 128)
 _OTHER_RATE, _FEWEST_FOR_A_RATE = 0.03, 20
 _EXACT = 1e-4
+_FITTED = 200_000
+"""More steps than this would not make dt any better."""
 
 
 @dataclass(frozen=True)
@@ -35,16 +37,17 @@ def runs(breaks: NDArray[np.bool_]) -> tuple[Indices, Indices]:
 
 def _first_guess(gaps: Array) -> float:
     """The median, unless so many frames were dropped that it spans two."""
-    low, middle = np.quantile(gaps[:: max(1, len(gaps) // 100_003)], [0.1, 0.5], method="lower")
+    low, middle = np.quantile(gaps, [0.1, 0.5], method="lower")
     return float(low if low < 0.55 * middle else middle)
 
 
 def _fitted_step(gaps: Array, usual: NDArray[np.bool_]) -> float:
     """The slope of the times by least squares, within runs of usual steps. Rounding moves it less than a mean."""
-    firsts, lengths = runs(~usual)
-    after = (np.arange(len(gaps) + 1) - firsts.repeat(lengths))[1:]
+    part = slice(usual.argmax(), usual.argmax() + _FITTED)
+    firsts, lengths = runs(~usual[part])
+    after = (np.arange(lengths.sum()) - firsts.repeat(lengths))[1:]
     weights = after * (lengths.repeat(lengths)[1:] - after).astype(np.float64)
-    return float(weights @ np.where(usual, gaps, 0) / weights.sum())
+    return float(weights @ gaps[part] / weights.sum())
 
 
 def _root_mean_square(values: Array) -> float:
@@ -61,50 +64,51 @@ def _is_uneven(errors: Array, others: Array) -> bool:
     return any(_root_mean_square(values) > _WANDER * span**0.5 for span, values in sums.items())
 
 
-def _at_another_rate(ratios: Array, usual: NDArray[np.bool_], recording: Indices) -> int | None:
-    """A recording whose own step is not the others'."""
-    steps = np.bincount(recording)
-    counts = np.bincount(recording, usual)
-    errors = np.bincount(recording, np.where(usual, ratios - 1, 0))
-    differs = (steps >= _FEWEST_FOR_A_RATE) & ((np.abs(errors) > _OTHER_RATE * counts + 1) | (counts == 0))
-    return int(differs.argmax()) if differs.any() else None
+def _at_another_rate(errors: Array, unusual: Indices, is_new: NDArray[np.bool_]) -> slice | None:
+    """The steps of a recording whose own rate is not the others'."""
+    firsts, lengths = runs(is_new)
+    counts = lengths - 1 - np.bincount(firsts.searchsorted(unusual, "right") - 1, minlength=len(firsts))
+    drifts = np.add.reduceat(errors, firsts[firsts < len(errors)])
+    for recording in np.flatnonzero(lengths > _FEWEST_FOR_A_RATE):
+        if not counts[recording] or abs(drifts[recording]) > _OTHER_RATE * counts[recording] + 1:
+            return slice(firsts[recording], firsts[recording] + lengths[recording] - 1)
+    return None
 
 
-def beat(times: Array, recording: Indices, name: str, place: Callable[[int], str], if_repeated: str) -> Beat:
-    """The rows are in order, by recording and then by time, and some recording has two."""
-    within = np.flatnonzero(np.diff(recording) == 0)
-    every_gap = np.diff(times)
-    gaps = every_gap[within]
-    if not gaps.all():
-        row = int(within[gaps.argmin()])
+def beat(times: Array, is_new: NDArray[np.bool_], name: str, place: Callable[[int], str], if_repeated: str) -> Beat:
+    """The rows are in order, and some recording has two. `is_new` tells where one begins after a row."""
+    gaps = np.diff(times)
+    within = ~is_new
+    if (repeated := (gaps == 0) & within).any():
+        row = int(repeated.argmax())
         raise InputError(
             f"Repeated time: {place(row)} and {place(row + 1)} have the same {name} in one recording. {if_repeated}"
         )
-    step = _first_guess(gaps)
+    part = slice(within.argmax(), within.argmax() + _FITTED)
+    step = _first_guess(gaps[part][within[part]])
     for _ in range(2):
-        usual = np.abs(gaps - step) < 0.499 * step
+        usual = within & (gaps > 0.501 * step) & (gaps < 1.499 * step)
         step = float(gaps.mean(where=usual))
-    advances = np.ones(len(every_gap), np.int64)
-    others = gaps[~usual] / step
-    advances[within[~usual]] = np.where(others < 1, 0, others.round().clip(2, 1e9))
-    errors = gaps[usual] / step - 1
-    jitter = _root_mean_square(errors)
-    if jitter < _EXACT and not len(others):
-        return Beat(step, advances, 0.0)
+    unusual = np.flatnonzero(within & ~usual)
+    others = gaps[unusual] / step
+    advances = np.ones(len(gaps), np.int32)
+    advances[unusual] = np.where(others < 1, 0, others.round().clip(2, 1e9))
+    errors = np.divide(gaps, step, out=np.empty(len(gaps), np.float32))
+    errors -= 1
+    errors[~usual] = 0
 
-    odd = _at_another_rate(gaps / step, usual, recording[within])
+    odd = _at_another_rate(errors, unusual, is_new)
     if odd is not None:
-        own = recording[within] == odd
         raise InputError(
-            f"The recording at {place(int(within[own][0]))} has steps of {np.median(gaps[own]):g} in {name}, and "
-            f"others have {step:g}. Read recordings of one rate at a time."
+            f"The recording at {place(odd.start)} has steps of {np.median(gaps[odd]):g} in {name}, and others have "
+            f"{step:g}. Read recordings of one rate at a time."
         )
+    errors = errors[usual]
     if _is_uneven(errors, others):
-        low, high = np.quantile(gaps, [0.1, 0.9])
+        low, high = np.quantile(gaps[within], [0.1, 0.9])
         raise InputError(
             f"The steps of {name} are uneven: they run from {low:g} to {high:g}, and a model needs one dt. Interpolate "
             "the recording onto even times (`np.interp`), or name another clock with time= (--time)."
         )
-    is_usual = np.zeros(len(every_gap), bool)
-    is_usual[within[usual]] = True
-    return Beat(_fitted_step(every_gap, is_usual), advances, jitter if jitter > _EXACT else 0.0)
+    jitter = _root_mean_square(errors)
+    return Beat(_fitted_step(gaps, usual), advances, jitter if jitter > _EXACT else 0.0)

@@ -30,6 +30,8 @@ class Layout:
     """The other rows of text around the header: the table's title, groups of columns, units."""
     first_line: int
     """Of the data."""
+    values_above: int
+    """How many rows above the header hold numbers."""
 
 
 @dataclass(frozen=True)
@@ -124,8 +126,9 @@ def _candidates(head: list[str], separator: str, role: Role) -> Iterator[tuple[t
         values = sum(len(row.values & titled) for row in data)
         if values or header.known > 1:
             beside = [row.cells for row in block if row is not header]
+            above = sum(not row.is_text and row.line < header.line for row in rows)
             first_line = data[0].line if data else block[-1].line + 1
-            layout = Layout(separator, _decimal(data), header.cells, header.line, beside, first_line)
+            layout = Layout(separator, _decimal(data), header.cells, header.line, beside, first_line, above)
             yield (values * (1 + header.known), header.known), layout
 
 

@@ -1,9 +1,10 @@
 """What every reader gives: recordings as they were made, before they are cut into windows."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from numbers import Integral, Real
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,16 +14,26 @@ from interp_physics.errors import InputError
 
 FEWEST_STEPS, MOST_STEPS = 3, 10_000
 Array = NDArray[np.float64]
-Indices = NDArray[np.int64]
+Indices = NDArray[np.signedinteger]
 
 
 def as_names(given: str | Sequence[str] | None) -> list[str]:
     if given is None:
         return []
-    names = list(given) if isinstance(given, list | tuple) else [given]
+    names = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
     if not all(isinstance(name, str) for name in names):
         raise InputError(f"Columns are given by their names, got {given!r}.")
     return names
+
+
+def as_positive(name: str, given: Any) -> float | None:
+    """A number, or an array of just one, as files of arrays hold them."""
+    if given is None:
+        return None
+    array = np.asarray(given)
+    if array.size != 1 or array.dtype.kind not in "fiu" or not 0 < array.item() < math.inf:
+        raise InputError(f"{name} must be one positive number, got {given!r}.")
+    return float(array.item())
 
 
 @dataclass(frozen=True)
@@ -42,9 +53,6 @@ class Options:
     day_first: bool | None = None
 
     def __post_init__(self) -> None:
-        for name, value in {"dt": self.dt, "rate": self.rate}.items():
-            if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
-                raise InputError(f"{name} must be a positive number, got {value!r}.")
         steps = self.steps
         if steps is not None and not (isinstance(steps, Integral) and FEWEST_STEPS <= int(steps) <= MOST_STEPS):
             raise InputError(f"A window has {FEWEST_STEPS} to {MOST_STEPS:,} steps, got {steps!r}.")

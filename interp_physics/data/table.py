@@ -49,7 +49,7 @@ class Table:
         """NaN where a value is missing, unless the column must be `complete`."""
         cells = self.cells[column]
         values = cells.to_numpy(np.float64, na_value=np.nan) if is_numeric_dtype(cells) else self._parsed(column)
-        faulty = np.abs(values) >= _LARGEST_NUMBER
+        faulty = (values >= _LARGEST_NUMBER) | (values <= -_LARGEST_NUMBER)
         if complete:
             faulty |= np.isnan(values)
         if faulty.any():

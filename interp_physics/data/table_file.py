@@ -2,7 +2,6 @@
 
 import csv
 import io
-import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,6 +10,7 @@ from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from interp_physics import memory
 from interp_physics.data.layout import MISSING, Layout, Role, find_layout, is_comment, split
@@ -20,7 +20,9 @@ from interp_physics.errors import InputError
 MAX_BYTES = 2_000_000_000
 _EXACT_BYTES = 32_000_000
 """A larger file gets pandas' quicker parser, which may be off in a number's sixteenth digit."""
-_HEAD_LINES, _HEAD_CHARACTERS, _CHARACTERS_AT_ONCE = 300, 2**20, 2**23
+_SETTINGS = 3
+"""So many rows of numbers above the header may be another table, and not its settings."""
+_HEAD_LINES, _HEAD_CHARACTERS, _CHARACTERS_AT_ONCE = 300, 2**20, 2**22
 
 
 def check_file(file: Path) -> int:
@@ -57,20 +59,20 @@ class _Rows:
 
     def __init__(self, layout: Layout, header: str, options: dict[str, Any]) -> None:
         self.layout = layout
-        self.header = header + "\n"
+        self.header = f"{header}\n"
         self.options = options
         self.needed = max(place for place, title in enumerate(layout.titles, 1) if title)
         self.notes: list[str] = []
+        if layout.values_above >= _SETTINGS:
+            self.notes.append(f"The numbers above the header on line {layout.header_line} were not read.")
 
-    def _is_regular(self, lines: list[str]) -> bool:
-        """Whether each line is one whole row, which is quickly seen."""
-        separator = self.layout.separator
-        counts = set(map(str.count, lines, itertools.repeat(separator)))
-        if counts != {len(self.layout.titles) - 1} or self.header in lines:
-            return False
-        text = "".join(lines)
-        quoted = "".join(text.split('"')[1::2])
-        return "#" not in text and separator not in quoted and "\n" not in quoted
+    def _is_regular(self, marks: bytes) -> bool:
+        """Whether each line is one whole row. Its `marks` are then one pattern repeated."""
+        # Quotes that hold none of the marks leave empty pairs.
+        marks = marks.replace(b'""', b"")
+        row = self.layout.separator.encode() * (len(self.layout.titles) - 1) + b"\n"
+        # Runs of spaces are one separator.
+        return self.layout.separator != " " and marks == row * (len(marks) // len(row))
 
     def _without_comments(self, lines: list[str]) -> Iterator[str]:
         """A comment may hold a lone quote, which must not reach the parser."""
@@ -121,32 +123,40 @@ class _Rows:
             **self.options,
         )
 
-    def block(self, lines: list[str], first_line: int, ends_file: bool) -> pd.DataFrame | None:
-        # Runs of spaces upset a count of separators.
-        if self.layout.separator != " " and self._is_regular(lines):
-            cells = self._parsed("".join(lines), self.layout.separator)
-            # An empty row is nothing, but a row of NaNs is a dropped frame.
-            blank = np.flatnonzero(cells.isna().all(axis=1))
-            empty = [row for row in blank if not any(split(lines[row], self.layout.separator))]
-            return cells.drop(empty).set_axis(first_line + np.delete(np.arange(len(lines)), empty))
-        rows = dict(self._checked(lines, first_line, ends_file))
+    def block(self, text: str, marks: bytes, first_line: int, ends_file: bool) -> pd.DataFrame | None:
+        if self._is_regular(marks):
+            cells = self._parsed(text, self.layout.separator)
+            may_hold_header = not is_numeric_dtype(cells[self.needed - 1]) and self.header in text
+            # An empty row is nothing, but a row of NaNs is a dropped frame, and only their text tells which it is.
+            may_be_empty = all(cells[place].hasnans for place in cells)
+            if not may_hold_header and not may_be_empty:
+                return cells.set_axis(pd.RangeIndex(first_line, first_line + len(cells)))
+        rows = dict(self._checked(io.StringIO(text).readlines(), first_line, ends_file))
         if not rows:
             return None
-        text = io.StringIO()
-        csv.writer(text, delimiter=";").writerows(rows.values())
-        return self._parsed(text.getvalue(), ";").set_axis(np.fromiter(rows, np.int64))
+        plain = io.StringIO()
+        csv.writer(plain, delimiter=";").writerows(rows.values())
+        return self._parsed(plain.getvalue(), ";").set_axis(np.fromiter(rows, np.int64))
 
     def blocks(self, stream: TextIO) -> Iterator[pd.DataFrame]:
+        def whole_lines() -> str:
+            text = stream.read(_CHARACTERS_AT_ONCE) + stream.readline()
+            if text and not text.endswith("\n"):
+                text += "\n"
+            return text
+
         first_line = self.layout.first_line
         for _ in range(first_line - 1):
             stream.readline()
-        following = stream.readlines(_CHARACTERS_AT_ONCE)
-        while lines := following:
-            following = stream.readlines(_CHARACTERS_AT_ONCE)
-            cells = self.block(lines, first_line, ends_file=not following)
+        unmarked = bytes(set(range(256)) - set(f'{self.layout.separator}\n"#'.encode()))
+        following = whole_lines()
+        while text := following:
+            following = whole_lines()
+            marks = text.encode().translate(None, unmarked)
+            cells = self.block(text, marks, first_line, ends_file=not following)
             if cells is not None:
                 yield cells
-            first_line += len(lines)
+            first_line += marks.count(b"\n")
 
 
 def read_table(file: Path, role: Role, *, decimal: str | None = None, as_text: bool = False) -> Table:
@@ -164,7 +174,7 @@ def read_table(file: Path, role: Role, *, decimal: str | None = None, as_text: b
         layout = replace(layout, decimal=decimal or layout.decimal)
         rows = _Rows(layout, head[layout.header_line - 1], options)
         stream.seek(0)
-        blocks = [block for block in rows.blocks(stream) if len(block)]
+        blocks = list(rows.blocks(stream))
     if not blocks:
         raise InputError(f"There are no rows under the header on line {layout.header_line}.")
     cells = pd.concat(blocks)

@@ -25,16 +25,19 @@ def _named(table: Table, meanings: tuple[str, ...], taken: list[int]) -> list[in
 
 def _codes(cells: pd.Series) -> Indices:
     """A number for each name, in the names' order, or −1 for none. 1 and 1.0 are one name, and come before 10."""
+    if cells.dtype == np.int64 and cells.min() >= 0 and cells.max() < len(cells):
+        # Small whole numbers, as trackers give, are ranked by counting, which is quicker than hashing.
+        return (np.cumsum(np.bincount(cells) > 0, dtype=np.int32) - 1)[cells.to_numpy()]
     codes, distinct = pd.factorize(cells)
     texts = pd.Series(distinct.astype(str)).str.strip().str.normalize("NFC")
     numbers = pd.to_numeric(texts.str.replace(",", "."), errors="coerce")
     keys = pd.DataFrame({"number": numbers, "text": texts.mask(numbers.notna(), "")})
     ranks = keys.groupby(["number", "text"], dropna=False).ngroup().mask(texts.isin(MISSING), -1)
-    return np.append(ranks.to_numpy(np.int64), -1)[codes]
+    return np.append(ranks, -1).astype(np.int32)[codes]
 
 
 def _combined(first: Indices, second: Indices) -> Indices:
-    joint = first * (second.max() + 1) + second
+    joint = first.astype(np.int64) * (second.max() + 1) + second
     return np.where((first < 0) | (second < 0), -1, pd.factorize(joint, sort=True)[0])
 
 
@@ -99,8 +102,8 @@ def _id_columns(table: Table, options: Options, taken: list[int]) -> dict[int, I
         places = [names.find(name, table.titles) for name in options.id]
         return {place: _codes(table.cells[place]) for place in places}
     # TrackMate's ID has another value in each row.
-    named = {place: table.cells[place] for place in _named(table, names.IDS, taken)}
-    return {place: _codes(cells) for place, cells in named.items() if 0 < cells.nunique() < cells.count()}
+    named = {place: _codes(table.cells[place]) for place in _named(table, names.IDS, taken)}
+    return {place: codes for place, codes in named.items() if 0 < codes.max() + 1 < np.count_nonzero(codes >= 0)}
 
 
 def _coordinates(table: Table, options: Options, together: list[str]) -> dict[str, int]:

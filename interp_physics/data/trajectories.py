@@ -13,7 +13,7 @@ import torch
 
 from interp_physics.data import arrays, names, tidy
 from interp_physics.data.angles import refuse_wraps, unwrap
-from interp_physics.data.recordings import Options, Recordings, as_names
+from interp_physics.data.recordings import Options, Recordings, as_names, as_positive
 from interp_physics.data.table import from_frame
 from interp_physics.data.table_file import check_file, read_table
 from interp_physics.data.windows import Windows, cut
@@ -24,6 +24,8 @@ from interp_physics.worlds.recorded import ReadingOptions, RecordedWorld
 from interp_physics.worlds.trajectories import Trajectories
 from interp_physics.worlds.units import Units, check_resolution
 
+_MEASURED = 250_000
+"""So many steps tell the sizes of a recording's numbers. A model measures all that it trains on for itself."""
 _THROUGH_ARRAYS = 'and give its arrays to `ip.from_arrays({"x": [one, another]}, dt=...)`'
 _THROUGH_FRAME = "and give the DataFrame to `ip.read_trajectories`"
 _OTHER_FORMATS = {
@@ -36,7 +38,7 @@ _OTHER_FORMATS = {
 
 def _windowed(recordings: Recordings, windows: Windows, angles: list[str]) -> tuple[dict[str, np.ndarray], list[str]]:
     """Each column as [window, step], and notes on the quantities that are missing somewhere."""
-    rows = windows.rows[windows.picks]
+    rows = windows.rows[windows.picks].astype(np.intp)
     found, blank = {}, []
     for name, column in recordings.columns.items():
         if name in angles:
@@ -65,22 +67,23 @@ def _trajectories(recordings: Recordings, options: Options, source: str = "") ->
     seen = [*coordinates, *recordings.inputs]
     hidden = sorted(columns.keys() - seen)
     state = torch.from_numpy(np.stack([columns.pop(name) for name in (*seen, *hidden)], -1))
-    observations = state[..., : len(seen)]
+    observations = state[:: 1 + windows.picks.size // _MEASURED, :, : len(seen)]
     check_resolution(observations, seen, range(len(coordinates)))
 
     origins = Origins(torch.from_numpy(windows.recording), torch.from_numpy(windows.start))
     steps = state.shape[1]
     as_read = {key: getattr(options, key) for key in ReadingOptions.model_fields}
+    as_read["steps"] = steps if origins.cut else None
     world = RecordedWorld(
         steps=steps,
         dt=windows.dt,
-        coordinates=coordinates,
-        inputs=recordings.inputs,
-        quantities=hidden,
-        angles=angles,
-        jumps=jumps,
-        read_with=ReadingOptions(**as_read | {"steps": steps if origins.cut else None}),
-        **vars(Units.of(observations, state[..., : len(coordinates)])),
+        coordinates=tuple(coordinates),
+        inputs=tuple(recordings.inputs),
+        quantities=tuple(hidden),
+        angles=tuple(angles),
+        jumps=tuple(jumps),
+        read_with=ReadingOptions(**as_read),
+        **vars(Units.of(observations, observations[..., : len(coordinates)])),
     )
     left_out = [*recordings.left_out, *blank, *windows.left_out]
     if left_out:
@@ -88,6 +91,14 @@ def _trajectories(recordings: Recordings, options: Options, source: str = "") ->
     whole = replace(world.trajectories(state), origins=origins)
     notes = (*recordings.remarks, *windows.remarks, *left_out)
     return replace(whole, origins=replace(origins, source=whole), notes=notes)
+
+
+def _options(
+    coordinates: Any, inputs: Any, angles: Any, jumps: Any, id: Any, dt: Any, rate: Any, **rest: Any
+) -> Options:
+    columns = {"coordinates": coordinates, "inputs": inputs, "angles": angles, "jumps": jumps, "id": id}
+    given: dict[str, Any] = {key: as_names(value) for key, value in columns.items()}
+    return Options(**given, dt=as_positive("dt", dt), rate=as_positive("rate", rate), **rest)
 
 
 def from_arrays(
@@ -117,7 +128,7 @@ def from_arrays(
     >>> ip.from_arrays({"x": [torch.arange(400.0), torch.arange(600.0)]}, rate=100, dt=0.1, steps=20).notes[-1]
     '2 recordings gave 5 windows of 20 steps, 0.1 apart.'
     """
-    options = Options(*map(as_names, (coordinates, inputs, angles, jumps)), [], time, dt, rate, steps)
+    options = _options(coordinates, inputs, angles, jumps, None, dt, rate, time=time, steps=steps)
     if isinstance(columns, pd.DataFrame):
         return _trajectories(tidy.recordings_in(from_frame(columns), options), options)
     given = columns if isinstance(columns, Mapping) else {"observations": columns}
@@ -130,11 +141,9 @@ def _stored_arrays(file: Path, options: Options) -> Recordings:
     steps = [stored.pop(name) for name in list(stored) if name.lower() == "dt"]
     recordings = arrays.recordings_in(stored, options, finds_clock=True, lower=True)
     recordings = replace(recordings, left_out=notes)
-    if not steps or options.time is not None:
+    step = as_positive("'dt'", next(iter(steps), None))
+    if step is None or options.time is not None:
         return recordings
-    if steps[0].size != 1 or steps[0].dtype.kind not in "fiu" or not 0 < steps[0].item() < np.inf:
-        raise InputError("'dt' must be one positive number.")
-    step = float(steps[0].item())
     clock = recordings.clock
     if clock is None or clock.counts_frames:
         return replace(recordings, step=step)
@@ -192,8 +201,8 @@ def read_trajectories(
     >>> data.observations.shape, data.world.dt
     (torch.Size([6, 20, 1]), 0.05)
     """
-    columns = map(as_names, (coordinates, inputs, angles, jumps, id))
-    options = Options(*columns, time, dt, rate, steps, decimal, day_first)
+    marks = {"decimal": decimal, "day_first": day_first}
+    options = _options(coordinates, inputs, angles, jumps, id, dt, rate, time=time, steps=steps, **marks)
     if isinstance(path, pd.DataFrame):
         table = replace(from_frame(path), decimal=decimal or ".", decimal_is_given=decimal is not None)
         return _trajectories(tidy.recordings_in(table, options), options)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from interp_physics.data.clock import Beat, beat, runs
@@ -51,18 +52,21 @@ def _usable(recordings: Recordings) -> tuple[Indices, list[str]]:
             first = recordings.place(int(lacking.argmax()))
             left_out.append(f"Left out for lack of {what}: {_counted(lacking.sum(), 'row')}, first on {first}.")
             usable &= ~lacking
-    return np.flatnonzero(usable), left_out
+    return np.arange(len(usable), dtype=np.int32)[usable], left_out
 
 
-def _in_order(rows: Indices, recording: Indices, times: Array) -> Indices:
-    def by_recording(rows: Indices) -> Indices:
-        # NumPy sorts small integers by their digits, which is several times quicker.
-        return rows[recording[rows].astype(np.min_scalar_type(recording.max(initial=0))).argsort(kind="stable")]
-
-    rows = by_recording(rows)
-    if ((np.diff(times[rows]) < 0) & (np.diff(recording[rows]) == 0)).any():
-        rows = by_recording(rows[times[rows].argsort()])
-    return rows
+def _in_order(rows: Indices, recording: Indices, times: Array) -> tuple[Indices, Indices, Array]:
+    """The rows by recording and then by time, and those two in that order."""
+    # NumPy sorts small integers by their digits, which is several times quicker.
+    small = recording.astype(np.min_scalar_type(-1 - recording.max(initial=0)))
+    rows = rows[small[rows].argsort(kind="stable")]
+    recording = small[rows]
+    ordered = times[rows]
+    if ((ordered[1:] < ordered[:-1]) & (recording[1:] == recording[:-1])).any():
+        rows = rows[ordered.argsort()]
+        rows = rows[small[rows].argsort(kind="stable")]
+        ordered = times[rows]
+    return rows, recording, ordered
 
 
 def _stride(step: float, options: Options, counts_frames: bool) -> int:
@@ -102,17 +106,19 @@ def _times(recordings: Recordings) -> Array:
     return pd.Series(recordings.recording).groupby(recordings.recording).cumcount().to_numpy(np.float64)
 
 
-def _beat(recordings: Recordings, rows: Indices, times: Array, options: Options) -> tuple[Beat, list[str]]:
+def _beat(
+    recordings: Recordings, rows: Indices, times: Array, is_new: NDArray[np.bool_], options: Options
+) -> tuple[Beat, list[str]]:
     """In the user's unit of time, with what to tell them."""
     if recordings.clock is None:
         step = recordings.step or (1 / options.rate if options.rate else options.dt or 1.0)
         remark = f"There is no clock, so rows are taken to be {step:g} apart."
-        return Beat(step, np.diff(times[rows]).astype(np.int64), 0.0), [remark]
+        return Beat(step, np.diff(times).astype(np.int64), 0.0), [remark]
 
     def place(row: int) -> str:
         return recordings.place(int(rows[row]))
 
-    found = beat(times[rows], recordings.recording[rows], repr(recordings.clock.name), place, recordings.if_repeated)
+    found = beat(times, is_new, repr(recordings.clock.name), place, recordings.if_repeated)
     # Further digits would be the clock's rounding.
     step = recordings.step or float(f"{found.step:.6g}") / (options.rate or 1)
     remarks = [f"Its steps vary by {found.jitter:.2%}, and are taken as even."] if found.jitter else []
@@ -121,26 +127,41 @@ def _beat(recordings: Recordings, rows: Indices, times: Array, options: Options)
 
 def _ticks(advances: Indices, is_new: NDArray[np.bool_], stride: int) -> Indices:
     """Each row's steps since its recording began. No window may span a step that was far too short."""
-    ticks = np.append(0, np.where(advances > 0, advances, 2 * stride).cumsum())
-    firsts, lengths = runs(is_new)
-    return ticks - ticks[firsts].repeat(lengths)
+    ticks = np.zeros(len(advances) + 1, np.int64)
+    ticks[1:] = advances
+    ticks[1:][advances <= 0] = 2 * stride
+    firsts = runs(is_new)[0]
+    # Each recording's first row takes back all the steps of the one before.
+    ticks[firsts] = 0
+    ticks[firsts[1:]] = -np.add.reduceat(ticks, firsts)[:-1]
+    return ticks.cumsum(out=ticks)
 
 
 def cut(recordings: Recordings, options: Options) -> Windows:
     rows, left_out = _usable(recordings)
-    times = _times(recordings)
-    rows = _in_order(rows, recordings.recording, times)
-    recording = recordings.recording[rows]
-    is_new = np.diff(recording) != 0
+    rows, recording, times = _in_order(rows, recordings.recording, _times(recordings))
+    is_new = recording[1:] != recording[:-1]
     if is_new.all():
-        raise InputError(" ".join([f"No recording has the {FEWEST_STEPS} steps that a window needs.", *left_out]))
-    found, remarks = _beat(recordings, rows, times, options)
+        raise InputError(
+            " ".join(
+                [
+                    f"No recording has the {FEWEST_STEPS} steps that a window needs. Are the axes and id right?",
+                    *left_out,
+                ]
+            )
+        )
+    found, remarks = _beat(recordings, rows, times, is_new, options)
     stride = _stride(found.step, options, recordings.clock is not None and recordings.clock.counts_frames)
     ticks = _ticks(found.advances, is_new, stride)
 
-    kept = np.flatnonzero(ticks % stride == 0)
-    is_next = np.diff(recording[kept]) != 0
-    is_gap = (np.diff(ticks[kept]) != stride) & ~is_next
+    kept = np.arange(len(rows), dtype=np.int32)
+    is_next = is_new
+    is_gap = found.advances != 1
+    if stride > 1:
+        kept = kept[ticks % stride == 0]
+        is_next = np.diff(recording[kept]) != 0
+        is_gap = np.diff(ticks[kept]) != stride
+    is_gap &= ~is_next
     firsts, lengths = runs(is_gap | is_next)
     count = int(is_new.sum()) + 1
     steps = int(options.steps or _default_steps(lengths, count))
@@ -150,7 +171,7 @@ def cut(recordings: Recordings, options: Options) -> Windows:
         raise InputError(" ".join([problem, advice, *left_out]))
     each = lengths // steps
     starts = firsts.repeat(each) + steps * (np.arange(each.sum()) - (each.cumsum() - each).repeat(each))
-    picks = kept[starts[:, None] + np.arange(steps)]
+    picks = sliding_window_view(kept, steps)[starts]
 
     dt = found.step if stride == 1 else float(f"{stride * found.step:.12g}")
     if stride > 1:
@@ -167,4 +188,5 @@ def cut(recordings: Recordings, options: Options) -> Windows:
         left_out.append(
             f"Left out as too few to fill a window: {len(kept) - picks.size:,} of {len(kept):,} steps{whole}."
         )
-    return Windows(rows, picks, recording[picks[:, 0]], ticks[picks[:, 0]] / (stride * steps), dt, remarks, left_out)
+    start = ticks[picks[:, 0]] / (stride * steps)
+    return Windows(rows, picks, recording[picks[:, 0]].astype(np.int64), start, dt, remarks, left_out)

@@ -1,5 +1,6 @@
 """Which of a file's trajectories a model trains on, and which are left to score it."""
 
+import warnings
 from pathlib import Path
 
 from interp_physics.errors import InputError
@@ -22,7 +23,12 @@ def training_part(data: Trajectories, out: Path) -> Trajectories:
     plans = [*out.glob(checkpoint.PLAN), *out.glob(f"seed-*/{checkpoint.PLAN}")]
     if plans and checkpoint.read_description(plans[0])["format_version"] == 1:
         return _format_1_split(data)[0]
-    return sampling.split(data, _SHARES)[0]
+    training, kept_out = sampling.split(data, _SHARES)
+    if not len(kept_out):
+        warnings.warn(
+            "Nothing is held out. To keep some of the time for scoring, give a shorter --window.", stacklevel=2
+        )
+    return training
 
 
 def held_out(model: Model, data: Trajectories) -> Trajectories:
