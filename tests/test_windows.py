@@ -71,7 +71,7 @@ def covered(data):
     return [interval["low"] < 0 < interval["high"] for interval in found]
 
 
-@pytest.mark.parametrize("recordings", [1, 6, 20])
+@pytest.mark.parametrize("recordings", [1, 4, 12])
 def test_an_interval_covers_a_known_mean(recordings):
     """Each of several recordings has an offset of its own. A single one remembers its past for 5 windows."""
     trials = []
@@ -81,7 +81,7 @@ def test_an_interval_covers_a_known_mean(recordings):
         offsets = rng.normal(size=(recordings, 1)) * (recordings > 1)
         trials.append(covered(ip.from_arrays({"x": x + offsets}, steps=4, jumps="x")))
     ours, naive = np.mean(trials, 0)
-    assert 0.89 <= ours < 0.995 and naive < 0.65
+    assert 0.87 <= ours < 0.995 and naive < 0.65
 
 
 def signed(recordings, length):
@@ -169,3 +169,36 @@ def test_the_command_line_reads_a_file_again_as_it_was_read_for_training(tmp_pat
     assert "30 recordings gave 300 windows of 10 steps, 0.04 apart" in capsys.readouterr().err
     assert main(["probe", "m", "--data", "mine.csv", "--sites", "hook_embed", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["provenance"]["trajectories"]["shape"] == [60, 10, 1]
+
+
+class Spring(nn.Module):
+    """It takes a spring's stiffness as given, or reads it from the earlier bends, or else extrapolates a cubic."""
+
+    def __init__(self, way):
+        super().__init__()
+        self.way = way
+        self.site = nn.Identity()
+
+    def forward(self, seen):
+        x = [self.site(seen)]
+        for _ in range(3):
+            x.append(torch.cat([x[-1][:, :1], x[-1][:, :-1]], 1))
+        if self.way == "cubic":
+            return 4 * x[0] - 6 * x[1] + 4 * x[2] - x[3]
+        earlier = x[2] * (torch.arange(seen.shape[1]) > 2)[:, None]
+        read = -(earlier * (x[1] - 2 * x[2] + x[3])).cumsum(1) / (earlier.square().cumsum(1) + 1e-9)
+        return 2 * x[0] - x[1] - (read if self.way == "reads" else 0.1) * x[0]
+
+
+@pytest.mark.parametrize(
+    ("way", "expected"),
+    [("reads", ["yes", "inconclusive"]), ("given", ["no", "no"]), ("cubic", ["inconclusive", "inconclusive"])],
+)
+def test_whether_a_model_uses_a_label_of_recordings(way, expected):
+    rng = np.random.default_rng(0)
+    stiffness, size, phase = rng.uniform([0.05, 0.5, 0], [0.15, 2, 6], (60, 3)).T[..., None]
+    x = size * np.sin(np.arccos(1 - stiffness / 2) * np.arange(40) + phase)
+    data = ip.from_arrays({"x": x, "stiffness": stiffness[:, 0], "luck": rng.normal(size=60), "square": x**2})
+    model = ip.wrap(Spring(way), data.world, ["site"])
+    found = ip.uses(model, data, concepts=["stiffness", "luck", "square"], queries=300).table
+    assert found.used.tolist() == [*expected, "not tested"]

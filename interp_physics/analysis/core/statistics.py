@@ -42,11 +42,30 @@ def _student_picks(count: int) -> int:
     return max(1, round(freedom * (1.96 / stdtrit(freedom, 0.975)) ** 2))
 
 
+def _window_counts(families: Tensor, recording: Tensor, seed: int) -> Tensor:
+    """Resamples of windows, given the family and the recording of each: [draw, family].
+
+    Of under five recordings, a draw takes just one, and resamples its stretches. That is as far as draws can differ.
+    """
+    count = int(families.max()) + 1
+    if len(recording.unique()) >= FEWEST_GROUPS:
+        return _resample_counts(count, _student_picks(count), seed)
+    rng = seeds.generator(seed, "bootstrap")
+    drawn = recording[torch.randint(len(recording), (RESAMPLES,), generator=rng)]
+    counts = torch.zeros(1 + RESAMPLES, count, dtype=torch.uint8)
+    counts[0] = 1
+    for one in recording.unique():
+        own = families[recording == one].unique()
+        draws = (drawn == one).nonzero()
+        counts[1 + draws, own] = _resample_counts(len(own), _student_picks(len(own)), seed)[1 + draws[:, 0]]
+    return counts
+
+
 def _note_scope(windows: Origins, families: int) -> None:
     if windows.few:
         note(
-            "These recordings are too few to resample, so splits and intervals go by stretches of time. An interval "
-            "is about more of the same recordings, and says nothing of others."
+            "These recordings are few, so splits and intervals go by stretches of time. An interval is about more of "
+            "the same recordings, and may be too narrow for others."
         )
     if families < FEWEST_GROUPS:
         note(f"An interval rests on only {families} recordings or stretches of time, and so covers less than 95%.")
@@ -75,11 +94,12 @@ class Bootstrap:
             self.families = sampling.families(trajectories, rows)
             self.weights = sampling.weights(trajectories)[rows]
         count = int(self.families.max()) + 1
-        picks = count
-        if windows is not None:
+        if windows is None:
+            self._counts = _resample_counts(count, count, seed)
+        else:
             _note_scope(windows, count)
-            picks = _student_picks(count)
-        self._counts = _resample_counts(count, picks, seed)
+            recording = windows.recording if rows is None else windows.recording[rows]
+            self._counts = _window_counts(self.families, recording, seed)
 
     def multiples(self, rows: slice | Tensor, draws: slice | Tensor = slice(None)) -> Float[Tensor, "draw row"]:
         """How much each of these trajectories counts in each draw."""

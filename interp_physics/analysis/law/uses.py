@@ -23,6 +23,7 @@ from interp_physics.analysis.law.moments import Moments
 from interp_physics.analysis.law.result import ForceLaw
 from interp_physics.analysis.law.rules import LAWFUL
 from interp_physics.analysis.law.symptoms import Symptoms
+from interp_physics.analysis.law.transplants import is_label, transplants
 from interp_physics.analysis.law.trial import Trial
 from interp_physics.errors import unknown
 from interp_physics.models.model import Model
@@ -32,6 +33,7 @@ from interp_physics.worlds.trajectories import Trajectories
 FOLLOWS, IGNORES = 0.25, 0.1
 """Bars on the gain: the change of the prediction, as a fraction of the change that physics makes."""
 _FEWEST_PAIRS, _MOST_PAIRS = 15, 200
+_CANDIDATES, _UNMOVED = 2000, 0.01
 USED_BY_VERDICT = dict.fromkeys(LAWFUL, "yes") | {"no law": "no"}
 
 Answer = tuple[str, Interval, str]
@@ -106,6 +108,27 @@ def _parameter(pairs: list[Contrast], moments: Moments, law: Callable[[], ForceL
     return "yes", smooth, reason
 
 
+def _label(subject: Subject, moments: Moments, name: str, most: int, law: Callable[[], ForceLaw], seed: int) -> Answer:
+    """Two recordings differ in much besides the label, so it is used only if the model's formula holds it too."""
+    found = transplants(subject, moments, name, most)
+    if found.gain.isfinite().sum() < _FEWEST_PAIRS:
+        return "not tested", UNDEFINED, "Too few recordings that differ in it pass through the same states."
+    bootstrap = moments.bootstrap(found.rows, seed)
+    gain = Interval(**estimate(bootstrap.medians(found.gain)))
+    reason = (
+        "A recording that differs in it lends its past to the same last two points, and the prediction follows with "
+        f"gain {gain.value:.2f}."
+    )
+    # Noise in the recorded steps shrinks a gain, so only a prediction that hardly moves at all ignores the label.
+    if found.gain.abs().nanquantile(0.9) < _UNMOVED:
+        return "no", gain, reason
+    if not gain.low > FOLLOWS:
+        return "inconclusive", gain, reason
+    if not any(symbol.name == name for formula in law().formula.values() for symbol in formula.free_symbols):
+        return "inconclusive", gain, f"{reason} But the model shows no law whose formula holds it."
+    return "yes", gain, f"{reason} The model's formula holds it too."
+
+
 def _geometry(subject: Subject, moments: Moments, seed: int) -> Answer:
     trial = Trial(subject, moments, seed)
     symptoms = Symptoms(trial, len(moments))
@@ -168,7 +191,9 @@ def uses(
         if concept == "force":
             return "not tested", UNDEFINED, f"The {world.name} world is of the first order, and has no force."
         if not world.can("motion"):
-            return "not tested", UNDEFINED, f"The {world.name} world has no equation of motion."
+            if concept not in trajectories.quantities or not is_label(moments, concept):
+                return "not tested", UNDEFINED, f"The {world.name} world has no equation of motion."
+            return _label(subject, Moments.of(model, trajectories, _CANDIDATES, seed), concept, pairs, found_law, seed)
         if concept in world.parameters:
             if not contrasts.varies(moments, concept):
                 return "not tested", UNDEFINED, "It is the same in all of these trajectories."
