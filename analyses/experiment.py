@@ -27,6 +27,7 @@ class Experiment:
         parser.add_argument("--workers", type=int)
         parser.add_argument("--device", default="cpu")
         parser.add_argument("--orbit", type=Path, help="a real table, for the question that needs one")
+        parser.add_argument("--recording", type=Path, help="pendulum.mat, for the question that needs it")
         self.args = parser.parse_args()
         self.device = self.args.device
         self.quick, self.trains = self.args.quick, self.args.quick or self.args.retrain

@@ -44,3 +44,14 @@ def test_the_notebook_shows_figures_and_tables(tmp_path, monkeypatch):
         output.get("data", {}).get("text/html", "") for cell in notebook.cells for output in cell.get("outputs", [])
     ]
     assert sum("<img" in html and "<table" in html for html in shown) == 5
+
+
+def test_the_real_pendulum_gives_the_rigs_constant(monkeypatch):
+    recording = EXAMPLES.parents[1] / "shared" / "recordings" / "pendulum.mat"
+    script = EXAMPLES / "real_pendulum.py"
+    assert len(script.read_text(encoding="utf-8").splitlines()) <= 25
+    if not recording.exists():
+        pytest.skip("the recording is not beside the project")
+    monkeypatch.setattr(sys, "argv", [str(script), str(recording)])
+    law = runpy.run_path(str(script))["law"]
+    assert law.verdict == "a law" and law.row(term="sin(theta)").value == pytest.approx(64.22, rel=0.02)

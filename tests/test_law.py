@@ -1,11 +1,8 @@
 """Whether a model has a law, and which, on models whose answer is known."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.io
 import sympy
 import torch
 from torch import nn
@@ -13,14 +10,13 @@ from torch import nn
 import interp_physics as ip
 from interp_physics import plotting
 from interp_physics.analysis.law.stencils import stencil
-from interp_physics.known import lawful, lawless, trained
+from interp_physics.known import lawful, lawless
 from interp_physics.known.kinds import KINDS, known_model
 from interp_physics.known.worlds import DampedPendulum, MagneticField
 
 KEPLER = ip.world("kepler", steps=60)
 PENDULUM = DampedPendulum(steps=24)
 HIDDEN = DampedPendulum(steps=24, stiffness=(2, 6))
-RECORDING = Path(__file__).parents[2] / "shared" / "recordings" / "pendulum.mat"
 FEW = {"queries": 300}
 
 
@@ -149,18 +145,6 @@ def test_units_origin_and_order_change_nothing(swings):
     errors = [found.where(metric="error").value.tolist() for found in (law, other)]
     assert errors[0] == pytest.approx(errors[1], rel=1e-3)
     assert float(other.formula["angle"].subs("angle", 51e9)) == pytest.approx(-3e9 * np.sin(1), rel=1e-3)
-
-
-def test_a_real_pendulum():
-    if not RECORDING.exists():
-        pytest.skip("the recording is not beside the project")
-    pieces = scipy.io.loadmat(RECORDING)["Y_id"].ravel()
-    data = ip.from_arrays({"theta": np.stack([piece[0, ::40] for piece in pieces])}, coordinates=["theta"], dt=0.04)
-    torch.manual_seed(0)
-    network = trained.fitted(lawful.OneStep(data.world, trained.LearnedForce(data)), data, 600, seed=0)
-    law = ip.force_law(ip.wrap(network, data.world, ["force"]), data)
-    assert law.verdict == "a law"
-    assert float(law.formula["theta"].coeff(sympy.sympify("sin(theta)"))) == pytest.approx(64.2, rel=0.02)
 
 
 def test_recordings_need_no_simulator(swings):
