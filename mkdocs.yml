@@ -45,6 +45,7 @@ nav:
   - docs/install.md
   - Guides:
       - docs/guides/has-my-model-learned-the-law.md
+      - docs/guides/recording-to-formula.md
       - docs/guides/gnn-injection.md
   - Methods:
       - docs/methods/index.md
@@ -62,6 +63,7 @@ nav:
   - Worlds and data:
       - docs/worlds.md
       - docs/extending.md
+      - docs/recordings.md
       - docs/real-orbits.md
   - Models:
       - docs/models.md
