@@ -5,27 +5,50 @@ from functools import partial
 from typing import Any
 
 import torch
+from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 _FEWEST_PRODUCTS = 2**22
 """Below this, setting oneDNN up for a new shape costs more than it saves."""
 _FEWEST_NUMBERS = 2**15
+_FEWEST_SCORES = 2**17
+_QUERIES_AT_ONCE = 32
 _HAS_WIDE_VECTORS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
-def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
-    """Its product has no gradient, and knows nothing of autocast or of the stacked weights of many seeds."""
+def _is_plain(x: Tensor, weight: Tensor) -> bool:
+    """These kernels know nothing of gradients, of autocast, or of the stacked weights of many seeds."""
     return (
-        _HAS_WIDE_VECTORS
-        and not torch.is_grad_enabled()
+        not torch.is_grad_enabled()
         and not torch.compiler.is_compiling()
-        and x.numel() // x.shape[-1] * weight.numel() >= _FEWEST_PRODUCTS
         and x.is_cpu
         and x.dtype == weight.dtype == torch.float32
         and type(weight) is nn.Parameter
         and not torch.is_autocast_enabled("cpu")
     )
+
+
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    return _HAS_WIDE_VECTORS and _is_plain(x, weight) and x.shape[:-1].numel() * weight.numel() >= _FEWEST_PRODUCTS
+
+
+def suits_causal_attention(q: Float[Tensor, "batch head pos d"], mask: Tensor, weight: Tensor) -> bool:
+    """`weight` is any that made the queries."""
+    queries, keys = mask.shape[-2:]
+    return _is_plain(q, weight) and queries == keys > _QUERIES_AT_ONCE and q.shape[:-1].numel() * keys >= _FEWEST_SCORES
+
+
+def causal_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Float[Tensor, "batch pos head d"]:
+    """The mask hides every later key, so a block of queries is given no key past its end. That halves the work."""
+    mask = mask.expand(1, q.shape[1], -1, -1)
+    gathered = q.new_empty(q.transpose(1, 2).shape)
+    for start in range(0, q.shape[2], _QUERIES_AT_ONCE):
+        own = slice(start, start + _QUERIES_AT_ONCE)
+        seen = slice(own.stop)
+        found = F.scaled_dot_product_attention(q[:, :, own], k[:, :, seen], v[:, :, seen], mask[:, :, own, seen])
+        gathered[:, own] = found.transpose(1, 2)
+    return gathered
 
 
 def linear(layer: nn.Linear, x: Tensor) -> Tensor:

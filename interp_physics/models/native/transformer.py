@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from interp_physics.models import kernels
 from interp_physics.models.forecasts import Forecast
 from interp_physics.models.hooks import Site
 from interp_physics.models.inputs import Inputs
@@ -18,6 +19,7 @@ from interp_physics.models.model import Edits
 from interp_physics.models.native.config import ModelConfig
 from interp_physics.models.native.cross_attention import CrossAttention
 from interp_physics.models.native.lens import Heads, LensConfig, LensNetwork
+from interp_physics.models.native.linear import Linear
 from interp_physics.models.native.shortcuts import CachedStepper, Past, Tokens, TransformerReplay
 from interp_physics.models.sites import BY_HEAD, PATTERN
 
@@ -63,6 +65,14 @@ class Attention(Heads):
         self.hook_z = Site("heads", axes=BY_HEAD)
         self.hook_result = Site(axes=BY_HEAD, label="output by head")
 
+    def _gathered(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
+        is_watched = self.hook_attn_scores.hooked or self.hook_pattern.hooked
+        if not is_watched and kernels.suits_causal_attention(q, mask, self.query.weight):
+            return kernels.causal_attention(q, k, v, mask)
+        scores = self.hook_attn_scores(((q * self.scale) @ k.mT).add_(mask.to(q.dtype)))
+        pattern = self.hook_pattern(scores.softmax(-1))
+        return einops.rearrange(pattern @ v, "batch head pos d -> batch pos head d")
+
     def forward(self, inputs: list[Tensor], mask: Tensor, past: Past | None) -> Tensor:
         """`inputs` feed Q, K and V. `mask` is [..., query, key], and its queries are the last of those given."""
         q = self.hook_q(self.project(self.query, inputs[0][:, -mask.shape[-2] :]))
@@ -71,9 +81,7 @@ class Attention(Heads):
         q, k, v = (einops.rearrange(t, "batch pos head d -> batch head pos d") for t in (q, k, v))
         if past is not None:
             k, v = past(k, v)
-        scores = self.hook_attn_scores(((q * self.scale) @ k.mT).add_(mask.to(q.dtype)))
-        pattern = self.hook_pattern(scores.softmax(-1))
-        z = self.hook_z(einops.rearrange(pattern @ v, "batch head pos d -> batch pos head d"))
+        z = self.hook_z(self._gathered(q, k, v, mask))
         if not self.cfg.use_attn_result:
             return self.out(z.flatten(2))
         result = einops.einsum(z, self.W_O, "batch pos head e, head e d -> batch pos head d")
@@ -83,8 +91,8 @@ class Attention(Heads):
 class MLP(nn.Module):
     def __init__(self, cfg: LensConfig) -> None:
         super().__init__()
-        self.up = nn.Linear(cfg.d_model, cfg.d_mlp)
-        self.out = nn.Linear(cfg.d_mlp, cfg.d_model)
+        self.up = Linear(cfg.d_model, cfg.d_mlp)
+        self.out = Linear(cfg.d_mlp, cfg.d_model)
         self.activation = getattr(F, cfg.act_fn)
         self.hook_pre = Site(label="MLP pre-activations")
         self.hook_post = Site(label="MLP neurons")
