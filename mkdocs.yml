@@ -74,6 +74,7 @@ nav:
       - docs/adapters.md
   - Results:
       - docs/findings.md
+      - docs/findings/recordings.md
       - docs/performance.md
   - Reference:
       - docs/commands.md
