@@ -67,6 +67,12 @@ def test_maps_get_a_panel_each_on_one_colour_scale(tmp_path):
     assert comparison.table.name.tolist() == ["weak", "weak", "strong", "strong"]
 
 
+def test_charts_of_different_things_get_a_panel_each():
+    other = accuracy(2.0)
+    other.table["metric"] = "distance"
+    assert len(ip.compare({"a": accuracy(1.0), "b": other}).plot(axes()).figure.axes) == 2
+
+
 def test_a_second_plot_on_the_same_axes_takes_new_colours_until_they_are_cleared():
     ax = by_step(2.0).plot(by_step(1.0).plot(axes()))
     colours = [line.get_color() for line in ax.lines]

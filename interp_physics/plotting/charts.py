@@ -33,8 +33,9 @@ def add_legend(ax: Axes) -> None:
     if labels := ax.get_legend_handles_labels()[1]:
         room = 64 - max((len(str(row)) for row in drawn_on(ax).rows), default=0) // 2
         columns = max(1, room // (max(map(len, labels)) + 6))
+        gap = 4.2 + 1.5 * ax.get_xlabel().count("\n")
         ax.legend(
-            frameon=False, fontsize=8.5, ncols=columns, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=4.2
+            frameon=False, fontsize=8.5, ncols=columns, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=gap
         )
 
 

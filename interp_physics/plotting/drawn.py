@@ -20,6 +20,10 @@ class Drawn:
     """Each chart of "dots" or "lines", with its numbers: `at`, `series`, `value`, `low` and `high`."""
     marks: tuple[float, ...] = ()
 
+    @property
+    def dots_in_a_row(self) -> int:
+        return sum(numbers.series.nunique() for kind, numbers in self.charts if kind == "dots")
+
     def take_colour(self) -> int:
         self.colours += 1
         return self.colours - 1

@@ -59,7 +59,7 @@ def prepare(ax: Axes | None, title: str = "") -> Axes:
 def fit_rows(canvas: Figure) -> Figure:
     """Make a figure of one row of panels large enough for its labels, and for the dots within each row."""
     drawn = [drawn_on(ax) for ax in canvas.axes]
-    rows = max(len(one.rows) * max(1, one.colours / 2) for one in drawn)
+    rows = max(len(one.rows) * max(1, one.dots_in_a_row / 2) for one in drawn)
     letters = max((len(label) for one in drawn for label in one.upright), default=0)
     width = sum(_LEFT_AND_RIGHT + _COLUMN * len(one.upright) for one in drawn if one.upright)
     canvas.set_figheight(max(canvas.get_figheight(), _ABOVE_AND_BELOW + _ROW * rows + _LETTER * letters))

@@ -19,11 +19,19 @@ _SHARED = "0.6"
 _PANELS_ACROSS = 3
 
 
-def _one_scale(trials: list[Axes]) -> bool:
-    """Whether each axes has one chart, of the same kind and of the same measure."""
+def _can_share_axes(trials: list[Axes]) -> bool:
+    """Whether each has one chart, and those show the same things. Lists of each model's top neurons do not."""
     if any(len(drawn_on(ax).charts) != 1 for ax in trials):
         return False
-    return len({(drawn_on(ax).charts[0][0], ax.get_xlabel(), ax.get_ylabel()) for ax in trials}) == 1
+    looks = set()
+    for ax in trials:
+        kind, numbers = drawn_on(ax).charts[0]
+        looks.add((kind, ax.get_title("left"), ax.get_xlabel(), ax.get_ylabel()))
+        own = set(numbers.series)
+        if kind == "lines" and not all(own & set(drawn_on(other).charts[0][1].series) for other in trials):
+            return False
+    rows = [set(drawn_on(ax).rows) for ax in trials]
+    return len(looks) == 1 and 2 * len(set.intersection(*rows)) >= min(map(len, rows))
 
 
 def _dots(numbers: pd.DataFrame, like: Axes, ax: Axes) -> None:
@@ -90,8 +98,11 @@ def _overlaid(trials: Mapping[str, Axes], ax: Axes) -> None:
         signed_log(ax, "y", _negligible(like.yaxis))
 
 
-def _side_by_side(painters: Mapping[str, Painter], ax: Axes) -> list[Axes]:
-    """Panels take the place of the axes. A figure that holds nothing else grows to fit them."""
+def _side_by_side(painters: Mapping[str, Painter], ax: Axes, by_model: bool) -> list[Axes]:
+    """Panels take the place of the axes. A figure that holds nothing else grows to fit them.
+
+    A chart of one colour takes its model's. In any other, a colour keeps its meaning from panel to panel.
+    """
     across = min(len(painters), _PANELS_ACROSS)
     down = math.ceil(len(painters) / across)
     canvas = ax.figure
@@ -104,12 +115,12 @@ def _side_by_side(painters: Mapping[str, Painter], ax: Axes) -> list[Axes]:
     panels = []
     for index, (name, paint) in enumerate(painters.items()):
         panel = canvas.add_subplot(cells[index])
-        drawn_on(panel).colours = index
+        drawn_on(panel).colours = index if by_model else 0
         paint(panel)
         prepare(panel, f"{name}\n{panel.get_title('left')}".strip())
         panels.append(panel)
     # One colour must mean one value in every panel.
-    images = [image for panel in panels for image in panel.images]
+    images = [image for panel in panels for image in [*panel.images, *panel.collections] if image.colorbar]
     limits = [limit for image in images for limit in image.get_clim()]
     for image in images:
         image.set_clim(min(limits), max(limits))
@@ -119,17 +130,18 @@ def _side_by_side(painters: Mapping[str, Painter], ax: Axes) -> list[Axes]:
 def together(painters: Mapping[str, Painter], ax: Axes | None = None) -> Axes:
     """Draw what each painter would draw alone, by the model's name.
 
-    Dots and lines share one axes. Anything else, such as a map or a field, gets a panel for each model, and the first
-    of those is returned.
+    Dots and lines of the same things share one axes. Anything else, such as a map or a field, gets a panel for
+    each model, and the first of those is returned.
     """
     trials = {name: figure()[1][0] for name in painters}
     for name, paint in painters.items():
         paint(trials[name])
     target = shown_axes() if ax is None else ax
-    if _one_scale(list(trials.values())):
+    if _can_share_axes(list(trials.values())):
         _overlaid(trials, target)
     else:
-        target = _side_by_side(painters, target)[0]
+        one_colour = all(drawn_on(trial).colours <= 1 for trial in trials.values())
+        target = _side_by_side(painters, target, one_colour)[0]
     if ax is None and isinstance(target.figure, Figure):
         fit_rows(target.figure)
     return target

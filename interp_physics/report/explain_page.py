@@ -45,6 +45,12 @@ def named_sites(verdicts: pd.DataFrame) -> list[str]:
     return [f"Sites of {row.concept}: {', '.join(row.sites)}" for row in verdicts.itertuples() if row.sites]
 
 
+def _in_words(verdicts: pd.DataFrame, results: Results) -> pd.DataFrame:
+    known = results["location"].site_words if "location" in results else {}
+    sites = [tuple(known.get(site, site) for site in found) for found in verdicts.sites]
+    return verdicts.assign(concept=verdicts.concept.map(words), sites=sites)
+
+
 def _site_names(results: Results) -> list[Section]:
     """The way back from the figures' words to the names that `--sites` and hooks take."""
     names = {}
@@ -76,8 +82,8 @@ def write_explain_page(
             "Verdicts",
             "A concept is decodable if a probe can read it out of the model, and used if the predictions depend on it. "
             "A site is a place inside the model.",
-            verdict_table(verdicts.assign(concept=verdicts.concept.map(words))),
-            notes=[*reasons, *named_sites(verdicts)],
+            verdict_table(_in_words(verdicts, results)),
+            notes=[*reasons, *named_sites(_in_words(verdicts, results))],
             meaning=decodable_and_used(verdicts),
         ),
         *[Section("How this model was run", notes=remarks)] * bool(remarks),
