@@ -89,3 +89,14 @@ def summarise(columns, geometric=False):
     runs["value"] = np.log(runs.value) if geometric else runs.value
     table = ip.over_seeds(runs, [key for key in runs if key not in ("seed", "value")])
     return table.assign(**np.exp(table[["value", "low", "high"]])) if geometric else table
+
+
+def law_rows(law):
+    """Of a law of attraction to the origin: the error after a kick and, if a formula was read, its two constants."""
+    rows = [law.where(metric="error", predictor="model", k=1).assign(measure="error after a kick")]
+    constants = law.table[law.table.coordinate == "x"]
+    if list(constants.metric) == ["coefficient", "exponent"]:
+        factor = constants.iloc[:1]
+        rows.append(factor.assign(measure="GM", value=-factor.value, low=-factor.high, high=-factor.low))
+        rows.append(constants.iloc[1:].assign(measure="exponent"))
+    return pd.concat(rows).assign(formula=str(law.formula["x"].evalf(3)) if law.formula else "")

@@ -1,4 +1,4 @@
-"""Does the newtonian model follow a real kick: the Earth's pull on Apophis on 2029-04-13?
+"""Which models follow a real kick: the Earth's pull on Apophis on 2029-04-13?
 
 To measure it again, give --orbit a Horizons vector table of Apophis about the Sun, at a 10-day step.
 """
@@ -26,7 +26,7 @@ def made_up_table():
 
 def measure():
     file, paths = made_up_table() if experiment.quick else experiment.args.orbit, []
-    for name in ("baseline", "kepler-best", "newtonian"):
+    for name in ("baseline", "kepler-best", "newtonian", "self-taught", "any-law"):
         model = ip.load(name)
         last_row_before = ip.predict(model, file).orbit.kick_rows[0]
         table = ip.predict(model, file, from_row=last_row_before - BEFORE).table

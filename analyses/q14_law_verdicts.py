@@ -8,7 +8,7 @@ from interp_physics import plotting
 
 experiment = Experiment(__doc__)
 SHIPPED = ["newtonian", "baseline", "enrichment", "cross-attention", "bottleneck", "kepler-best"]
-SHIPPED += ["tokenised", "balls-best"]
+SHIPPED += ["tokenised", "self-taught", "any-law", "balls-best"]
 PRETRAINED = {"amazon/chronos-bolt-tiny": 1000, "distilbert/distilgpt2": 300}
 """Each with the number of predictions that it is asked for."""
 

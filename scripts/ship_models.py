@@ -16,6 +16,8 @@ NAMES = {
     "best": "{variant}",
     "newtonian": "{variant}",
     "tokenised": "{variant}",
+    "self_taught": "{variant}",
+    "any_law": "{variant}",
 }
 
 
@@ -29,7 +31,9 @@ if __name__ == "__main__":
     chosen = sys.argv[1:] or [*NAMES, "laws"]
     for name in (name for name in NAMES if name in chosen):
         file = ROOT / f"analyses/sweeps/{name}.toml"
-        for run in ip.sweep(file, ROOT / "runs/findings", progress=True, seed=0, measures=[]).runs.to_dict("records"):
+        runs = ip.sweep(file, ROOT / "runs/findings", progress=True, seed=0, measures=[]).runs
+        # Where a sweep trains one variant for several lengths, the first is shipped.
+        for run in runs.drop_duplicates([key for key in ("variant", "context") if key in runs]).to_dict("records"):
             target = ship(ip.load(run["folder"]), NAMES[name].format(**run))
             if (snapshots := Path(run["folder"]) / "snapshots").exists():
                 shutil.copytree(snapshots, target / "snapshots")
