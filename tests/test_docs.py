@@ -45,8 +45,9 @@ def test_an_output_that_is_no_longer_true_is_noticed():
     )
 
 
+@pytest.mark.usefixtures("workers_as_threads")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=name_of)
-def test_the_examples_run_and_print_what_the_page_shows(page, tmp_path, monkeypatch, workers_as_threads):
+def test_the_examples_run_and_print_what_the_page_shows(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     outputs = [(printed, example["output"]) for example, printed in run(page) if example["output"] is not None]
     assert len(outputs) == len(blocks(page, "output")), "An output block must come straight after its Python block."
