@@ -71,6 +71,14 @@ def by_run(table, keys):
     return rows.pivot_table("value", [*keys, "seed"], "metric", sort=False)
 
 
+def law_by_run(table, keys):
+    """What the sweep measure `law` found of each run that has it."""
+    first_step = table[(table.metric == "law error") & (table["at"] == 1)]
+    no_law = table[table.metric == "verdict no law"]
+    index = [*keys, "seed"]
+    return {"error after a kick": first_step.set_index(index).value, "no law": no_law.set_index(index).value}
+
+
 def with_baselines(table):
     """Each "[option] predictor metric" as a `measure`, with the naive predictors labelled as runs of their own."""
     parts = table.metric.str.extract(r"^(\w+ )?(model|copy|constant velocity|parroting) (\w+)$")

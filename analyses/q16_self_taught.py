@@ -31,9 +31,9 @@ def measure():
 
 table = experiment.stored("self_taught_scores", measure, again=experiment.trains)
 figure, axes = plotting.figure(3, size=(4.2, 4))
-panels = {"rollout error": "log", "error after a kick": "log", "exponent": "linear"}
-for ax, (name, scale) in zip(axes, panels.items(), strict=True):
+panels = {"rollout error": "distance", "error after a kick": "over constant velocity's", "exponent": "of the pull"}
+for ax, (name, unit) in zip(axes, panels.items(), strict=True):
     marks = (-2,) if name == "exponent" else ()
-    plotting.dots(table[table.measure == name], "label", ax=ax, title=name.capitalize(), axis="", marks=marks)
-    ax.set(xscale=scale)
+    plotting.dots(table[table.measure == name], "label", ax=ax, title=name.capitalize(), axis=unit, marks=marks)
+    ax.set(xscale="linear" if name == "exponent" else "log")
 experiment.answer("q16_self_taught", figure, table)

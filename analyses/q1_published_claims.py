@@ -1,7 +1,7 @@
 """Do the six published claims hold, under both recipes and both probe protocols?"""
 
 import pandas as pd
-from experiment import Experiment, by_run, summarise
+from experiment import Experiment, by_run, law_by_run, summarise
 
 from interp_physics import plotting
 
@@ -30,6 +30,8 @@ for recipe in ("fast", "paper"):
         }
         ablated = summarise({"loss ablated / intact": 1 + runs["reliance gnn"] / runs["loss gnn"]}, geometric=True)
         tables.append(pd.concat([summarise(measures), ablated]).assign(recipe=recipe, protocol=protocol))
+    if recipe == "fast":
+        tables.append(summarise(law_by_run(results, ["variant"])).assign(recipe=recipe, protocol="held-out"))
 table = pd.concat(tables)
 
 figure, axes = plotting.figure(2, size=(5.6, 4.4))

@@ -1,7 +1,7 @@
 """Is cross-attention ignored, and why? Redundancy, a starved gate, a shortcut, or the optimiser?"""
 
 import pandas as pd
-from experiment import Experiment, by_run, summarise
+from experiment import Experiment, by_run, law_by_run, summarise
 
 import interp_physics as ip
 from interp_physics import plotting
@@ -19,6 +19,7 @@ measures = {
     "share of the residual": runs.filter(like="share blocks").mean(axis=1),
     "noisy MSE": runs["noisy_mse"],
 }
+measures |= law_by_run(results.query("variant == 'cross-attention'"), ["label", "world", "context"])
 ablated = {name: 1 + runs[f"{name} gnn"] / runs["loss gnn"] for name in ("reliance", "reliance_control")}
 table = pd.concat([summarise(measures), summarise(ablated, geometric=True)]).drop(columns=["world", "context"])
 

@@ -1,7 +1,7 @@
 """Why does enrichment shift ΔN, and is the force that it brings used?"""
 
 import pandas as pd
-from experiment import Experiment, by_run, summarise
+from experiment import Experiment, by_run, law_by_run, summarise
 
 from interp_physics import plotting
 
@@ -41,7 +41,7 @@ for site, name in {"gnn": "GNN", middle: "residual"}.items():
     for erased, what in {"concept": "force", "other function": "another function"}.items():
         parts[f"loss added by erasing {what}, {name}"] = runs[f"erase {site} {erased} loss_added"]
 paths = {name: runs[name] for name in runs.filter(regex="^path ")}
-table = pd.concat(map(summarise, (shift, parts, use, paths)))
+table = pd.concat(map(summarise, (shift, parts, use, paths, law_by_run(results, ["label"]))))
 
 figure, (left, centre, right) = plotting.figure(3, size=(5.2, 5))
 plotting.dots(summarise(shift), "label", hue="measure", ax=left, title="What is decodable", axis="ΔN")

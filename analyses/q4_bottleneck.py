@@ -1,7 +1,7 @@
 """What does the bottleneck hold: the force, or a correction for noise?"""
 
 import pandas as pd
-from experiment import Experiment, by_run, summarise
+from experiment import Experiment, by_run, law_by_run, summarise
 
 from interp_physics import plotting
 
@@ -9,7 +9,8 @@ experiment = Experiment(__doc__)
 results = experiment.sweep("bottleneck")
 results["label"] = results.noise.map("σ = {:g}".format) + results.bf16.map({True: "", False: ", fp32"})
 runs = by_run(results, ["label"])
-table = summarise({metric: runs[metric] for metric in runs if metric != "distance"})
+contents = {metric: runs[metric] for metric in runs if not metric.startswith(("distance", "law ", "verdict "))}
+table = summarise(contents | law_by_run(results, ["label"]))
 
 # If the acceleration is spent on noise, taking the noise away in training should leave it to the force.
 figure, axes = plotting.figure(2, size=(5.4, 3.8))

@@ -4,7 +4,7 @@ import itertools
 import tempfile
 
 import pandas as pd
-from experiment import Experiment, by_run, summarise
+from experiment import Experiment, by_run, law_by_run, summarise
 
 import interp_physics as ip
 from interp_physics import plotting
@@ -40,6 +40,7 @@ measures |= {name: runs[name] for name in ("trained − untrained delta_n", "rol
 change = {f"2 to 100: {name}": v.xs(100, level="context") - v.xs(2, level="context") for name, v in measures.items()}
 table = summarise(
     measures
+    | law_by_run(results, ["variant", "context"])
     | {
         name: after_kick[name]
         for name in after_kick.filter(regex="^(model|copy|constant velocity) (kick_response|recovery)")
@@ -62,7 +63,7 @@ panels = [
     ("Held-out ΔN", "(un)?trained delta_n", "context", "ΔN"),
     ("Robust ΔN", "(un)?trained robust_delta_n", "context", "robust ΔN"),
     ("Three steps after a kick", ".* kick_response", "context", "kick response"),
-    ("Error over constant velocity's", ".* recovery", "context", "recovery"),
+    ("The first step after a kick", "error after a kick", "context", "error over constant velocity's"),
     ("Along one model's positions", "position .*", "at", "ΔN"),
     ("Over training", "snapshot .*", "at", "ΔN"),
 ]

@@ -1,6 +1,9 @@
 """Training beside the paper's recipe, and the share of the machine's matrix throughput that it reaches."""
 
+import os
 import statistics
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -23,26 +26,44 @@ def _paper_loss():
     return results.query("label == 'fp32' and metric == 'noisy_mse'").value.mean()
 
 
+def _compiling_seconds():
+    """What compiling adds to a new process's training: with an empty compiler cache, and then with that cache."""
+    script = "import interp_physics as ip; ip.train(recipe=ip.recipe('fast', steps=2), compile={})"
+    with tempfile.TemporaryDirectory() as cache:
+        settings = {"env": os.environ | {"TORCHINDUCTOR_CACHE_DIR": cache}, "check": True}
+        eager, first, later = (
+            timed(lambda on=on: subprocess.run([sys.executable, "-c", script.format(on)], **settings), 1).seconds
+            for on in (False, True, True)
+        )
+    return first - eager, later - eager
+
+
+def _three_seeds(steps, compile, target):
+    """Their median time and worst loss, or None as soon as one misses the target."""
+    held_out, recipe = ip.world("kepler").sample(20_000)[:2000], ip.recipe("fast", steps=steps)
+    runs, worst = [], 0
+    for seed in range(3):
+        runs.append(timed(lambda seed=seed: ip.train(recipe=recipe, seed=seed, compile=compile).model, 1))
+        worst = max(worst, ip.evaluate(runs[-1].result, held_out).noisy_mse)
+        if worst > target:
+            return None
+    return runs[0]._replace(seconds=statistics.median(run.seconds for run in runs)), worst
+
+
 def training():
     """The shortest fast recipe at which three seeds all match the paper recipe's held-out loss."""
-    target, held_out, paper = _paper_loss(), ip.world("kepler").sample(20_000)[:2000], ip.recipe("paper")
+    target, paper = _paper_loss(), ip.recipe("paper")
     ip.train(recipe=paper.replace(steps=2))
     theirs = _for_steps(lambda steps: ip.train(recipe=paper.replace(steps=steps)), paper.steps)
-    for steps in (1000, 1500, 2000, 3000, 5000):
-        runs, losses = [], []
-        while len(runs) < 3 and max(losses, default=0) <= target:
-            runs.append(
-                timed(lambda n=steps, s=runs: ip.train(recipe=ip.recipe("fast", steps=n), seed=len(s)).model, 1)
-            )
-            losses.append(ip.evaluate(runs[-1].result, held_out).noisy_mse)
-        if max(losses) <= target:
-            ours = runs[0]._replace(seconds=statistics.median(run.seconds for run in runs))
-            reached = f"MSE ≤ {max(losses):.5f} in {steps:,} steps, against {target:.5f}"
-            yield row(
-                "Train to the paper's loss", "paper recipe, eager fp32 (step time × steps)", theirs, ours, reached
-            )
-            return
-    raise SystemExit(f"The fast recipe did not reach {target:.5f}.")
+    for compile in (False, True):
+        ip.train(recipe=ip.recipe("fast", steps=2), compile=compile)
+        tries = ((steps, _three_seeds(steps, compile, target)) for steps in (1250, 1500, 1750, 2000, 3000, 5000))
+        steps, (ours, worst) = next(found for found in tries if found[1])
+        reached = f"MSE ≤ {worst:.5f} in {steps:,} steps, against {target:.5f}"
+        if compile:
+            reached += "; compiling adds {:.0f} s the first time, and {:.0f} s later".format(*_compiling_seconds())
+        job = "Train to the paper's loss" + ", compiled" * compile
+        yield row(job, "paper recipe, eager fp32 (step time × steps)", theirs, ours, reached)
 
 
 def steps():

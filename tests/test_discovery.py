@@ -12,7 +12,7 @@ from interp_physics.training.recipe import usual, usual_world
 from interp_physics.training.soap import Soap
 
 TINY = ip.variant("self-taught", n_layers=1, d_model=8)
-BRIEF = ip.recipe("kicked", steps=50, batch=2, trajectories=16, training_kicks=3)
+BRIEF = ip.recipe("kicked", steps=50, batch=2, trajectories=16, training_kicks=30)
 SHORT_ORBITS = ip.world("kepler-clean", steps=12)
 
 
@@ -118,7 +118,7 @@ def test_soap_trains_seeds_side_by_side_as_it_would_alone():
 
 def test_a_tiny_transformer_finds_a_springs_law():
     world = ip.world("spring", steps=20, noise=0)
-    recipe = ip.recipe("kicked", steps=250, trajectories=300, training_kicks=4)
+    recipe = ip.recipe("kicked", steps=250, trajectories=300, training_kicks=20)
     model = ip.train(ip.variant("self-taught", n_layers=1, d_model=16), world=world, recipe=recipe).model
     verdicts = [ip.force_law(one, world.sample(60), queries=150).verdict for one in (model, model.untrained())]
     assert verdicts[0] == "true law" != verdicts[1]

@@ -35,5 +35,7 @@ def runs(tmp_path_factory):
 def test_quick_mode_trains_measures_and_draws(script, runs, monkeypatch):
     run(ANALYSES, script, monkeypatch, "--quick", "--runs", runs, "--workers", 1)
     quick, full = (pd.read_csv(folder / "answers" / f"{script}.csv") for folder in (runs / "analyses", ANALYSES))
-    assert set(quick.measure) == set(full.measure) and quick.value.notna().all()
+    # Only a model that has found a law has a formula, and those of a quick run have not.
+    assert set(quick.measure) | (set(full.measure) & {"GM", "exponent"}) == set(full.measure)
+    assert quick.value.notna().all()
     assert (runs / "docs" / "figures" / f"{script}.png").stat().st_size > 10_000

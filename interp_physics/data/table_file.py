@@ -18,8 +18,6 @@ from interp_physics.data.table import Table
 from interp_physics.errors import InputError
 
 MAX_BYTES = 2_000_000_000
-_EXACT_BYTES = 32_000_000
-"""A larger file gets pandas' quicker parser, which may be off in a number's sixteenth digit."""
 _SETTINGS = 3
 """So many rows of numbers above the header may be another table, and not its settings."""
 _HEAD_LINES, _HEAD_CHARACTERS, _CHARACTERS_AT_ONCE = 300, 2**20, 2**22
@@ -165,7 +163,7 @@ def read_table(file: Path, role: Role, *, decimal: str | None = None, as_text: b
     if size > MAX_BYTES:
         raise InputError(f"The file is past the limit of {MAX_BYTES / 1e9:g} GB. Save fewer columns, or an .npz.")
     memory.require(4 * size, "Reading it")
-    options: dict[str, Any] = {"na_values": MISSING, "float_precision": "round_trip" if size < _EXACT_BYTES else None}
+    options: dict[str, Any] = {"na_values": MISSING}
     if as_text:
         options = {"dtype": str, "na_values": [""]}
     with opened(file) as stream:

@@ -1,5 +1,6 @@
 """How to train: the published recipe, a fast one, and those of the shipped models."""
 
+import math
 from typing import Any, Literal
 
 import torch
@@ -37,8 +38,8 @@ class Recipe(Settings):
     cares least for what cannot be foreseen, such as a kick."""
     mix: tuple[str, ...] = ()
     """Named worlds to draw the training set from, in equal parts, in place of the model's own."""
-    training_kicks: int | None = Field(default=None, ge=0)
-    """If set, the training trajectories have this many kicks each, whatever their world's own `kicks`."""
+    training_kicks: int | None = Field(default=None, ge=0, le=100)
+    """If set, the training trajectories have this many kicks in 100 steps, whatever their world's own `kicks`."""
     clean_share: float | None = Field(default=None, ge=0, le=1)
     """If set, this share of the trajectories has no noise. The rest have from a hundredth of the world's noise to
     all of it, log-uniformly, and their errors count for less in proportion."""
@@ -63,7 +64,8 @@ class Recipe(Settings):
             return sources
         if "kicks" not in type(world).model_fields:
             raise InputError(f"This recipe kicks its trajectories, which the {world.name} world cannot do.")
-        return [source.replace(kicks=self.training_kicks) for source in sources]
+        kicks = math.ceil(self.training_kicks * world.steps / 100)
+        return [source.replace(kicks=kicks) for source in sources]
 
 
 _PRECISE = Recipe(

@@ -114,7 +114,7 @@ class Judge(Evidence):
             return None
         if departure.value > DEPARTURE + 1.5 * scatter:
             return Finding("inconclusive", f"Its law is {departure.value:.1%} from the true one, which is borderline.")
-        reason = f"On the first step after a kick, it is within {error.value:.1%} of the true {self._cause}."
+        reason = f"On the first step after a kick, it is within {100 * error.value:.2g}% of the true {self._cause}."
         return Finding("true law", reason)
 
     def _lost_in_rounding(self) -> Finding | None:

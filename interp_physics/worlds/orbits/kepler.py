@@ -69,7 +69,7 @@ class KeplerWorld(World):
     """Start at a uniformly random time of the orbit instead of at perihelion."""
     random_direction: bool = False
     """Run half of the orbits clockwise."""
-    kicks: int = Field(default=0, ge=0, le=100)
+    kicks: int = Field(default=0, ge=0, le=10_000)
     """Times in each orbit, at random steps, that the velocity changes by 20% of the speed."""
     mass_changes: int = Field(default=0, ge=0, le=100)
     """Times in each orbit, at random steps, that the sun's mass is multiplied by 0.8 or 1.25."""
