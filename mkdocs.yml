@@ -74,7 +74,16 @@ nav:
       - docs/adapters.md
   - Results:
       - docs/findings.md
+      - docs/findings/published-claims.md
+      - docs/findings/injections.md
+      - docs/findings/newtonian.md
+      - docs/findings/discovery.md
+      - docs/findings/circuit.md
+      - docs/findings/any-law.md
+      - docs/findings/verdicts.md
       - docs/findings/recordings.md
+      - docs/findings/balls.md
+      - docs/findings/method.md
       - docs/performance.md
   - Reference:
       - docs/commands.md

@@ -55,6 +55,10 @@ def balls():
             yield from (_command(f"{command} {name}", folder) for command in ("probe", "explain"))
 
 
+def discovery():
+    yield _command("train self-taught --out model")
+
+
 def explain():
     yield from (_command(f"explain {name}") for name in ("baseline", "enrichment", "cross-attention", "newtonian"))
 
@@ -87,6 +91,7 @@ JOBS = [
     quick_commands,
     study,
     balls,
+    discovery,
     explain,
     explain_largest,
     explain_forecaster,
