@@ -47,7 +47,7 @@ def laws(model):
 
 def steered(model, orbits):
     """Push the last token of a model that watches orbits of r^−1.2, and read its formula again."""
-    sites = model.residual_sites[1:]
+    sites = model.residual_sites[experiment.size(1, -1) :]
     directions = ip.steer(model, orbits, concepts="exponent", sites=sites).directions
     watched = pinned(-1.2)
     for site in sites:
@@ -95,7 +95,7 @@ def measure(run):
 
 
 def measure_all():
-    return pd.concat(map(measure, experiment.checkpoints["any_law"].itertuples()))
+    return pd.concat(map(measure, experiment.checkpoints["any_law"].drop_duplicates("seed").itertuples()))
 
 
 scores = experiment.stored("any_law_scores", measure_all, again=experiment.trains)
