@@ -54,12 +54,13 @@ def test_gradients_reach_earlier_states(recurrent, data):
 
 
 NOT_FOR_RECURRENT = {"patch_paths", "attribute", "gate_usage", "attention_stats", "bottleneck_content"}
+NOT_FOR_RECURRENT |= {"attribute_units", "find_circuit"}
 
 
 @pytest.mark.parametrize("name", ANALYSES)
 def test_every_analysis_runs_or_says_why_not(name, recurrent, data):
     if name in NOT_FOR_RECURRENT:
-        with pytest.raises(ip.Unsupported, match=r"transformer|no GNN|self-attention|no output bottleneck"):
+        with pytest.raises(ip.Unsupported, match=r"transformer|no GNN|self-attention|no output bottleneck|no heads"):
             getattr(ip, name)(recurrent, data)
     else:
         assert_sound_intervals(getattr(ip, name)(recurrent, data, **NEEDED.get(name, {})).table)

@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +19,7 @@ from interp_physics.data.table import Table
 from interp_physics.errors import InputError
 
 MAX_BYTES = 2_000_000_000
+_PARSERS = 4
 _SETTINGS = 3
 """So many rows of numbers above the header may be another table, and not its settings."""
 _HEAD_LINES, _HEAD_CHARACTERS, _CHARACTERS_AT_ONCE = 300, 2**20, 2**22
@@ -136,7 +138,13 @@ class _Rows:
         csv.writer(plain, delimiter=";").writerows(rows.values())
         return self._parsed(plain.getvalue(), ";").set_axis(np.fromiter(rows, np.int64))
 
-    def blocks(self, stream: TextIO) -> Iterator[pd.DataFrame]:
+    def blocks(self, stream: TextIO) -> list[pd.DataFrame]:
+        """pandas parses without Python's lock, so blocks are parsed side by side. The first fault is the one raised."""
+        with ThreadPoolExecutor(_PARSERS) as pool:
+            parsed = pool.map(lambda piece: self.block(*piece), self._pieces(stream))
+            return [cells for cells in parsed if cells is not None]
+
+    def _pieces(self, stream: TextIO) -> Iterator[tuple[str, bytes, int, bool]]:
         def whole_lines() -> str:
             text = stream.read(_CHARACTERS_AT_ONCE) + stream.readline()
             if text and not text.endswith("\n"):
@@ -151,9 +159,7 @@ class _Rows:
         while text := following:
             following = whole_lines()
             marks = text.encode().translate(None, unmarked)
-            cells = self.block(text, marks, first_line, ends_file=not following)
-            if cells is not None:
-                yield cells
+            yield text, marks, first_line, not following
             first_line += marks.count(b"\n")
 
 
@@ -172,7 +178,7 @@ def read_table(file: Path, role: Role, *, decimal: str | None = None, as_text: b
         layout = replace(layout, decimal=decimal or layout.decimal)
         rows = _Rows(layout, head[layout.header_line - 1], options)
         stream.seek(0)
-        blocks = list(rows.blocks(stream))
+        blocks = rows.blocks(stream)
     if not blocks:
         raise InputError(f"There are no rows under the header on line {layout.header_line}.")
     cells = pd.concat(blocks)
