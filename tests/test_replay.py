@@ -140,9 +140,18 @@ def test_a_pass_keeps_gradients_only_when_asked(everything):
     assert torch.autograd.grad(prediction.sum(), everything.blocks[0].mlp.up.weight)[0].any()
 
 
-def test_a_gradient_method_names_inference_mode(everything):
+@pytest.mark.parametrize("name", ["attribution_patch", "attribute_edges", "attribute_units", "gate_usage", "align"])
+def test_a_gradient_method_names_inference_mode(everything, name):
+    orbits = WORLD.sample(60)
     with torch.inference_mode(), pytest.raises(ip.Unsupported, match="inference_mode"):
-        ip.attribution_patch(everything, ORBITS)
+        getattr(ip, name)(everything, orbits)
+
+
+def test_a_model_that_was_loaded_in_inference_mode_is_named():
+    with torch.inference_mode():
+        model = ip.load("baseline")
+    with pytest.raises(ip.Unsupported, match=r"made in `torch\.inference_mode`"):
+        ip.attribution_patch(model, model.world.sample(4))
 
 
 def test_probes_score_alike_wherever_their_activations_wait(everything, monkeypatch):

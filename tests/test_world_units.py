@@ -8,6 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import interp_physics as ip
+from interp_physics.models.native.build import build_model
 
 BRIEF = ip.recipe("fast", steps=25, batch=8, trajectories=64, bf16=False)
 TINY = ip.variant("baseline", d_model=8, n_layers=1)
@@ -47,6 +48,28 @@ def test_the_log_and_distances_are_in_the_worlds_units():
     assert logs[1].loss[0] == pytest.approx(1e40 * logs[0].loss[0], rel=1e-3)
     misses = torch.tensor([[3e20, 4e20], [3e-25, 4e-25]])
     assert_close(Springs().distance(misses), torch.tensor([5e20, 5e-25]), rtol=1e-6, atol=0)
+
+
+def gradient_and_attributions(size):
+    world = Springs(sizes=(size, size))
+    model = build_model(TINY.replace(context=10), world)
+    data = world.sample(8)
+    (one,) = ip.passes(model, data, ip.window_at(model, data, "last"))
+    gradient = one.gradients(["hook_embed"], one.loss_of)["hook_embed"] / size**2
+    results = [
+        ip.attribution_patch(model, data, exact=False),
+        ip.attribute_edges(model, data, points=2, exact=0),
+        ip.attribute_units(model, data, points=2, exact=0),
+    ]
+    return [gradient, *(torch.tensor(result.table.effect.tolist()) for result in results)]
+
+
+def test_gradients_are_alike_in_any_units():
+    plain = gradient_and_attributions(1)
+    assert all(values.any() for values in plain)
+    for size in (1e-24, 1e24):
+        for found, expected in zip(gradient_and_attributions(size), plain, strict=True):
+            assert_close(found, expected, rtol=0, atol=1e-2 * float(expected.abs().max()))
 
 
 def test_motion_kicks_and_nudges_follow_each_coordinates_unit():

@@ -82,13 +82,13 @@ def attribution_patch(
     for one, other in pairs.passes(names):
         (own, own_seen), (theirs, their_seen) = one.run(read=names), other.run(read=names)
         gaps.append((theirs - own)[:, -1])
-        # The gradient is taken in units of the gap, since float32 may not hold the square of a length.
-        size = gaps[-1].square().sum(-1, keepdim=True).clamp_min(1e-300)
-        for site, gradient in one.gradients(names, partial(_along, gaps[-1] / size)).items():
-            change, gradient = ((their_seen[site] - own_seen[site]).nan_to_num_().flatten(2), gradient.flatten(2))
+        gradients = one.gradients(names, partial(_along, gaps[-1]))
+        for site in names:
+            change = (their_seen[site] - own_seen[site]).nan_to_num_().flatten(2)
+            gradient = gradients.scaled[site].flatten(2)
             spans = pairs.spans(one, site)
-            along[site].append(_by_span(torch.linalg.vecdot(gradient, change), spans) * size)
-            controls[site].append(_by_span(torch.linalg.vecdot(gradient, shuffled(change)), spans) * size)
+            along[site].append(_by_span(torch.linalg.vecdot(gradient, change), spans) * gradients.unit)
+            controls[site].append(_by_span(torch.linalg.vecdot(gradient, shuffled(change)), spans) * gradients.unit)
 
     effect, control = (
         effects(torch.cat([torch.cat(parts[site]) for site in names], 1), torch.cat(gaps), pairs.bootstrap)

@@ -1,6 +1,6 @@
 """What the search for edges and for units shares: a run beside its donor's, and gradients on the way between them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp_physics.analysis.core.passes import Pass
+from interp_physics.analysis.core.passes import Gradients, Key, Pass
 from interp_physics.analysis.core.statistics import Bootstrap
 from interp_physics.analysis.intervene.pairs import Pairs, effects
 from interp_physics.errors import InputError, Unsupported
@@ -73,26 +73,20 @@ class Contrast:
         """The change of the prediction, dotted with the gap."""
         return (self.moved(edits) * self.gap).sum(-1)
 
-    @property
-    def size(self) -> Float[Tensor, "trajectory 1"]:
-        """Gradients are in units of this, since float32 may not hold the square of a length."""
-        return self.gap.square().sum(-1, keepdim=True).clamp_min(1e-300)
-
-    def gradients(self, nudges: Sequence[Tensor], edits: Edits, points: int) -> list[Tensor]:
-        """The mean gradient of `along` / `size` for the `nudges`, zeros that the edits add, on the straight way from
-        this run's embeddings to the donor's. The first point is this run."""
-        totals: list[Tensor] = []
+    def gradients(self, nudges: Mapping[Key, Tensor], edits: Edits, points: int) -> Gradients[Key]:
+        """The mean gradient of `along` for the `nudges`, zeros that the edits add, on the straight way from this
+        run's embeddings to the donor's. The first point is this run."""
+        totals: dict[Key, Tensor] = {}
         for point in range(points):
             on_the_way = dict(edits)
             for site in _sources(self.one.model) if point else ():
                 target = self.own[site].lerp(self.theirs[site], point / points)
                 on_the_way[site] = partial(_moved, target, edits.get(site))  # type: ignore[arg-type]
-            with torch.enable_grad():
-                predictions, _ = self.one.run(on_the_way, gradients=True)
-                objective = (predictions[:, -1] * (self.gap / self.size)).sum() / points
-                found = torch.autograd.grad(objective, nudges, materialize_grads=True)
-            totals = [total + new for total, new in zip(totals, found, strict=True)] if totals else list(found)
-        return totals
+            found = self.one.gradients_for(nudges, on_the_way, lambda predictions: predictions[:, -1] * self.gap)
+            for key, gradient in found.scaled.items():
+                totals[key] = totals[key] + gradient if key in totals else gradient
+        # The objective is linear, so every point has the same unit.
+        return Gradients(totals, found.unit / points)
 
 
 def stream_end(model: Model) -> str | None:

@@ -76,10 +76,12 @@ class EdgeSearch:
         for reader in edges.readers:
             like = changes[reader.writers[0]]
             nudges[reader] = like.new_zeros(()).expand(len(like), len(reader.nodes), *like.shape[2:]).requires_grad_()
-        found = run.gradients(list(nudges.values()), edges.showing(nudges.__getitem__), points)
-        gradients = {reader: gradient.contiguous() for reader, gradient in zip(nudges, found, strict=True)}
+        gradients = run.gradients(nudges, edges.showing(nudges.__getitem__), points)
+        scaled = {reader: gradient.contiguous() for reader, gradient in gradients.scaled.items()}
         others = {writer: shuffled(change) for writer, change in changes.items()}
-        return edges.products(gradients, changes), edges.products(gradients, others)
+        found = edges.products(scaled, changes).double() * gradients.unit
+        control = edges.products(scaled, others).double() * gradients.unit
+        return found, control
 
     def rank(self, pairs: Pairs, points: int, exact: int) -> EdgeAttribution:
         def alone(run: Contrast, edge: int) -> Edits:

@@ -62,8 +62,8 @@ def estimated(pairs: Pairs, runs: Iterable[Contrast], products: Products) -> dic
     along, controls, gaps = [], [], []
     for run in runs:
         found, control = products(run)
-        along.append((found * run.size).cpu())
-        controls.append((control * run.size).cpu())
+        along.append(found.cpu())
+        controls.append(control.cpu())
         gaps.append(run.gap)
     effect, strength, control = (shares(parts, gaps, pairs) for parts in (along, list(map(torch.abs, along)), controls))
     return {**estimate(effect, "effect"), "strength": strength[0].tolist(), "control": control[0].tolist()}

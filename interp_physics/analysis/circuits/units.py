@@ -38,14 +38,15 @@ def rank_units(pairs: Pairs, sites: list[str], through: str | None, points: int)
     counts: dict[str, int] = {}
 
     def products(run: Contrast) -> tuple[Tensor, Tensor]:
-        nudges = [torch.zeros_like(run.own[site], requires_grad=True) for site in sites]
-        edits = {site: partial(torch.add, other=nudge) for site, nudge in zip(sites, nudges, strict=True)}
+        nudges = {site: torch.zeros_like(run.own[site], requires_grad=True) for site in sites}
+        edits = {site: partial(torch.add, other=nudge) for site, nudge in nudges.items()}
+        gradients = run.gradients(nudges, edits, points)
         found, controls = [], []
-        for site, gradient in zip(sites, run.gradients(nudges, edits, points), strict=True):
+        for site, gradient in gradients.scaled.items():
             found.append(by_unit(specs[site], gradient * run.change(site)))
             controls.append(by_unit(specs[site], gradient * shuffled(run.change(site))))
             counts[site] = found[-1].shape[1]
-        return torch.cat(found, 1), torch.cat(controls, 1)
+        return torch.cat(found, 1) * gradients.unit, torch.cat(controls, 1) * gradients.unit
 
     columns = estimated(pairs, contrasts(pairs, sites, through), products)
     units = [(site, unit) for site in sites for unit in range(counts[site])]

@@ -1,8 +1,10 @@
 """Passes of a model over one window of many trajectories."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from typing import Generic, TypeVar
 
 import torch
 from jaxtyping import Float
@@ -19,6 +21,28 @@ from interp_physics.worlds.trajectories import Trajectories
 
 _FEWEST_ROWS = 4
 """Controls pair the rows of a pass with one another."""
+
+Key = TypeVar("Key")
+Objective = Callable[[Points], Tensor]
+"""From the predictions to the numbers whose sum is differentiated."""
+
+
+@dataclass(frozen=True)
+class Gradients(Mapping[Key, Tensor], Generic[Key]):
+    """Each is given in float64, since in some units float32 cannot hold the square of a length."""
+
+    scaled: dict[Key, Tensor]
+    """In the model's precision and in multiples of `unit`, for large products whose result is scaled back."""
+    unit: float
+
+    def __getitem__(self, key: Key) -> Tensor:
+        return self.scaled[key].double() * self.unit
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self.scaled)
+
+    def __len__(self) -> int:
+        return len(self.scaled)
 
 
 @dataclass(frozen=True)
@@ -107,7 +131,7 @@ class Pass:
     def loss_of(self, predictions: Points) -> Float[Tensor, "trajectory"]:
         return (predictions - self.targets).square().mean((1, 2))
 
-    def gradients(self, sites: Sequence[str], objective: Callable[[Points], Tensor]) -> dict[str, Tensor]:
+    def gradients(self, sites: Sequence[str], objective: Objective) -> Gradients[str]:
         """The gradient of each trajectory's objective at each site, leaving the weights' `.grad` alone."""
         require_gradients(self.model, sites, "This method")
         nudges: dict[str, Tensor] = {}
@@ -115,16 +139,28 @@ class Pass:
         def nudged(name: str) -> Callable[[Tensor], Tensor]:
             return lambda seen: seen + nudges.setdefault(name, torch.zeros_like(seen, requires_grad=True))
 
-        with torch.enable_grad():
-            total = objective(self.run({name: nudged(name) for name in sites}, gradients=True)[0]).sum()
-            found = torch.autograd.grad(total, list(nudges.values()), materialize_grads=True)
-        return dict(zip(nudges, found, strict=True))
+        return self.gradients_for(nudges, {name: nudged(name) for name in sites}, objective)
+
+    @torch.enable_grad()
+    def gradients_for(self, nudges: Mapping[Key, Tensor], edits: Edits, objective: Objective) -> Gradients[Key]:
+        """The gradient for each of the `nudges`, which are zeros that the edits add."""
+        predictions, _ = self.run(edits, gradients=True)
+        (slope,) = torch.autograd.grad(objective(predictions).sum(), predictions)
+        world = self.model.world
+        typical_change = slope.abs() * world.positions(slope.new_tensor(world.units().spread))
+        # Dividing by a power of two changes no digit.
+        _, exponent = math.frexp(float(typical_change.max()))
+        unit = 2.0**exponent
+        found = torch.autograd.grad(predictions, list(nudges.values()), slope / unit, materialize_grads=True)
+        return Gradients(dict(zip(nudges, found, strict=True)), unit)
 
 
 def require_gradients(model: Model, sites: Sequence[str], work: str) -> None:
     model.require("differentiable", work)
     if torch.is_inference_mode_enabled():
         raise Unsupported(f"{work} needs gradients, which `torch.inference_mode` rules out. Call it outside that.")
+    if any(weight.is_inference() for weight in model.parameters()):
+        raise Unsupported(f"{work} needs gradients, and the model was made in `torch.inference_mode`. Load it outside.")
     for site in sites:
         if not model.sites[site].differentiable:
             raise Unsupported(f"{work} needs gradients, and none gets from the prediction back to {site}.")

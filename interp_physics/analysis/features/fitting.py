@@ -45,6 +45,7 @@ def _tokens(model: Model, trajectories: Trajectories, window: Window, site: str,
     return read_all(model, some, window, [site])[site].flatten(2).flatten(0, 1)
 
 
+@torch.inference_mode(False)
 def trained_autoencoder(tokens: Float[Tensor, "token width"], features: int, active: int, steps: int, seed: int) -> Any:
     """The trainer is stepped from here: its own loop is what logs to a service, writes checkpoints and draws a bar."""
     from sae_lens import LoggingConfig, TopKTrainingSAE, TopKTrainingSAEConfig

@@ -77,10 +77,7 @@ def _branch_measures(one: Pass) -> dict[tuple[str, str], Tensor]:
     predictions, seen = one.run(read=[*residuals, *residuals.values(), *inner])
     for term, residual in residuals.items():
         found["share", term] = (seen[term].norm(dim=-1) / seen[residual].norm(dim=-1))[:, at].mean(1)
-    # Float32 may not hold the square of a length, so gradients are taken in units of the spread and scaled back.
-    unit = max(model.world.units().spread[column] for column in model.world.position_columns)
-    scaled = one.gradients(inner, lambda made: ((made - one.targets) / unit).square().mean((1, 2))) if inner else {}
-    gradients = {name: gradient.double() * unit**2 for name, gradient in scaled.items()}
+    gradients = one.gradients(inner, one.loss_of) if inner else {}
     for term in gated:
         site = {model.sites[name].role: name for name in inner if model.sites[name].layer == model.sites[term].layer}
         found["gate", term] = seen[site["gate"]].mean((1, 2))
