@@ -98,6 +98,14 @@ def test_the_graph_sees_the_noisy_positions_unless_it_is_told_to_leak(orbits):
     assert_close(leaky.world.nodes(leaky.observations, leaky.graph)[..., 0, :2], leaky.positions)
 
 
+def test_an_orbit_has_no_counterfactual_for_what_it_does_not_know(orbits):
+    world, state = orbits.world, orbits.state[:2]
+    with pytest.raises(ip.Unsupported, match="what a change of energy would do"):
+        world.nudge("energy", state, 5, 0)
+    with pytest.raises(ip.Unsupported, match="what a swap of energy would do"):
+        world.interchange("energy", state, state.flip(0), 5)
+
+
 def test_the_bayes_floor(orbits):
     noisy = orbits[:120].noisy()
     predictions, truth = ip.bayes_predictions(noisy), noisy.positions[:, 1:]

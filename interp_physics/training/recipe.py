@@ -62,10 +62,8 @@ class Recipe(Settings):
         sources = mixed or [world]
         if self.training_kicks is None:
             return sources
-        if "kicks" not in type(world).model_fields:
-            raise InputError(f"This recipe kicks its trajectories, which the {world.name} world cannot do.")
         kicks = math.ceil(self.training_kicks * world.steps / 100)
-        return [source.replace(kicks=kicks) for source in sources]
+        return [source.with_kicks(kicks) for source in sources]
 
 
 _PRECISE = Recipe(
@@ -127,7 +125,7 @@ def usual(variant: str, world: World) -> str:
     A variant that finds laws trains with kicks in any world that has them.
     """
     if variant in _HOMES and type(world) is not type(registry.world(_HOMES[variant])):
-        return "kicked" if "kicks" in type(world).model_fields else "precise"
+        return "kicked" if world.can("kicks") else "precise"
     if variant in RECIPES:
         return variant
     if world.is_built_in() and world.name in RECIPES:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from jaxtyping import Bool, Float
@@ -22,6 +22,7 @@ _FOR_UNITS = 256
 
 Capability = Literal[
     "simulate",
+    "kicks",
     "twins",
     "accelerations",
     "interchange",
@@ -36,6 +37,7 @@ Capability = Literal[
 ]
 CAPABILITIES: dict[Capability, tuple[str, str]] = {
     "simulate": ("simulate", "cannot be sampled. Pass the data: `ip.read_trajectories` or --data"),
+    "kicks": ("with_kicks", "cannot kick its samples, as a recipe's `training_kicks` asks"),
     "twins": ("twin_states", "has no twins"),
     "accelerations": ("accelerations", "has no law for the acceleration"),
     "interchange": ("interchange", "has no law that says what a swap of variables would do"),
@@ -93,6 +95,10 @@ class Simulation(Core):
         """True states. A seed gives the same ones on every device, up to rounding."""
         raise lacking(self, "simulate")
 
+    def with_kicks(self, count: int) -> Self:
+        """The same world, with so many kicks at random steps of each sampled trajectory."""
+        raise lacking(self, "kicks")
+
     def sample(
         self, count: int, seed: int = 0, dtype: torch.dtype = torch.float32, device: torch.device | str = "cpu"
     ) -> Trajectories:
@@ -141,7 +147,7 @@ class Law(Core):
 
     def interchange(self, variable: str, state: Tensor, donor: Tensor, step: int) -> Counterfactual:
         """Give one variable of `hypotheses` the donor's value."""
-        raise lacking(self, "interchange")
+        raise Unsupported(f"The {self.name} world has no law that says what a swap of {variable} would do.")
 
     def nudge(self, concept: str, state: Tensor, step: int, seed: int) -> Counterfactual:
         """Change one of `concepts` by a small random amount."""
@@ -153,6 +159,10 @@ class Law(Core):
     def pushed(self, change: Tensor, state: Tensor, step: int) -> Counterfactual:
         """With the last two positions held, a change ΔF of the force moves the next one by ΔF·dt²."""
         return Counterfactual(change, change * self.dt**2, self.recent_positions(state, step))
+
+    def interchange_law(self, state: Tensor, donor: Tensor, step: int) -> Counterfactual:
+        """The `interchange` of what the law gives."""
+        return self.pushed(self.law_at(donor[:, step]) - self.law_at(state[:, step]), state, step)
 
 
 class Motion(Core):
@@ -199,6 +209,18 @@ class Motion(Core):
         changed = state.clone()
         changed[..., self._state_columns("velocity_")] += change
         return changed
+
+    def interchange_motion(
+        self, variable: str, present: Tensor, donor: Tensor, advance: Callable[[Tensor], Tensor]
+    ) -> Counterfactual:
+        """The `interchange` of "position" or "velocity", with the other held. `advance` gives the next state."""
+        position = self._state_columns("")
+        velocity = self._state_columns("velocity_")
+        swapped, held = {"position": (position, velocity), "velocity": (velocity, position)}[variable]
+        mixed = present.clone()
+        mixed[:, swapped] = donor[:, swapped]
+        outcome = (advance(mixed) - advance(present))[:, position]
+        return Counterfactual((mixed - present)[:, swapped], outcome, present[:, held])
 
 
 class Graphs(Core):

@@ -8,7 +8,8 @@ from interp_physics.worlds import recorded  # noqa: F401 (a stored model may nam
 from interp_physics.worlds.balls.world import BallsWorld
 from interp_physics.worlds.base import KINDS, World
 from interp_physics.worlds.ode.any_law import AnyLaw
-from interp_physics.worlds.ode.fields import FieldWorld, ThreeBodies
+from interp_physics.worlds.ode.fields import FieldWorld
+from interp_physics.worlds.ode.three_bodies import ThreeBodies
 from interp_physics.worlds.orbits.kepler import KeplerWorld
 
 WORLDS: dict[str, World] = {

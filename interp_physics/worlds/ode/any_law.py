@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from interp_physics.errors import InputError
-from interp_physics.worlds.ode.fields import planet_quantities, potential
+from interp_physics.worlds.ode import planet
 from interp_physics.worlds.ode.system import Draw, System, Values
 from interp_physics.worlds.orbits.kepler import check_elements
 from interp_physics.worlds.training_range import TrainingRange
@@ -30,11 +30,7 @@ class AnyLaw(System):
     coordinates: ClassVar[tuple[str, ...]] = ("x", "y")
     parameters: ClassVar[tuple[str, ...]] = ("mass", "exponent")
     natural_units: ClassVar[bool] = True
-    groups: ClassVar[Mapping[str, tuple[str, ...]]] = {
-        "newton": ("force", "force_x", "force_y"),
-        "invariants": ("energy", "angular_momentum"),
-        "robust_newton": ("log_force", "force_unit_x", "force_unit_y"),
-    }
+    groups: ClassVar[Mapping[str, tuple[str, ...]]] = planet.GROUPS
     concepts: ClassVar[Mapping[str, str]] = {"force": "force_vector", "exponent": "exponent"}
 
     dt: float = Field(default=20 / 99, gt=0)
@@ -77,7 +73,7 @@ class AnyLaw(System):
         radius = near.lerp(far, (1 - draw(0, math.pi).cos()) / 2)
 
         def climb(to: Tensor) -> Tensor:
-            return mass * (potential(to, exponent) - potential(near, exponent))
+            return mass * (planet.potential(to, exponent) - planet.potential(near, exponent))
 
         momentum_squared = 2 * climb(far) / (near**-2 - far**-2)
         outward_squared = momentum_squared * (near**-2 - radius**-2) - 2 * climb(radius)
@@ -104,7 +100,7 @@ class AnyLaw(System):
 
     def _energy(self, q: Values) -> Tensor:
         kinetic = (q["velocity_x"] ** 2 + q["velocity_y"] ** 2) / 2
-        return kinetic + q["mass"] * potential(q["x"].hypot(q["y"]), q["exponent"])
+        return kinetic + q["mass"] * planet.potential(q["x"].hypot(q["y"]), q["exponent"])
 
     def kick(self, q: Values, random: Tensor) -> Tensor:
         """A planet that is on its way out of the ring is kicked towards a circular orbit.
@@ -112,9 +108,9 @@ class AnyLaw(System):
         Under a steep law, nearly every orbit with random kicks alone would be lost, and a model would never see one.
         """
         radius = q["x"].hypot(q["y"])
-        momentum = q["x"] * q["velocity_y"] - q["y"] * q["velocity_x"]
+        momentum = planet.angular_momentum(q)
         edges = radius.new_tensor(_RING)[:, None]
-        barriers = momentum**2 / (2 * edges**2) + q["mass"] * potential(edges, q["exponent"])
+        barriers = momentum**2 / (2 * edges**2) + q["mass"] * planet.potential(edges, q["exponent"])
         stays = (self._energy(q) < barriers).all(0)
         turning = momentum.sign() * (q["mass"] * radius ** (q["exponent"] - 1)).sqrt()
         wanted = torch.stack([-turning * q["y"] - q["velocity_x"], turning * q["x"] - q["velocity_y"]], -1)
@@ -123,8 +119,8 @@ class AnyLaw(System):
 
     def derived(self, q: Values) -> Values:
         """The energy is measured from rest at r = 1, which keeps it finite as the exponent passes −1."""
-        at_one = q["mass"] * potential(torch.ones_like(q["x"]), q["exponent"])
-        return {**planet_quantities(q), "energy": self._energy(q) - at_one}
+        at_one = q["mass"] * planet.potential(torch.ones_like(q["x"]), q["exponent"])
+        return {**planet.quantities(q), "energy": self._energy(q) - at_one}
 
     def orbit_range(self) -> TrainingRange:
         return TrainingRange(self.dt, self.steps, self.eccentricity, self.semi_major_axis, False, False, self.mass)

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import Field
@@ -172,6 +172,9 @@ class Equation(World):
             raise InputError(f"`start` must give {', '.join(self.state_names)}; it gave {', '.join(given)}.")
         return torch.stack([torch.as_tensor(given[name]).double().expand(count) for name in self.state_names], -1)
 
+    def with_kicks(self, count: int) -> Self:
+        return self.replace(kicks=count)
+
     def _kicker(self, count: int, rng: torch.Generator, device: torch.device) -> Jolt:
         """The kicks of so many trajectories. None is at the first or the last step, where it could not be seen."""
         order = torch.rand(count, self.steps - 2, generator=rng).argsort(-1)
@@ -189,7 +192,8 @@ class Equation(World):
     def simulate(self, count: int, seed: int, device: torch.device) -> Tensor:
         rng = seeds.generator(seed, "start")
         found = []
-        tried = kept = 0
+        tried = 0
+        kept = 0
         wanted = count
         while kept < count:
             if tried > 1000 and kept < tried / 100:
@@ -241,7 +245,7 @@ class Equation(World):
     def interchange(self, variable: str, state: Tensor, donor: Tensor, step: int) -> Counterfactual:
         if variable != self.law_concept:
             raise Unsupported(f"The {self.name} world needs an `interchange` of its own to swap {variable!r}.")
-        return self.pushed(self.law_at(donor[:, step]) - self.law_at(state[:, step]), state, step)
+        return self.interchange_law(state, donor, step)
 
     def nudge(self, concept: str, state: Tensor, step: int, seed: int) -> Counterfactual:
         if not self._is_given_by_law(concept):

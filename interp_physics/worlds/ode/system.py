@@ -51,12 +51,9 @@ class System(EquationWithGraph):
         return self.law_at(state)
 
     def interchange(self, variable: str, state: Tensor, donor: Tensor, step: int) -> Counterfactual:
-        counterpart = {"position": "velocity", "velocity": "position"}
-        if variable not in counterpart:
-            return super().interchange(variable, state, donor, step)
-        swapped = self._part(variable)
-        own = state[:, step]
-        mixed = own.clone()
-        mixed[:, swapped] = donor[:, step, swapped]
-        outcome = (self._evolve(mixed, 2) - self._evolve(own, 2))[:, 1, self._part("position")]
-        return Counterfactual((mixed - own)[:, swapped], outcome, own[:, self._part(counterpart[variable])])
+        if variable in ("position", "velocity"):
+            return self.interchange_motion(variable, state[:, step], donor[:, step], self._advance)
+        return super().interchange(variable, state, donor, step)
+
+    def _advance(self, state: Tensor) -> Tensor:
+        return self._evolve(state, 2)[:, 1]

@@ -76,22 +76,21 @@ def _outcome(before: Tensor, after: Tensor, dt: float) -> Tensor:
     return (two_body.advance(after, dt) - two_body.advance(before, dt))[:, :2]
 
 
-def interchange(variable: str, state: Tensor, donor: Tensor, dt: float) -> Counterfactual:
-    own, other = OrbitQuantities(state), OrbitQuantities(donor)
-    if variable == "ellipse":
-        change = other.stack(*ELLIPSE) - own.stack(*ELLIPSE)
-        return Counterfactual(change, _outcome(state, _on_ellipse(donor, state), dt), _phase(state))
-    if variable == "phase":
-        change = _phase(donor) - _phase(state)
-        return Counterfactual(change, _outcome(state, _on_ellipse(state, donor), dt), own.stack(*ELLIPSE))
-    swapped, held = ([0, 1], [2, 3]) if variable == "position" else ([2, 3], [0, 1])
-    mixed = state.clone()
-    mixed[:, swapped] = donor[:, swapped]
-    return Counterfactual((mixed - state)[:, swapped], _outcome(state, mixed, dt), state[:, held])
+def _ellipse(state: Tensor) -> Tensor:
+    return OrbitQuantities(state).stack(*ELLIPSE)
+
+
+def interchange_ellipse(state: Tensor, donor: Tensor, dt: float) -> Counterfactual:
+    outcome = _outcome(state, _on_ellipse(donor, state), dt)
+    return Counterfactual(_ellipse(donor) - _ellipse(state), outcome, _phase(state))
+
+
+def interchange_phase(state: Tensor, donor: Tensor, dt: float) -> Counterfactual:
+    outcome = _outcome(state, _on_ellipse(state, donor), dt)
+    return Counterfactual(_phase(donor) - _phase(state), outcome, _ellipse(state))
 
 
 def nudge_ellipse(state: Tensor, dt: float, rng: torch.Generator) -> Counterfactual:
     """Move to a nearby ellipse through the same position."""
     moved = within_range(lambda state, rng: kick(state, rng, 0.05), state, rng)
-    change = OrbitQuantities(moved).stack(*ELLIPSE) - OrbitQuantities(state).stack(*ELLIPSE)
-    return Counterfactual(change, _outcome(state, moved, dt), state[:, :2])
+    return Counterfactual(_ellipse(moved) - _ellipse(state), _outcome(state, moved, dt), state[:, :2])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import ClassVar, Self
 
 import torch
@@ -102,6 +103,9 @@ class KeplerWorld(World):
         states = two_body.propagate(start.to(device), changes.times_from(0, self.steps, self.dt))
         return self._disturb(states, seeds.generator(seed, "events"))
 
+    def with_kicks(self, count: int) -> Self:
+        return self.replace(kicks=count)
+
     def _disturb(self, states: Tensor, rng: torch.Generator) -> Tensor:
         count, events = len(states), self.kicks + self.mass_changes
         when, order = torch.randint(1, self.steps - 1, (events, count), generator=rng).sort(dim=0)
@@ -164,12 +168,21 @@ class KeplerWorld(World):
         return state, two_body.propagate(changed, changes.times_from(step, state.shape[1], self.dt))
 
     def interchange(self, variable: str, state: Tensor, donor: Tensor, step: int) -> Counterfactual:
-        if variable != "force":
-            return changes.interchange(variable, state[:, step], donor[:, step], self.dt)
-        return self.pushed(self.accelerations(donor[:, step]) - self.accelerations(state[:, step]), state, step)
+        if variable == "force":
+            return self.interchange_law(state, donor, step)
+        if variable in ("position", "velocity"):
+            advance = partial(two_body.advance, time=self.dt)
+            return self.interchange_motion(variable, state[:, step], donor[:, step], advance)
+        if variable == "ellipse":
+            return changes.interchange_ellipse(state[:, step], donor[:, step], self.dt)
+        if variable == "phase":
+            return changes.interchange_phase(state[:, step], donor[:, step], self.dt)
+        return super().interchange(variable, state, donor, step)
 
     def nudge(self, concept: str, state: Tensor, step: int, seed: int) -> Counterfactual:
         rng = seeds.generator(seed, "nudge")
-        if concept != "force":
+        if concept == "force":
+            return self.pushed(seeds.vectors(0.2 * OrbitQuantities(state[:, step])["force"], rng), state, step)
+        if concept == "geometry":
             return changes.nudge_ellipse(state[:, step], self.dt, rng)
-        return self.pushed(seeds.vectors(0.2 * OrbitQuantities(state[:, step])["force"], rng), state, step)
+        return super().nudge(concept, state, step, seed)
