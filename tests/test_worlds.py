@@ -115,6 +115,20 @@ def test_the_bayes_floor(orbits):
     assert (departure * (predictions - truth)).mean().abs() < 0.15 * departure.square().mean()
 
 
+def test_there_is_no_bayes_floor_for_orbits_that_the_prior_does_not_hold(orbits):
+    few = orbits[:3]
+    assert ip.bayes_predictions(few[:, :20].noisy(), (20, 4)).shape == (3, 19, 2)
+    for other in (few[:, 20:], few[:, [0, 1, 5, 6]], ip.twins(few).twin):
+        with pytest.raises(ip.Unsupported, match="only for orbits as they were sampled"):
+            ip.bayes_predictions(other.noisy())
+
+
+@pytest.mark.parametrize("three", [np.int64(3), torch.tensor(3)])
+def test_any_kind_of_whole_number_picks_one_trajectory_or_one_step(orbits, three):
+    assert torch.equal(orbits[three].state, orbits.state[3:4])
+    assert torch.equal(orbits[:, three].observations, orbits.observations[:, 3:4])
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -1,6 +1,7 @@
 """A batch of trajectories: true states, what is observed of them, and their quantities."""
 
 import hashlib
+import operator
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,13 @@ from interp_physics.worlds.origins import Origins
 
 if TYPE_CHECKING:
     from interp_physics.worlds.base import World
+
+
+def _keeping_axis(index: Any) -> Any:
+    """One number would drop its axis, whether it is Python's, NumPy's or torch's, as `argmax` gives."""
+    if isinstance(index, int) or getattr(index, "ndim", None) == 0:
+        return [operator.index(index)]
+    return index
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,7 +60,8 @@ class Trajectories:
 
     def __getitem__(self, index: Any) -> "Trajectories":
         rows, steps = index if isinstance(index, tuple) else (index, slice(None))
-        rows, steps = ([part] if isinstance(part, int) else part for part in (rows, steps))
+        rows = _keeping_axis(rows)
+        steps = _keeping_axis(steps)
         picked = self._mapped(lambda values: values[rows][:, steps])
         on_cpu = rows.cpu() if isinstance(rows, Tensor) else rows
         if self.weights is not None:

@@ -6,7 +6,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp_physics.errors import Unsupported
 from interp_physics.worlds.orbits import changes, two_body
+from interp_physics.worlds.orbits.quantities import OrbitQuantities
 from interp_physics.worlds.trajectories import Trajectories
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ def posterior_mean(world: "KeplerWorld", noisy: Trajectories, grid: tuple[int, i
     S = Σ c̄·y / σ², θ has a von Mises posterior about arg S, so that the path's likelihood is
     I₀(|S|)·exp(−Σ|c|² / 2σ²), and the mean of e^{iθ} is I₁(|S|) / I₀(|S|) · S / |S|.
     """
+    _check_in_prior(noisy.state.cpu(), world.dt)
     paths, log_prior = _candidates(world, *grid)
     costs = (log_prior - (paths.abs() ** 2).cumsum(0) / (2 * world.noise**2)).float()
     paths = paths.to(torch.complex64)
@@ -48,6 +51,19 @@ def posterior_mean(world: "KeplerWorld", noisy: Trajectories, grid: tuple[int, i
             turn = weight * torch.special.i1e(size) / size * overlap
             predictions[orbit, step] = turn @ paths[step + 1, alive] / (weight @ torch.special.i0e(size))
     return torch.view_as_real(predictions)
+
+
+def _check_in_prior(state: Float[Tensor, "trajectory step 5"], dt: float) -> None:
+    """A later stretch of an orbit, or a twin, keeps the published world, and is none of the candidates."""
+    start = state[:, 0].double()
+    q = OrbitQuantities(start)
+    undisturbed = two_body.propagate(start, changes.times_from(0, state.shape[1], dt))
+    starts_at_perihelion = torch.allclose(q["radius"], q["perihelion"], rtol=1e-6)
+    if not starts_at_perihelion or not torch.allclose(state.double(), undisturbed, rtol=0, atol=1e-3):
+        raise Unsupported(
+            "The Bayes predictor is known only for orbits as they were sampled: from their first step on, with no "
+            "step left out, and undisturbed."
+        )
 
 
 def _candidates(world: "KeplerWorld", axes: int, shapes: int) -> tuple[Tensor, Tensor]:
