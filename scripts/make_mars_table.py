@@ -15,7 +15,8 @@ ROWS = 220  # twelve years, or about 270 model steps after the first perihelion
 
 def write_table(path: Path) -> None:
     planets = load_file(str(files("skyfield_data") / "data" / "de421.bsp"))
-    mars, timescale = planets["mars barycenter"] - planets["sun"], load.timescale()
+    mars = planets["mars barycenter"] - planets["sun"]
+    timescale = load.timescale()
     lines = [
         "# Mars from the Sun's centre: JPL DE421, ICRF axes, TDB. Written by scripts/make_mars_table.py.",
         "date,x_au,y_au,z_au,vx_au_per_day,vy_au_per_day,vz_au_per_day",

@@ -155,22 +155,28 @@ def _times(pieces: Pieces, lengths: Indices) -> Array | None:
 def _clock(arrays: Mapping[str, Pieces], lengths: Indices, time: str | None) -> Clock | None:
     """The array that `time` names, or else one that has a clock's name and never runs backwards."""
     keys = list(arrays)
-    named = [key for word in (*names.TIMES, *names.COUNTERS) for key in keys if names.meaning(key) == word]
-    for name in named if time is None else [keys[names.find(time, keys)]]:
+    if time is not None:
+        name = keys[names.find(time, keys)]
         times = _times(arrays[name], lengths)
-        if times is None and time is not None:
+        if times is None:
             raise InputError(f"{name!r} has shape {_shape(arrays[name])}; a clock needs a time for each step.")
-        if times is not None:
-            gaps = np.delete(np.diff(times), lengths.cumsum()[:-1] - 1)
-            if time is not None or ((gaps > 0).any() and not (gaps < 0).any()):
-                return Clock(name, times, names.meaning(name) in names.COUNTERS)
+        return Clock(name, times, names.meaning(name) in names.COUNTERS)
+    named = [key for word in (*names.TIMES, *names.COUNTERS) for key in keys if names.meaning(key) == word]
+    for name in named:
+        times = _times(arrays[name], lengths)
+        if times is None:
+            continue
+        gaps = np.delete(np.diff(times), lengths.cumsum()[:-1] - 1)
+        if (gaps > 0).any() and not (gaps < 0).any():
+            return Clock(name, times, names.meaning(name) in names.COUNTERS)
     return None
 
 
 def recordings_in(given: Mapping[str, Any], options: Options, *, finds_clock: bool, lower: bool) -> Recordings:
     arrays = {str(name): _pieces(name, values) for name, values in given.items()}
     wanted = options.coordinates
-    if (joined := _joined_name(arrays, options)) is not None:
+    joined = _joined_name(arrays, options)
+    if joined is not None:
         parts = _split(arrays.pop(joined), [] if names.lowered(wanted) == [joined.lower()] else wanted, arrays)
         wanted = list(parts)
         arrays = parts | arrays

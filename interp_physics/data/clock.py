@@ -14,7 +14,8 @@ _WANDER = 0.18
 up, as with rounding, may vary by `_JITTER`."""
 _JITTER = 0.27
 _SPANS = (8, 32, 128)
-_OTHER_RATE, _FEWEST_FOR_A_RATE = 0.03, 20
+_OTHER_RATE = 0.03
+_FEWEST_FOR_A_RATE = 20
 _EXACT = 1e-4
 _FITTED = 200_000
 """More steps than this would not make dt any better."""
@@ -79,7 +80,8 @@ def beat(times: Array, is_new: NDArray[np.bool_], name: str, place: Callable[[in
     """The rows are in order, and some recording has two. `is_new` tells where one begins after a row."""
     gaps = np.diff(times)
     within = ~is_new
-    if (repeated := (gaps == 0) & within).any():
+    repeated = (gaps == 0) & within
+    if repeated.any():
         row = int(repeated.argmax())
         raise InputError(
             f"Repeated time: {place(row)} and {place(row + 1)} have the same {name} in one recording. {if_repeated}"

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from interp_physics.data.recordings import Array
 from interp_physics.errors import InputError
 
 Place = Callable[[int], str]
@@ -18,7 +18,7 @@ _PLAIN = (
     *("ISO8601", "%Y/%m/%d", "%Y-%b-%d", "%d.%m.%Y", "%d.%m.%y"),
     *("%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
 )
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_CLOCKS = (" %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _DATE = re.compile(
     r"\d[-/.]\d\d?[-/.]\d\d|^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])$|[A-Za-z]{3}.*\d|\d.*[A-Za-z]{3}"
 )
@@ -45,7 +45,7 @@ def are_times_of_day(cells: pd.Series) -> bool:
     return sum(found) > len(found) / 2
 
 
-def days(moments: pd.Series) -> NDArray[np.float64]:
+def days(moments: pd.Series) -> Array:
     """Since the earliest, which keeps fractions of a second that a count from 1970 would round away."""
     return ((moments - moments.min()) / pd.Timedelta(days=1)).to_numpy(np.float64)
 
@@ -58,15 +58,16 @@ def _written(cells: pd.Series) -> pd.Series:
 
 def _read(texts: pd.Series, day: str) -> pd.Series:
     """NaT where a text does not fit. Spreadsheets write midnight with no clock, so the clock's format may vary."""
-    moments = None
-    for clock in [""] if day == "ISO8601" else _CLOCKS:
-        left = texts if moments is None else texts[moments.isna()]
-        found = pd.to_datetime(left, format=day + clock, errors="coerce", utc=True)
-        moments = found if moments is None else moments.combine_first(found.dropna())
+    moments = pd.to_datetime(texts, format=day, errors="coerce", utc=True)
+    if day == "ISO8601":
+        return moments
+    for clock in _CLOCKS:
+        found = pd.to_datetime(texts[moments.isna()], format=day + clock, errors="coerce", utc=True)
+        moments = moments.combine_first(found.dropna())
     return moments
 
 
-def parse_dates(cells: pd.Series, place: Place, day_first: bool | None = None) -> NDArray[np.float64]:
+def parse_dates(cells: pd.Series, place: Place, day_first: bool | None = None) -> Array:
     """In days. Day and month are told apart by the column as a whole, never by guessing."""
     texts = _written(cells)
     orders = {None: _DAY_FIRST + _MONTH_FIRST, True: _DAY_FIRST, False: _MONTH_FIRST}[day_first]
@@ -90,7 +91,7 @@ def parse_dates(cells: pd.Series, place: Place, day_first: bool | None = None) -
     return days(best.reindex(range(len(cells))))
 
 
-def parse_times_of_day(cells: pd.Series, place: Place) -> NDArray[np.float64]:
+def parse_times_of_day(cells: pd.Series, place: Place) -> Array:
     """In seconds. With one colon, a time is hours and minutes, or minutes and seconds if it has a fraction."""
     texts = _written(cells)
     whole = texts.str.replace(r"^(\d+:\d\d\.\d+)$", r"0:\1", regex=True)

@@ -55,7 +55,9 @@ def role(title: str) -> str | None:
     found = meaning(title)
     if found in IDS:
         return "id"
-    return "time" if found in (*TIMES, *COUNTERS) else found
+    if found in (*TIMES, *COUNTERS):
+        return "time"
+    return found
 
 
 def matches(wanted: str, titles: Sequence[str]) -> list[int]:
@@ -78,8 +80,7 @@ def find(wanted: str, titles: Sequence[str]) -> int:
     if not found:
         raise unknown("column", wanted, filter(None, titles))
     if len(found) > 1:
-        both = " and ".join(repr(titles[place]) for place in found[:2])
-        raise InputError(f"There are two columns named {wanted!r}: {both}. Give one's whole title, or rename it.")
+        raise two_columns(wanted, titles, found, "Give one's whole title, or rename it.")
     return found[0]
 
 
@@ -87,6 +88,11 @@ def lowered(titles: Sequence[str]) -> list[str]:
     """In lower case, except where only the case tells two apart, as with m and M."""
     counts = Counter(title.lower() for title in titles)
     return [title.lower() if counts[title.lower()] == 1 else title for title in titles]
+
+
+def two_columns(name: str, titles: Sequence[str], places: Sequence[int], advice: str) -> InputError:
+    both = " and ".join(repr(titles[place]) for place in places[:2])
+    return InputError(f"There are two columns named {name!r}: {both}. {advice}")
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:

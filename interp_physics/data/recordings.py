@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from interp_physics.data.names import listed
 from interp_physics.errors import InputError
+from interp_physics.worlds.core import FEWEST_STEPS, MOST_STEPS
 
-FEWEST_STEPS, MOST_STEPS = 3, 10_000
 Array = NDArray[np.float64]
 Indices = NDArray[np.signedinteger]
 

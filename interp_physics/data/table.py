@@ -7,14 +7,13 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype, is_timedelta64_dtype
 
 from interp_physics.data import dates
 from interp_physics.data.layout import MISSING
+from interp_physics.data.recordings import Array
 from interp_physics.errors import InputError
 
-Array = NDArray[np.float64]
 _LARGEST_NUMBER = 1e30
 
 
@@ -115,9 +114,11 @@ class Table:
         if is_timedelta64_dtype(stamps):
             return stamps.dt.total_seconds().to_numpy(np.float64), "s"
         if dates.are_times_of_day(stamps):
-            times, unit = dates.parse_times_of_day(stamps, self.place), "s"
+            times = dates.parse_times_of_day(stamps, self.place)
+            unit = "s"
         elif dates.are_dates(stamps):
-            times, unit = dates.parse_dates(stamps, self.place, day_first), "day"
+            times = dates.parse_dates(stamps, self.place, day_first)
+            unit = "day"
         else:
             return self.numbers(column, complete), None
         if complete and np.isnan(times).any():

@@ -22,7 +22,9 @@ MAX_BYTES = 2_000_000_000
 _PARSERS = 4
 _SETTINGS = 3
 """So many rows of numbers above the header may be another table, and not its settings."""
-_HEAD_LINES, _HEAD_CHARACTERS, _CHARACTERS_AT_ONCE = 300, 2**20, 2**22
+_HEAD_LINES = 300
+_HEAD_CHARACTERS = 2**20
+_CHARACTERS_AT_ONCE = 2**22
 
 
 def check_file(file: Path) -> int:

@@ -118,8 +118,7 @@ def _coordinates(table: Table, options: Options, together: list[str]) -> dict[st
         places = [place for place, title in enumerate(table.titles) if title.lower() == axis]
         places = places or names.matches(axis, table.titles)
         if len(places) > 1:
-            both = " and ".join(repr(table.titles[place]) for place in places[:2])
-            raise InputError(f"There are two columns named {axis!r}: {both}. Choose with coordinates= (--coordinates).")
+            raise names.two_columns(axis, table.titles, places, "Choose with coordinates= (--coordinates).")
         # TrackMate writes POSITION_Z for a flat image too.
         for place in places:
             cells = table.cells[place]
@@ -133,7 +132,8 @@ def _coordinates(table: Table, options: Options, together: list[str]) -> dict[st
 
 def _quantities(table: Table, taken: list[int], seen: list[str]) -> tuple[dict[str, Array], list[str]]:
     """Every other column of numbers, and why the rest were left out."""
-    found, left_out = {}, []
+    found = {}
+    left_out = []
     titles = names.lowered(table.titles)
     head = replace(table, cells=table.cells.iloc[:100])
     for place, name in enumerate(titles):

@@ -39,17 +39,20 @@ _OTHER_FORMATS = {
 def _windowed(recordings: Recordings, windows: Windows, angles: list[str]) -> tuple[dict[str, np.ndarray], list[str]]:
     """Each column as [window, step], and notes on the quantities that are missing somewhere."""
     rows = windows.rows[windows.picks].astype(np.intp)
-    found, blank = {}, []
+    found = {}
+    blank = []
     for name, column in recordings.columns.items():
-        if name in angles:
-            values = pd.Series(column[windows.rows]).ffill().bfill().to_numpy()
-            found[name] = unwrap(values, recordings.recording[windows.rows], windows.picks)
-        else:
-            found[name] = column[rows]
-        if np.isnan(column[rows] if name in angles else found[name]).any():
-            del found[name]
+        values = column[rows]
+        if np.isnan(values).any():
             blank.append(name)
-    return found, [f"Left out for their blank cells: the columns {names.listed(blank)}."] if blank else []
+        elif name in angles:
+            filled = pd.Series(column[windows.rows]).ffill().bfill().to_numpy()
+            found[name] = unwrap(filled, recordings.recording[windows.rows], windows.picks)
+        else:
+            found[name] = values
+    if not blank:
+        return found, []
+    return found, [f"Left out for their blank cells: the columns {names.listed(blank)}."]
 
 
 def _trajectories(recordings: Recordings, options: Options, source: str = "") -> Trajectories:

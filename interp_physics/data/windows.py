@@ -8,14 +8,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from interp_physics.data.clock import Beat, beat, runs
-from interp_physics.data.recordings import FEWEST_STEPS, MOST_STEPS, Array, Indices, Options, Recordings
+from interp_physics.data.recordings import Array, Indices, Options, Recordings
 from interp_physics.errors import InputError
+from interp_physics.worlds.core import FEWEST_STEPS, MOST_STEPS
 from interp_physics.worlds.origins import FEWEST_GROUPS
 
 _USUAL_STEPS = 100
 _LONGEST_WHOLE = 200
 """A few recordings that are longer than this are cut, so that some of their time can be held out."""
-_FEWEST_WINDOWS, _SHORTEST = 20, 10
+_FEWEST_WINDOWS = 20
+_SHORTEST = 10
 _KEPT = 0.8
 _NEAR = 0.05
 """How far the dt that is asked for may be from a whole number of the recording's steps."""
@@ -47,8 +49,9 @@ def _usable(recordings: Recordings) -> tuple[Indices, list[str]]:
     lacks |= {repr(name): np.isnan(recordings.columns[name]) for name in (*recordings.coordinates, *recordings.inputs)}
     usable = np.ones(len(recordings.recording), bool)
     left_out = []
-    for what, lacking in lacks.items():
-        if (lacking := lacking & usable).any():
+    for what, missing in lacks.items():
+        lacking = missing & usable
+        if lacking.any():
             first = recordings.place(int(lacking.argmax()))
             left_out.append(f"Left out for lack of {what}: {_counted(lacking.sum(), 'row')}, first on {first}.")
             usable &= ~lacking
@@ -142,14 +145,8 @@ def cut(recordings: Recordings, options: Options) -> Windows:
     rows, recording, times = _in_order(rows, recordings.recording, _times(recordings))
     is_new = recording[1:] != recording[:-1]
     if is_new.all():
-        raise InputError(
-            " ".join(
-                [
-                    f"No recording has the {FEWEST_STEPS} steps that a window needs. Are the axes and id right?",
-                    *left_out,
-                ]
-            )
-        )
+        problem = f"No recording has the {FEWEST_STEPS} steps that a window needs. Are the axes and id right?"
+        raise InputError(" ".join([problem, *left_out]))
     found, remarks = _beat(recordings, rows, times, is_new, options)
     stride = _stride(found.step, options, recordings.clock is not None and recordings.clock.counts_frames)
     ticks = _ticks(found.advances, is_new, stride)

@@ -6,7 +6,6 @@ from interp_physics.errors import unknown
 from interp_physics.worlds.capabilities import (
     CAPABILITIES,
     Capability,
-    Counterfactual,
     Graphs,
     Law,
     Motion,
@@ -15,8 +14,6 @@ from interp_physics.worlds.capabilities import (
     Simulation,
     lacking,
 )
-
-__all__ = ["KINDS", "Counterfactual", "World"]
 
 KINDS: dict[tuple[str, bool], type["World"]] = {}
 """Every class of world, by its name and by whether it is built in. Of a user's with one name, the latest counts."""

@@ -17,6 +17,11 @@ from interp_physics.worlds.units import Units
 if TYPE_CHECKING:
     from interp_physics.worlds.base import World
 
+FEWEST_STEPS = 3
+MOST_STEPS = 10_000
+PUBLISHED_DT = 20 / 99
+"""The published orbits have 100 points over a time of 20."""
+
 
 class Core(Settings, ABC):
     name: ClassVar[str]
@@ -36,9 +41,9 @@ class Core(Settings, ABC):
     concepts: ClassVar[Mapping[str, str]] = {}
     """What can be erased and steered, each with the group of quantities that it stands for."""
 
-    steps: int = Field(default=100, ge=3, le=10_000)
+    steps: int = Field(default=100, ge=FEWEST_STEPS, le=MOST_STEPS)
     """Points in a trajectory."""
-    dt: float = Field(default=20 / 99, gt=0)
+    dt: float = Field(default=PUBLISHED_DT, gt=0)
     """Time between points."""
     noise: float = Field(default=0.1, ge=0)
     """Standard deviation of the Gaussian noise on observed positions, in training and in `noisy`."""

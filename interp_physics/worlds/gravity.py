@@ -13,7 +13,8 @@ _UNIT_SUN = ((0.0, 0.0, 0.0), (0.0, 0.0, 1.0))
 
 def placed(observations: Tensor, graph: Tensor | None) -> Float[Tensor, "*points body 3"]:
     """The graph with the observed positions added to its first rows. Left out, it is a unit sun at the origin."""
-    graph = observations.new_tensor(_UNIT_SUN) if graph is None else graph
+    if graph is None:
+        graph = observations.new_tensor(_UNIT_SUN)
     seen = observations.unflatten(-1, (-1, 2))
     if graph.shape[-1] != 3 or graph.shape[-2] < seen.shape[-2]:
         raise InputError(f"A graph needs (x, y, GM) for each body, got shape {tuple(graph.shape)}.")

@@ -88,8 +88,10 @@ def unseen(trajectories: Trajectories, seen: Float[Tensor, "trajectory landmark"
     known = _Seen(seen, trajectories)
     gone = known.among_own()
     origins = trajectories.origins
-    source = None if origins is None else origins.source
-    if origins is not None and source is not None and (source.windows is not None or source.steps > steps):
+    if origins is None or origins.source is None:
+        return trajectories[~gone]
+    source = origins.source
+    if source.windows is not None or source.steps > steps:
         found = known.within(source)
         if origins.few:
             gone |= origins.near(found, steps / source.steps)

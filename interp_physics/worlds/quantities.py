@@ -12,7 +12,8 @@ class Quantities(Mapping[str, Tensor]):
     """Values by name, each handed out as a copy."""
 
     def __init__(self, values: dict[str, Tensor], dtype: torch.dtype) -> None:
-        self._values, self._dtype = values, dtype
+        self._values = values
+        self._dtype = dtype
 
     def _exact(self, name: str) -> Tensor:
         return self._values[name]

@@ -14,7 +14,8 @@ from interp_physics import seeds
 from interp_physics.errors import InputError
 from interp_physics.worlds.trajectories import Trajectories
 
-_PROJECTIONS, _ROWS_AT_ONCE = 4, 4096
+_PROJECTIONS = 4
+_ROWS_AT_ONCE = 4096
 _SAME = 1e-5
 """Trajectories that differ by less than this share of the usual difference are copies."""
 
@@ -73,7 +74,10 @@ def families(trajectories: Trajectories, rows: Int[Tensor, "row"]) -> Int[Tensor
 
 def distinct(trajectories: Trajectories) -> int:
     """How many there are, with copies counted once."""
-    return int(_ranked(trajectories)[1][-1]) + 1 if len(trajectories) else 0
+    if not len(trajectories):
+        return 0
+    _, labels = _ranked(trajectories)
+    return int(labels[-1]) + 1
 
 
 def weights(trajectories: Trajectories) -> Float[Tensor, "trajectory"]:

@@ -133,19 +133,23 @@ class Trajectories:
     def fingerprint(self) -> str:
         """A digest of all that a model reads of these trajectories."""
         digest = hashlib.blake2b(digest_size=16)
+        # A graph that a world has only by default tells nothing new, and stored digests leave it out.
+        graph_counts = not self.world.has_default_graph or self.graph_offset is not None
         for row in range(0, len(self), 4096):
             part = self[row : row + 4096]
-            # A graph that a world has only by default tells nothing new, and stored digests were made without it.
-            is_default = getattr(self.world, "has_default_graph", False) and self.graph_offset is None
-            for tensor in (part.observations, None if is_default else part.graph):
-                digest.update(b"" if tensor is None else tensor.cpu().contiguous().numpy().tobytes())
+            graph = part.graph if graph_counts else None
+            for tensor in (part.observations, graph):
+                if tensor is not None:
+                    digest.update(tensor.cpu().contiguous().numpy().tobytes())
         return digest.hexdigest()
 
     def noisy(
         self, seed: int = 0, noise: float | Tensor | None = None, drawn_on: torch.device | str = "cpu"
     ) -> "Trajectories":
         """The same trajectories, observed through noise: by default, the world's. Each device draws other noise."""
-        world, true, rng = self.world, self.positions, seeds.generator(seed, "noise", device=drawn_on)
+        world = self.world
+        true = self.positions
+        rng = seeds.generator(seed, "noise", device=drawn_on)
 
         def reading(size: float | Tensor) -> Tensor:
             return true + size * torch.empty_like(true, device=drawn_on).normal_(generator=rng).to(true.device)

@@ -32,7 +32,9 @@ class Arc:
 def split_arcs(motion: Motion) -> tuple[list[slice], list[str]]:
     """The rows of each arc, and notes on the kicks and gaps. A long gap or a stray row is refused."""
     table = motion.table
-    r, v, dt = table.positions, motion.velocities, np.diff(table.times)
+    r = table.positions
+    v = motion.velocities
+    dt = np.diff(table.times)
     forward = norm(propagate(r[:-1], v[:-1], dt, motion.gm)[0] - r[1:])
     backward = norm(propagate(r[1:], v[1:], -dt, motion.gm)[0] - r[:-1])
     misses = np.nan_to_num((forward + backward) / (norm(r[:-1]) + norm(r[1:])), nan=np.inf)
@@ -72,7 +74,8 @@ def _gaps(motion: Motion, dt: Array) -> tuple[NDArray[np.intp], list[str]]:
 
 def _kicks(motion: Motion, misses: Array) -> list[int]:
     """The last row before each lasting change in the orbit."""
-    momenta, direction = motion.angular_momenta, unit(motion.table.positions)
+    momenta = motion.angular_momenta
+    direction = unit(motion.table.positions)
     orbit = np.hstack([motion.eccentricity_vectors, momenta / np.nanmedian(norm(momenta))])
     # Fitted velocities spread a kick over a stride on each side, and dense tables spread a fly-by.
     reach = motion.stride * (2 if motion.table.velocities is None else 1)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from interp_physics.data.ephemerides.ephemeris import Ephemeris, from_table
 from interp_physics.data.ephemerides.masses import SOLAR_CENTRES, orbit_gm
-from interp_physics.data.ephemerides.units import AU_KM, KILOMETRES, convert_gm
+from interp_physics.data.ephemerides.units import AU_KM, KILOMETRES, SECONDS, convert_gm
 from interp_physics.data.layout import split
 from interp_physics.data.table import Table
 from interp_physics.errors import InputError
@@ -53,7 +53,7 @@ def parse_horizons(lines: list[str], name: str) -> Ephemeris:
     equatorial = centre_id in SOLAR_CENTRES and "ecliptic" not in frame.lower()
     return replace(
         table,
-        times=table.times * (86_400 if time_unit == "s" else 1),
+        times=table.times * (SECONDS["day"] / SECONDS[time_unit]),
         length_unit=length_unit,
         time_unit=time_unit,
         centre=centre or None,
@@ -99,8 +99,12 @@ def _legend(header: list[str]) -> list[str]:
     text = " ".join(header[rules[-2] + 1 : rules[-1]])
     legend = [name.strip() for name in text.split("," if "," in text else None)]
     if not set(_STATE[:3]) <= set(legend):
-        kind = "an element table" if "EC" in legend else "an observer table"
-        kind = "a table without positions" if {"VX", "LT"} & set(legend) else kind
+        if {"VX", "LT"} & set(legend):
+            kind = "a table without positions"
+        elif "EC" in legend:
+            kind = "an element table"
+        else:
+            kind = "an observer table"
         raise InputError(
             f"This is {kind}; a vector table is needed, with X, Y and Z. In Horizons, set Ephemeris Type "
             "to 'Vector Table' (EPHEM_TYPE=VECTORS, VEC_TABLE=2)."
@@ -142,7 +146,8 @@ def _text_rows(body: NumberedLines, columns: list[str]) -> Iterator[tuple[int, l
         raise InputError(f"Expected a Julian date and a calendar date on line {body[0][0]}. Save it again.")
     ends = [i for i, _ in starts[1:]] + [len(body)]
     for (start, match), end in zip(starts, ends, strict=False):
-        line, expected = body[start][0], max(ends[0], 1 + len(columns) // 3)
+        line = body[start][0]
+        expected = max(ends[0], 1 + len(columns) // 3)
         if end - start != expected:
             raise InputError(
                 f"The row that starts on line {line} has {end - start} lines, where {expected} are expected. "

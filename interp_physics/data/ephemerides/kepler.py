@@ -45,18 +45,23 @@ def eccentricity_vector(r: Array, v: Array, gm: float) -> Array:
 def mean_anomaly(r: Array, v: Array, gm: float, ahead: Array | float = 0.0) -> Array:
     """The mean anomaly in (-π, π], `ahead` radians of true anomaly further on. NaN if unbound."""
     h = norm(cross(r, v))
-    e_cos, e_sin = h**2 / (gm * norm(r)) - 1, h * dot(unit(r), v) / gm
-    e, true = np.hypot(e_cos, e_sin), np.arctan2(e_sin, e_cos) + ahead
+    e_cos = h**2 / (gm * norm(r)) - 1
+    e_sin = h * dot(unit(r), v) / gm
+    e = np.hypot(e_cos, e_sin)
+    true = np.arctan2(e_sin, e_cos) + ahead
     eccentric = np.arctan2(np.sqrt(1 - e**2) * np.sin(true), e + np.cos(true))
     return np.asarray(eccentric - e * np.sin(eccentric))
 
 
 def propagate(r: Array, v: Array, dt: Array, gm: float) -> tuple[Array, Array]:
     """Each state `dt` later: the simulator's own solution, in each row's plane and with its radius as the unit."""
-    length, outward = norm(r), unit(r)
-    speed, radial = np.sqrt(gm / length), dot(v, outward)
+    length = norm(r)
+    outward = unit(r)
+    speed = np.sqrt(gm / length)
+    radial = dot(v, outward)
     across = v - radial[:, None] * outward
-    axes, one = np.stack([outward, np.nan_to_num(unit(across))], 1), np.ones_like(length)
+    axes = np.stack([outward, np.nan_to_num(unit(across))], 1)
+    one = np.ones_like(length)
     start = np.column_stack([one, 0 * one, radial / speed, norm(across) / speed, one])
     end = two_body.advance(torch.from_numpy(start), torch.from_numpy(dt * speed / length)).numpy()
     position, velocity = (end[:, :4].reshape(-1, 2, 2) @ axes).swapaxes(0, 1)
@@ -65,7 +70,9 @@ def propagate(r: Array, v: Array, dt: Array, gm: float) -> tuple[Array, Array]:
 
 def lambert(start: Array, end: Array, dt: Array, gm: float, normal: Array) -> tuple[Array, Array]:
     """The velocities at both ends of the arc that takes `dt` and turns less than once about `normal`."""
-    r1, r2, half = norm(start), norm(end), swept_angle(start, end, normal) / 2
+    r1 = norm(start)
+    r2 = norm(end)
+    half = swept_angle(start, end, normal) / 2
     chord = np.sqrt(2 * r1 * r2) * np.cos(half)
 
     def shape(z: Array) -> tuple[Array, Array]:
@@ -74,7 +81,8 @@ def lambert(start: Array, end: Array, dt: Array, gm: float, normal: Array) -> tu
         return cosine, np.maximum(r1 + r2 - np.sqrt(2) * chord * cosine, 0)
 
     def flight_time(z: Array) -> Array:
-        (c, s), y = _stumpff(z), shape(z)[1]
+        c, s = _stumpff(z)
+        _, y = shape(z)
         return np.asarray(((y / c) ** 1.5 * s + chord * np.sqrt(y)) / np.sqrt(gm))
 
     limit = np.full_like(dt, 4 * np.pi**2)
@@ -102,7 +110,8 @@ def gibbs(before: Array, at: Array, after: Array) -> Array:
 
 def _stumpff(z: Array) -> tuple[Array, Array]:
     """C = (1 - cos √z) / z and S = (√z - sin √z) / √z³, continued to z ≤ 0."""
-    small, x = np.abs(z) < 1e-3, np.sqrt(np.abs(z))
+    small = np.abs(z) < 1e-3
+    x = np.sqrt(np.abs(z))
     with np.errstate(all="ignore"):  # only in the branches that `where` drops
         c = (1 - np.where(z > 0, np.cos(x), np.cosh(x))) / z
         s = (x - np.where(z > 0, np.sin(x), np.sinh(x))) / (z * x)
@@ -113,5 +122,6 @@ def _bisect(increasing: Callable[[Array], Array], target: Array, low: Array, hig
     for _ in range(52):
         middle = (low + high) / 2
         below = increasing(middle) < target
-        low, high = np.where(below, middle, low), np.where(below, high, middle)
+        low = np.where(below, middle, low)
+        high = np.where(below, high, middle)
     return (low + high) / 2

@@ -2,7 +2,8 @@
 
 from interp_physics.data.ephemerides.units import SUN_GM
 
-_BARYCENTRE, _SUN = "0", "10"
+_BARYCENTRE = "0"
+_SUN = "10"
 SOLAR_CENTRES = (_BARYCENTRE, _SUN)
 
 # Each GM is in km³/s². These bodies serve as centres; about any other, GM is fitted.

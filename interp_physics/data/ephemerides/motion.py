@@ -40,6 +40,10 @@ class Motion:
     def angular_momenta(self) -> Array:
         return cross(self.table.positions, self.velocities)
 
+    @cached_property
+    def mean_anomalies(self) -> Array:
+        return kepler.mean_anomaly(self.table.positions, self.velocities, self.gm)
+
     @property
     def period(self) -> float:
         return float(2 * np.pi * np.sqrt(self.elements()[0] ** 3 / self.gm))
@@ -50,9 +54,12 @@ class Motion:
 
     def unexplained(self) -> float:
         """How far Kepler arcs miss the rows a stride away, over how far a straight line misses them."""
-        r, v, t = self.table.positions, self.velocities, self.table.times
+        r = self.table.positions
+        v = self.velocities
+        t = self.table.times
         early = np.arange(0, len(t) - self.stride, 1 + len(t) // _MAX_COMPARISONS)
-        start, end = np.r_[early, early + self.stride], np.r_[early + self.stride, early]
+        start = np.r_[early, early + self.stride]
+        end = np.r_[early + self.stride, early]
         dt = t[end] - t[start]
         miss = norm(kepler.propagate(r[start], v[start], dt, self.gm)[0] - r[end])
         curve = np.minimum(norm(r[start] + v[start] * dt[:, None] - r[end]), norm(r[end]))
@@ -83,7 +90,8 @@ def _from_states(table: Ephemeris, v: Array, stride: int) -> Motion:
         return Motion(table, v, table.gm, stride)
     # The eccentricity vector is constant, so Δ(v x h) = GM Δr̂. Time does not enter.
     r = table.positions
-    pull, direction = cross(v, cross(r, v)), unit(r)
+    pull = cross(v, cross(r, v))
+    direction = unit(r)
     turned = direction[stride:] - direction[:-stride]
     gm = _median(dot(pull[stride:] - pull[:-stride], turned) / dot(turned, turned))
     if not gm > 0:
@@ -102,8 +110,11 @@ def _from_states(table: Ephemeris, v: Array, stride: int) -> Motion:
 
 
 def _from_positions(table: Ephemeris, stride: int, turn: float) -> Motion:
-    r, t = table.positions, table.times
-    before, middle, after = r[: -2 * stride], r[stride:-stride], r[2 * stride :]
+    r = table.positions
+    t = table.times
+    before = r[: -2 * stride]
+    middle = r[stride:-stride]
+    after = r[2 * stride :]
     # Three points of an ellipse, taken in order within one revolution, turn the way the body does.
     normal = unit(np.nansum(unit(cross(middle - before, after - middle)), axis=0))
     gm = table.gm or _clock_rate(table, kepler.gibbs(before, middle, after), 1.0, stride, stride) ** 2
@@ -121,7 +132,8 @@ def _from_positions(table: Ephemeris, stride: int, turn: float) -> Motion:
 
 def _clock_rate(table: Ephemeris, v: Array, gm: float, first: int, stride: int) -> float:
     """Kepler's time of flight over the table's, given velocities for the rows from `first` on."""
-    start, end = slice(first, first + len(v)), slice(first + stride, first + stride + len(v))
+    start = slice(first, first + len(v))
+    end = slice(first + stride, first + stride + len(v))
     r = table.positions[start]
     angle = kepler.swept_angle(r, table.positions[end], cross(r, v))
     swept = (kepler.mean_anomaly(r, v, gm, angle) - kepler.mean_anomaly(r, v, gm)) % (2 * np.pi)
@@ -129,7 +141,9 @@ def _clock_rate(table: Ephemeris, v: Array, gm: float, first: int, stride: int) 
     if np.mean(np.isfinite(flight)) < 0.5:
         eccentricity = norm(kepler.eccentricity_vector(r, v, gm))
         steady = np.mean(np.abs(eccentricity / _median(eccentricity) - 1) < 0.02) > 0.5
-        raise _unbound(table, _median(eccentricity)) if steady else _not_an_orbit(table)
+        if steady:
+            raise _unbound(table, _median(eccentricity))
+        raise _not_an_orbit(table)
     return _median(flight / (table.times[end] - table.times[start]))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from interp_physics.data.ephemerides.arcs import Arc, split_arcs
 from interp_physics.data.ephemerides.ephemeris import Ephemeris
-from interp_physics.data.ephemerides.kepler import Array, cross, dot, mean_anomaly, norm, propagate, unit
+from interp_physics.data.ephemerides.kepler import Array, cross, dot, norm, propagate, unit
 from interp_physics.data.ephemerides.motion import Motion, fit_motion
 from interp_physics.data.ephemerides.units import AU_KM, KILOMETRES, SUN_GM, convert_gm, solar_units
 from interp_physics.errors import InputError
@@ -83,12 +83,12 @@ def to_model_units(
     own_times = None if from_row is None else _own_times(ephemeris, from_row, training.steps)
     start = (perihelion or 0.0) if own_times is None else own_times[0]
     first_arc = [arc for arc in arcs if ephemeris.times[arc.start] <= start][-1]
+    own_axis, _ = motion.elements(first_arc)
     if own_times is not None:
-        semi_major_axis = motion.elements(first_arc)[0] / (
-            motion.gm * (np.diff(own_times).mean() / training.dt) ** 2
-        ) ** (1 / 3)
+        own_step = np.diff(own_times).mean()
+        semi_major_axis = own_axis / (motion.gm * (own_step / training.dt) ** 2) ** (1 / 3)
     # Kepler's third law ties the two scales: GM = 1 when time goes as √(length³ / GM).
-    length = motion.elements(first_arc)[0] / semi_major_axis
+    length = own_axis / semi_major_axis
     time = math.sqrt(length**3 / motion.gm)
     reach = (ephemeris.times[-1] - start) / (training.dt * time)
     steps = min(training.steps, 1 + int(reach * (1 + _ROUNDING)))
@@ -144,21 +144,25 @@ def _own_times(table: Ephemeris, first: int, count: int) -> Array:
     if not 0 <= first <= len(table.times) - 3:
         raise InputError(f"The first row must be from 0 to {len(table.times) - 3}, got {first}.")
     times = table.times[first : first + count]
-    if (uneven := np.abs(np.diff(times) / np.median(np.diff(times)) - 1) > 1e-3).any():
+    uneven = np.abs(np.diff(times) / np.median(np.diff(times)) - 1) > 1e-3
+    if uneven.any():
         where = table.between(first + int(uneven.argmax()))
         raise InputError(f"A table's own step must be even, and it changes {where}. Let it be resampled.")
     return times
 
 
 def _describe(motion: Motion, rows: slice, au: float | None) -> Arc:
-    (axis, eccentricity), labels = motion.elements(rows), motion.table.labels[rows]
+    axis, eccentricity = motion.elements(rows)
+    labels = motion.table.labels[rows]
     return Arc(labels[0], labels[-1], None if au is None else axis * au, eccentricity)
 
 
 def _length_in_au(motion: Motion) -> tuple[float | None, list[str]]:
     """The table's length unit in AU, stated or inferred, with notes on the unit and the centre."""
-    table, notes = motion.table, []
-    length_unit, time_unit = table.length_unit, table.time_unit
+    table = motion.table
+    notes = []
+    length_unit = table.length_unit
+    time_unit = table.time_unit
     solar = solar_units(motion.gm, length_unit, time_unit)
     if length_unit is None:
         if solar is None:
@@ -180,13 +184,13 @@ def _length_in_au(motion: Motion) -> tuple[float | None, list[str]]:
 
 
 def _at_perihelion(motion: Motion, row: int) -> bool:
-    anomaly = mean_anomaly(motion.table.positions, motion.velocities, motion.gm)[row]
+    anomaly = motion.mean_anomalies[row]
     return bool(motion.elements()[1] < _CIRCULAR or abs(anomaly) < _AT_PERIHELION)
 
 
 def _first_perihelion(motion: Motion) -> float | None:
     t = motion.table.times
-    anomaly = mean_anomaly(motion.table.positions, motion.velocities, motion.gm)
+    anomaly = motion.mean_anomalies
     if motion.elements()[1] < _CIRCULAR or 0 <= anomaly[0] < _AT_PERIHELION:
         return 0.0
     due = t + -anomaly % (2 * np.pi) / np.sqrt(motion.gm * motion.inverse_axes**3)
@@ -201,9 +205,8 @@ def _resample(motion: Motion, times: Array) -> tuple[Array, Array, list[str]]:
     table = motion.table
     t = table.times
     row = np.clip(np.searchsorted(t, times, side="right") - 1, 0, len(t) - 2)
-    (r0, v0), (r1, v1) = (
-        propagate(table.positions[i], motion.velocities[i], times - t[i], motion.gm) for i in (row, row + 1)
-    )
+    r0, v0 = propagate(table.positions[row], motion.velocities[row], times - t[row], motion.gm)
+    r1, v1 = propagate(table.positions[row + 1], motion.velocities[row + 1], times - t[row + 1], motion.gm)
     weight = ((times - t[row]) / (t[row + 1] - t[row]))[:, None]
     doubt = norm(np.minimum(weight, 1 - weight) * (r1 - r0)) / motion.elements()[0]
     worst = int(np.argmax(doubt))
@@ -228,12 +231,14 @@ def _plane_axes(normal: Array) -> Array:
 
 def _doubts(motion: Motion, rows: slice) -> list[str]:
     """Reasons to take the elements as rough."""
-    table, notes = motion.table, []
+    table = motion.table
+    notes = []
     low, high = np.nanpercentile(norm(motion.eccentricity_vectors[rows]), [10, 90])
     if high - low > _NOTICEABLE:
         notes.append(f"The path is not one ellipse: its eccentricity wanders from {low:.3f} to {high:.3f}.")
         if not table.positions[:, 2].any():
             notes.append("If the orbit is inclined, these elements are wrong until the table has a z column.")
-    if table.gm is None and (covered := table.times[-1] / motion.period) < 0.25:
+    covered = table.times[-1] / motion.period
+    if table.gm is None and covered < 0.25:
         notes.append(f"GM is fitted to only {covered:.2g} of a revolution, so the elements may be rough.")
     return notes

@@ -18,22 +18,23 @@ from interp_physics import files
 from interp_physics.errors import InputError
 from interp_physics.worlds.balls import box
 
-CHUNK, _VERSION = 100, 1
+CHUNK = 100
+_VERSION = 1
 Chunk = tuple[NDArray[np.float32], NDArray[np.float32]]
 """What moves, [sequence, frame, moving], and what is fixed, [sequence, fixed]."""
-Scene = tuple[box.Layout, box.Ranges, int, float, int]
-"""The layout, the ranges, the frames, the time between them, and the seed."""
+Setup = tuple[box.Layout, box.Ranges, int, float, int]
+"""The layout, the ranges, the frames, the time between them, and the seed. Its `repr` names the cache's folder."""
 
 
-def _folder(scene: Scene) -> Path:
+def _folder(setup: Setup) -> Path:
     root = os.environ.get("INTERP_PHYSICS_CACHE") or platformdirs.user_cache_dir("interp-physics")
-    identity = repr((scene, _VERSION, pymunk.version)).encode()
+    identity = repr((setup, _VERSION, pymunk.version)).encode()
     return Path(root) / "balls" / hashlib.blake2b(identity, digest_size=10).hexdigest()
 
 
-def _simulate(scene: Scene, numbers: range) -> Chunk:
+def _simulate(setup: Setup, numbers: range) -> Chunk:
     """A sequence depends on the seed and its own number alone, and so not on who simulates it."""
-    layout, ranges, frames, dt, seed = scene
+    layout, ranges, frames, dt, seed = setup
     firsts = np.stack([box.first_frame(layout, ranges, np.random.default_rng([seed, n])) for n in numbers])
     # The run starts from exactly what is stored.
     stored = firsts.astype(np.float32)
@@ -41,12 +42,13 @@ def _simulate(scene: Scene, numbers: range) -> Chunk:
     return moving.astype(np.float32), stored[:, len(layout.moving) :]
 
 
-def _store(scene: Scene, path: Path) -> None:
+def _store(setup: Setup, path: Path) -> None:
     # Runs that want the same data wait for each other's chunks instead of making them twice.
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
-            first, buffer = int(path.stem), io.BytesIO()
-            np.savez(buffer, *_simulate(scene, range(first, first + CHUNK)))
+            first = int(path.stem)
+            buffer = io.BytesIO()
+            np.savez(buffer, *_simulate(setup, range(first, first + CHUNK)))
             files.write(path, buffer.getvalue())
 
 
@@ -58,17 +60,21 @@ def _read(path: Path) -> Chunk:
         raise InputError(f"{path} is damaged. Delete it, and it will be simulated again.") from None
 
 
-def sequences(scene: Scene, count: int, workers: int | None = None) -> Chunk:
-    """The first `count` sequences of a scene. Whole chunks are cached, in $INTERP_PHYSICS_CACHE if that is set."""
+def sequences(setup: Setup, count: int, workers: int | None = None) -> Chunk:
+    """The first `count` sequences of a setup. Whole chunks are cached, in $INTERP_PHYSICS_CACHE if that is set."""
     whole = count - count % CHUNK
-    paths = [_folder(scene) / f"{first}.npz" for first in range(0, whole, CHUNK)]
-    if missing := [path for path in paths if not path.exists()]:
+    paths = [_folder(setup) / f"{first}.npz" for first in range(0, whole, CHUNK)]
+    missing = [path for path in paths if not path.exists()]
+    if missing:
         missing[0].parent.mkdir(parents=True, exist_ok=True)
-        if (workers := min(workers or loky.cpu_count(), len(missing) // 2)) > 1:
+        workers = min(workers or loky.cpu_count(), len(missing) // 2)
+        if workers > 1:
             with loky.ProcessPoolExecutor(workers, env={"OMP_NUM_THREADS": "1"}) as pool:
-                list(pool.map(partial(_store, scene), missing))
+                list(pool.map(partial(_store, setup), missing))
         else:
             for path in missing:
-                _store(scene, path)
-    chunks = [*map(_read, paths), *([_simulate(scene, range(whole, count))] if count > whole else [])]
+                _store(setup, path)
+    chunks = [_read(path) for path in paths]
+    if count > whole:
+        chunks.append(_simulate(setup, range(whole, count)))
     return np.concatenate([moving for moving, _ in chunks]), np.concatenate([fixed for _, fixed in chunks])

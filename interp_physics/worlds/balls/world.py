@@ -13,8 +13,9 @@ from torch import Tensor
 from interp_physics import seeds
 from interp_physics.errors import InputError
 from interp_physics.worlds.balls import box, store
-from interp_physics.worlds.base import Counterfactual, World
-from interp_physics.worlds.capabilities import Scene
+from interp_physics.worlds.base import World
+from interp_physics.worlds.capabilities import Counterfactual, Scene
+from interp_physics.worlds.core import FEWEST_STEPS, MOST_STEPS
 from interp_physics.worlds.quantities import Quantities
 from interp_physics.worlds.units import Units
 
@@ -40,7 +41,7 @@ class BallsWorld(World):
     concepts: ClassVar[Mapping[str, str]] = {name: name for name in ("velocity", "gravity", "elasticity")}
     concept_variables: ClassVar[Mapping[str, str]] = concepts
 
-    steps: int = Field(default=50, ge=3, le=10_000)
+    steps: int = Field(default=50, ge=FEWEST_STEPS, le=MOST_STEPS)
     dt: float = Field(default=0.5, gt=0, le=5)
     noise: float = Field(default=0.0, ge=0)
     balls: int = Field(default=3, ge=1, le=12)
@@ -107,15 +108,16 @@ class BallsWorld(World):
         return (*self._each("x", "y", "radius"), *self._layout.corners)
 
     def units(self) -> Units:
-        per_ball, corners = [(50, 25), (50, 25), (5, 2.5)], [(50, 25)] * 6 * self.triangles
+        per_ball = [(50, 25), (50, 25), (5, 2.5)]
+        corners = [(50, 25)] * 6 * self.triangles
         centre, spread = zip(*per_ball * self.balls, *corners, strict=True)
         return Units(centre, spread, (20 * self.dt,) * 2 * self.balls)
 
     def simulate(self, count: int, seed: int, device: torch.device, workers: int | None = None) -> Tensor:
-        """In float32, as it is cached: a tenth of a million sequences then take under 1 GB."""
+        """In float32, as it is cached: 100,000 sequences then take under 1 GB."""
         ranges = box.Ranges(**{key: getattr(self, key) for key in LIMITS})
-        scene = self._layout, ranges, self.steps, self.dt, seeds.derive(seed, "balls")
-        moving, fixed = (torch.from_numpy(part).to(device) for part in store.sequences(scene, count, workers))
+        setup = (self._layout, ranges, self.steps, self.dt, seeds.derive(seed, "balls"))
+        moving, fixed = (torch.from_numpy(part).to(device) for part in store.sequences(setup, count, workers))
         return torch.cat([moving, fixed[:, None].expand(-1, self.steps, -1)], -1)
 
     def observe(self, state: Tensor) -> Tensor:
@@ -147,7 +149,8 @@ class BallsWorld(World):
 
     def render(self, observations: Tensor, pixels: int) -> Float[Tensor, "*points channel row column"]:
         """A channel for each ball, then one for all triangles. Edges are soft, so pixels tell of small moves."""
-        width, lead = box.SIZE / pixels, observations.shape[:-1]
+        width = box.SIZE / pixels
+        lead = observations.shape[:-1]
         xs = (torch.arange(pixels, device=observations.device) + 0.5) * width
         ys = xs.flip(0)[:, None]
         x, y, radius = observations[..., : 3 * self.balls].view(*lead, -1, 3, 1, 1).unbind(-3)
@@ -155,7 +158,8 @@ class BallsWorld(World):
         if self.triangles:
             corners = observations[..., 3 * self.balls :].view(*lead, -1, 3, 2)
             sides = torch.nn.functional.normalize(corners.roll(-1, -2) - corners, dim=-1)
-            (x, y), (dx, dy) = (einops.rearrange(part, "... xy -> xy ... 1 1") for part in (corners, sides))
+            x, y = einops.rearrange(corners, "... xy -> xy ... 1 1")
+            dx, dy = einops.rearrange(sides, "... xy -> xy ... 1 1")
             depths.append((dx * (ys - y) - dy * (xs - x)).amin(-3).amax(-3, keepdim=True))
         return (torch.cat(depths, -3) / width + 0.5).clamp(0, 1)
 
@@ -196,20 +200,25 @@ class BallsWorld(World):
         if kind == "velocity":
             speeds = present[:, self._variable(kind)].unflatten(1, (-1, 2)).norm(dim=-1).double()
             return seeds.vectors(0.2 * speeds, rng).flatten(1).to(present)
-        (least, most), size = LIMITS[kind], {"gravity": 2.5, "elasticity": 0.2}[kind]
-        value, change = present[:, self._variable(kind)], size * seeds.signs(len(present), rng)[:, None].to(present)
+        least, most = LIMITS[kind]
+        size = {"gravity": 2.5, "elasticity": 0.2}[kind]
+        value = present[:, self._variable(kind)]
+        change = size * seeds.signs(len(present), rng)[:, None].to(present)
         return torch.where((least <= value + change) & (value + change <= most), change, -change)
 
     def twin_states(self, state: Tensor, kind: str, step: int, seed: int) -> tuple[Tensor, Tensor]:
         """Bounces are chaotic, so the original too is run again from `step`: nothing else then differs."""
-        present, changed, name = state[:, step], state[:, step].clone(), "velocity" if kind == "kick" else kind
+        name = "velocity" if kind == "kick" else kind
+        present = state[:, step]
+        changed = present.clone()
         changed[:, self._variable(name)] += self._change(name, present, seeds.generator(seed, "twins", kind))
         original, twin = (self._evolve(first, state.shape[1] - step) for first in (present, changed))
         return torch.cat([state[:, :step], original], 1), torch.cat([state[:, :step], twin], 1)
 
     def _counterfactual(self, name: str, change: Tensor, state: Tensor, step: int) -> Counterfactual:
         """Gravity changes with the last two positions held, so a free fall moves by Δg·dt²."""
-        present, changed = state[:, step], state[:, step].clone()
+        present = state[:, step]
+        changed = present.clone()
         changed[:, self._variable(name)] += change
         if name == "gravity":
             changed[:, self._columns(*self._each("velocity_y"))] -= change * self.dt / 2

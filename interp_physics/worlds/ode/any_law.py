@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from interp_physics.errors import InputError
+from interp_physics.worlds.core import PUBLISHED_DT
 from interp_physics.worlds.ode import planet
 from interp_physics.worlds.ode.system import Draw, System, Values
 from interp_physics.worlds.orbits.kepler import check_elements
@@ -33,7 +34,7 @@ class AnyLaw(System):
     groups: ClassVar[Mapping[str, tuple[str, ...]]] = planet.GROUPS
     concepts: ClassVar[Mapping[str, str]] = {"force": "force_vector", "exponent": "exponent"}
 
-    dt: float = Field(default=20 / 99, gt=0)
+    dt: float = Field(default=PUBLISHED_DT, gt=0)
     mass: tuple[float, float] = (0.5, 2.0)
     """Log-uniform range of GM."""
     exponent: tuple[float, float] = (-3.0, 1.0)
@@ -123,7 +124,15 @@ class AnyLaw(System):
         return {**planet.quantities(q), "energy": self._energy(q) - at_one}
 
     def orbit_range(self) -> TrainingRange:
-        return TrainingRange(self.dt, self.steps, self.eccentricity, self.semi_major_axis, False, False, self.mass)
+        return TrainingRange(
+            self.dt,
+            self.steps,
+            self.eccentricity,
+            self.semi_major_axis,
+            starts_at_perihelion=False,
+            counter_clockwise=False,
+            sun_mass=self.mass,
+        )
 
     def orbit_trajectories(self, positions: Tensor, velocities: Tensor) -> Trajectories:
         gravity = positions.new_tensor([1, -2]).expand(len(positions), -1)

@@ -11,7 +11,8 @@ from torch.nn import functional as F
 
 from interp_physics import seeds
 from interp_physics.errors import InputError, Unsupported
-from interp_physics.worlds.base import Counterfactual, World
+from interp_physics.worlds.base import World
+from interp_physics.worlds.capabilities import Counterfactual
 from interp_physics.worlds.ode.integrator import Jolt, Slope, integrate
 from interp_physics.worlds.ode.names import TIME, Draw, NamedValues, Values, check_names, count_bodies
 from interp_physics.worlds.quantities import Quantities

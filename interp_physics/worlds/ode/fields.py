@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from interp_physics.worlds import gravity
+from interp_physics.worlds.core import PUBLISHED_DT
 from interp_physics.worlds.ode import planet
 from interp_physics.worlds.ode.system import Draw, System, Values
 from interp_physics.worlds.orbits.kepler import check_elements
@@ -28,7 +29,7 @@ class FieldWorld(System):
     natural_units: ClassVar[bool] = True
     groups: ClassVar[Mapping[str, tuple[str, ...]]] = planet.GROUPS
 
-    dt: float = Field(default=20 / 99, gt=0)
+    dt: float = Field(default=PUBLISHED_DT, gt=0)
     noise: float = Field(default=0.1, ge=0)
     exponent: float = Field(default=-2.0, gt=-3, le=3)
     """−2 is gravity, and 1 a spring."""
@@ -50,9 +51,12 @@ class FieldWorld(System):
         return {"aggregation": "sum"} if len(self.suns) > 1 else {}
 
     def start(self, draw: Draw) -> Mapping[str, Tensor | float]:
-        eccentricity, angle = draw(*self.eccentricity), draw(0, 2 * math.pi)
+        eccentricity = draw(*self.eccentricity)
+        angle = draw(0, 2 * math.pi)
         radius = draw(*self.semi_major_axis) * (1 - eccentricity)
-        speed, cos, sin = ((1 + eccentricity) * radius ** (self.exponent + 1)).sqrt(), angle.cos(), angle.sin()
+        speed = ((1 + eccentricity) * radius ** (self.exponent + 1)).sqrt()
+        cos = angle.cos()
+        sin = angle.sin()
         return {"x": radius * cos, "y": radius * sin, "velocity_x": -speed * sin, "velocity_y": speed * cos, "mass": 1}
 
     def _distances(self, q: Values) -> Tensor:
@@ -61,7 +65,8 @@ class FieldWorld(System):
     def acceleration(self, q: Values) -> Sequence[Tensor]:
         total: list[Any] = list(self.uniform_field)
         for x, y in self.suns:
-            dx, dy = x - q["x"], y - q["y"]
+            dx = x - q["x"]
+            dy = y - q["y"]
             squared = (dx * dx).addcmul_(dy, dy).clamp_min_(CORE**2)
             pull = squared.log_().mul_((self.exponent - 1) / 2).exp_().mul_(q["mass"] / len(self.suns))
             total = [dx.mul_(pull).add_(total[0]), dy.mul_(pull).add_(total[1])]
@@ -81,7 +86,9 @@ class FieldWorld(System):
         return gravity.unplaced(state[..., 4:] * shares, offset, self.suns)
 
     def nodes(self, observations: Tensor, graph: Tensor | None) -> Tensor:
-        return gravity.placed(observations, self.graph(observations.new_ones(5), None) if graph is None else graph)
+        if graph is None:
+            graph = self.graph(observations.new_ones(5), None)
+        return gravity.placed(observations, graph)
 
     def graph_targets(self, nodes: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         net, pairs = gravity.pulls(nodes, self.exponent)

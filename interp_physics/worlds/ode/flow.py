@@ -7,7 +7,7 @@ from typing import ClassVar
 from torch import Tensor
 
 from interp_physics.errors import Unsupported
-from interp_physics.worlds.base import Counterfactual
+from interp_physics.worlds.capabilities import Counterfactual
 from interp_physics.worlds.ode.graph import EquationWithGraph
 from interp_physics.worlds.ode.names import Values
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from interp_physics.errors import InputError
 from interp_physics.worlds import gravity
+from interp_physics.worlds.core import PUBLISHED_DT
 from interp_physics.worlds.ode.system import Draw, System, Values
 
 _BODIES = range(3)
@@ -29,7 +30,7 @@ class ThreeBodies(System):
         "invariants": ("energy", "angular_momentum"),
     }
 
-    dt: float = Field(default=20 / 99, gt=0)
+    dt: float = Field(default=PUBLISHED_DT, gt=0)
     noise: float = Field(default=0.1, ge=0)
     shares: tuple[float, float, float] = (0.5, 0.3, 0.2)
     """Each body's share of a total mass of 1."""
@@ -56,10 +57,12 @@ class ThreeBodies(System):
 
     def _pairs(self, q: Values) -> list[tuple[int, int, Tensor, Tensor, Tensor]]:
         """For each pair: the two bodies, the second as the first sees it, and the softened inverse distance."""
-        offsets = [
-            (i, j, q[f"x_{j}"] - q[f"x_{i}"], q[f"y_{j}"] - q[f"y_{i}"]) for i, j in itertools.combinations(_BODIES, 2)
-        ]
-        return [(i, j, dx, dy, (dx * dx + dy * dy + self.softening**2).rsqrt()) for i, j, dx, dy in offsets]
+        pairs = []
+        for i, j in itertools.combinations(_BODIES, 2):
+            dx = q[f"x_{j}"] - q[f"x_{i}"]
+            dy = q[f"y_{j}"] - q[f"y_{i}"]
+            pairs.append((i, j, dx, dy, (dx * dx + dy * dy + self.softening**2).rsqrt()))
+        return pairs
 
     def acceleration(self, q: Values) -> Sequence[Tensor]:
         total = [torch.zeros_like(q["mass"]) for _ in self.coordinates]
@@ -84,7 +87,9 @@ class ThreeBodies(System):
         return gravity.unplaced(state[..., -1:] * state.new_tensor(self.shares), offset)
 
     def nodes(self, observations: Tensor, graph: Tensor | None) -> Tensor:
-        return gravity.placed(observations, self.graph(observations.new_ones(1), None) if graph is None else graph)
+        if graph is None:
+            graph = self.graph(observations.new_ones(1), None)
+        return gravity.placed(observations, graph)
 
     def graph_targets(self, nodes: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         return gravity.pulls(nodes, softening=self.softening)

@@ -46,8 +46,10 @@ def posterior_mean(world: "KeplerWorld", noisy: Trajectories, grid: tuple[int, i
             # Candidates that are e^-16 as likely as the best one are dropped for good.
             likelihood = size + costs[step, alive]
             kept = (likelihood > likelihood.max() - 16).nonzero()[:, 0]
-            alive, overlap, size, likelihood = alive[kept], overlap[kept], size[kept], likelihood[kept]
-            weight = likelihood.softmax(0)
+            alive = alive[kept]
+            overlap = overlap[kept]
+            size = size[kept]
+            weight = likelihood[kept].softmax(0)
             turn = weight * torch.special.i1e(size) / size * overlap
             predictions[orbit, step] = turn @ paths[step + 1, alive] / (weight @ torch.special.i0e(size))
     return torch.view_as_real(predictions)

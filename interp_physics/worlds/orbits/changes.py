@@ -8,7 +8,7 @@ from jaxtyping import Int
 from torch import Tensor
 
 from interp_physics import seeds
-from interp_physics.worlds.base import Counterfactual
+from interp_physics.worlds.capabilities import Counterfactual
 from interp_physics.worlds.orbits import two_body
 from interp_physics.worlds.orbits.quantities import OrbitQuantities
 
@@ -33,12 +33,16 @@ def change_mass(state: Tensor, rng: torch.Generator) -> Tensor:
     return changed
 
 
+DISTURBANCES: dict[str, Change] = {"kick": kick, "mass": change_mass}
+
+
 def within_range(change: Change, state: Tensor, rng: torch.Generator) -> Tensor:
     """Apply a change, redrawn while it takes an orbit outside `RADII` or the mass outside 0.5 to 2.
 
     An orbit for which 20 draws all fail stays as it is.
     """
-    changed, waiting = state.clone(), torch.arange(len(state))
+    changed = state.clone()
+    waiting = torch.arange(len(state))
     for _ in range(20):
         tried = change(state[waiting], rng)
         q = OrbitQuantities(tried)

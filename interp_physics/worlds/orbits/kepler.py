@@ -12,8 +12,8 @@ from torch import Tensor
 from interp_physics import seeds
 from interp_physics.errors import InputError
 from interp_physics.worlds import gravity
-from interp_physics.worlds.base import Counterfactual, World
-from interp_physics.worlds.capabilities import Capability
+from interp_physics.worlds.base import World
+from interp_physics.worlds.capabilities import Capability, Counterfactual
 from interp_physics.worlds.orbits import bayes, changes, two_body
 from interp_physics.worlds.orbits.quantities import STATE, OrbitQuantities
 from interp_physics.worlds.training_range import TrainingRange
@@ -51,7 +51,7 @@ class KeplerWorld(World):
     }
     parameters: ClassVar[tuple[str, ...]] = ("sun_mass",)
     twin_kinds: ClassVar[tuple[str, ...]] = ("kick", "mass", "ellipse", "phase")
-    disturbances: ClassVar[tuple[str, ...]] = ("kick", "mass")
+    disturbances: ClassVar[tuple[str, ...]] = tuple(changes.DISTURBANCES)
     hypotheses: ClassVar[Mapping[str, tuple[str, ...]]] = {
         "position and velocity": ("position", "velocity"),
         "ellipse and phase": ("ellipse", "phase"),
@@ -94,7 +94,8 @@ class KeplerWorld(World):
             # A stream for each element, so that an option changes nothing but its own element.
             return seeds.uniform(low, high, (count,), seeds.generator(seed, label))
 
-        axis, mass = draw("axis", *self.semi_major_axis), draw("mass", *map(math.log, self.sun_mass)).exp()
+        axis = draw("axis", *self.semi_major_axis)
+        mass = draw("mass", *map(math.log, self.sun_mass)).exp()
         direction = draw("direction", -1 if self.random_direction else 1, 1).sign()
         orientation = draw("orientation", 0, 2 * math.pi)
         start = two_body.at_perihelion(axis, draw("shape", *self.eccentricity), orientation, direction, mass)
@@ -107,7 +108,8 @@ class KeplerWorld(World):
         return self.replace(kicks=count)
 
     def _disturb(self, states: Tensor, rng: torch.Generator) -> Tensor:
-        count, events = len(states), self.kicks + self.mass_changes
+        count = len(states)
+        events = self.kicks + self.mass_changes
         when, order = torch.randint(1, self.steps - 1, (events, count), generator=rng).sort(dim=0)
         for step, is_kick in zip(when, order < self.kicks, strict=True):
             state = states[torch.arange(count), step].cpu()
@@ -143,9 +145,14 @@ class KeplerWorld(World):
         return bayes.posterior_mean(self, noisy, grid)
 
     def orbit_range(self) -> TrainingRange:
-        ranges = (self.eccentricity, self.semi_major_axis)
         return TrainingRange(
-            self.dt, self.steps, *ranges, not self.random_phase, not self.random_direction, self.sun_mass
+            self.dt,
+            self.steps,
+            self.eccentricity,
+            self.semi_major_axis,
+            starts_at_perihelion=not self.random_phase,
+            counter_clockwise=not self.random_direction,
+            sun_mass=self.sun_mass,
         )
 
     def orbit_trajectories(self, positions: Tensor, velocities: Tensor) -> Trajectories:
@@ -153,12 +160,13 @@ class KeplerWorld(World):
         return self.trajectories(torch.cat([positions, velocities, sun_mass], -1)[None])
 
     def twin_states(self, state: Tensor, kind: str, step: int, seed: int) -> tuple[Tensor, Tensor]:
-        rng, present = seeds.generator(seed, "twins", kind), state[:, step]
+        rng = seeds.generator(seed, "twins", kind)
+        present = state[:, step]
         if self.kicks or self.mass_changes:
             # Later events would be a second difference between the two.
             state = changes.continue_from(state, step, present, self.dt)
-        if kind in ("kick", "mass"):
-            changed = (changes.kick if kind == "kick" else changes.change_mass)(present, rng)
+        if kind in changes.DISTURBANCES:
+            changed = changes.DISTURBANCES[kind](present, rng)
             return state, changes.continue_from(state, step, changed, self.dt)
         if kind == "ellipse":
             changed = changes.within_range(changes.kick, present, rng)

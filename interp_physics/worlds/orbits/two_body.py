@@ -19,7 +19,9 @@ def propagate(start: Float[Tensor, "orbit 5"], times: Float[Tensor, "orbit time"
     inverse_axis = 2 / x.hypot(y) - (vx**2 + vy**2) / mass
     for bound in (True, False):
         rows = ((inverse_axis > 0) == bound).nonzero()[:, 0]
-        for chunk in rows.split(size) if len(rows) else ():
+        if not len(rows):
+            continue
+        for chunk in rows.split(size):
             states[chunk] = _conic(start[chunk], inverse_axis[chunk, None], times[chunk], bound)
     return states
 
@@ -28,9 +30,11 @@ def _conic(start: Tensor, inverse_axis: Tensor, times: Tensor, bound: bool) -> T
     """Lagrange's f and g. The formulas for a hyperbola are an ellipse's with sinh, cosh and one sign."""
     sign, sin, cos = (1, torch.sin, torch.cos) if bound else (-1, torch.sinh, torch.cosh)
     x, y, vx, vy, mass = start[..., None].unbind(1)
-    radius, axis = x.hypot(y), 1 / inverse_axis.abs().clamp_min(1e-9)
+    radius = x.hypot(y)
+    axis = 1 / inverse_axis.abs().clamp_min(1e-9)
     rate = (mass / axis**3).sqrt()
-    e_cos, e_sin = 1 - sign * radius / axis, (x * vx + y * vy) / (mass * axis).sqrt()
+    e_cos = 1 - sign * radius / axis
+    e_sin = (x * vx + y * vy) / (mass * axis).sqrt()
     eccentricity = (e_cos**2 + sign * e_sin**2).sqrt()
     first = e_sin.atan2(e_cos) if bound else (e_sin / eccentricity).asinh()
     mean = (first - e_sin).addcmul(sign * rate, times)
@@ -43,7 +47,8 @@ def _conic(start: Tensor, inverse_axis: Tensor, times: Tensor, bound: bool) -> T
     anomaly = _solve_kepler(guess, mean, eccentricity, sign, sin, cos)
 
     swept = anomaly - first
-    sine, versine = sin(swept), 1 - cos(swept)
+    sine = sin(swept)
+    versine = 1 - cos(swept)
     f = 1 - (sign * axis / radius) * versine
     g = times - (sign / rate) * (swept - sine)
     inverse_radius = 1 / radius.addcmul(sign * axis * e_cos, versine).addcmul(axis * e_sin, sine)
@@ -64,7 +69,8 @@ def _solve_kepler(
 ) -> Tensor:
     """Halley's method on E − e·sin E = M. It is cubic, so a step under 1e-6 leaves rounding error."""
     for _ in range(60):
-        e_sin, slope = eccentricity * sin(anomaly), 1 - eccentricity * cos(anomaly)
+        e_sin = eccentricity * sin(anomaly)
+        slope = 1 - eccentricity * cos(anomaly)
         miss = anomaly - e_sin - mean
         step = miss / slope.addcdiv(miss * e_sin, slope, value=-sign / 2)
         anomaly = anomaly - step
@@ -79,7 +85,8 @@ def at_perihelion(
     """`direction` is 1 for counter-clockwise and −1 for clockwise."""
     radius = semi_major_axis * (1 - eccentricity)
     speed = direction * (mass * (1 + eccentricity) / radius).sqrt()
-    cos, sin = orientation.cos(), orientation.sin()
+    cos = orientation.cos()
+    sin = orientation.sin()
     return torch.stack([radius * cos, radius * sin, -speed * sin, speed * cos, mass], -1)
 
 
