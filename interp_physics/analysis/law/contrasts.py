@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from interp_physics import seeds
 from interp_physics.analysis.law import observed
 from interp_physics.analysis.law.histories import Histories, Subject
 from interp_physics.analysis.law.moments import Moments
-from interp_physics.analysis.law.observed import positions_of
+from interp_physics.analysis.law.observed import next_positions, positions_of
 from interp_physics.analysis.law.pasts import pasts
 from interp_physics.analysis.law.trial import Trial
 from interp_physics.worlds.base import World
@@ -19,6 +19,8 @@ from interp_physics.worlds.base import World
 SINCE_KICK = 4
 """By then an extrapolator of a few points has left the old path."""
 _SHOTS = 4
+_NOTICEABLE = 1e-3
+"""The share of a move by which a parameter must change a body's next step."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,7 @@ def _contrast(
 def _aimed(world: World, state: Tensor, target: Float[Tensor, "row coordinate"]) -> Tensor:
     """The state with the velocity that brings it to `target` in one step."""
     for _ in range(_SHOTS):
-        reached = positions_of(world, world.states_from(state, 1)[:, 1])
-        state = observed.kicked(world, state, (target - reached).nan_to_num())
+        state = observed.kicked(world, state, (target - next_positions(world, state)).nan_to_num())
     return state
 
 
@@ -58,7 +59,7 @@ def velocity(subject: Subject, moments: Moments, seed: int) -> Contrast:
     world = moments.past.world
     own = moments.past.state[:, -1]
     presents = [own, observed.kicked(world, own, moments.kicks(seed))]
-    truths = [positions_of(world, world.states_from(present, 1)[:, 1]) for present in presents]
+    truths = [next_positions(world, present) for present in presents]
     return _contrast(subject, moments, pasts(moments, presents, slice(None)), truths, world.free_flight(own))
 
 
@@ -77,6 +78,17 @@ def _with_another_value(world: World, state: Tensor, name: str) -> Tensor:
     return changed
 
 
+def _apart(moments: Moments, first: Tensor, second: Tensor) -> Float[Tensor, "row body"]:
+    return moments.by_body((second - first) / moments.unit).norm(dim=-1)
+
+
+def _telling(moments: Moments, matters: Bool[Tensor, "row body"], most: int) -> tuple[Tensor, Tensor]:
+    """The first rows in which the parameter matters to some body, and in each the coordinates of those bodies."""
+    rows = matters.any(1).nonzero()[:most, 0]
+    axes = len(moments.unit) // moments.past.world.bodies
+    return rows, matters[rows].repeat_interleave(axes, 1)
+
+
 def _from_one_point(
     subject: Subject, moments: Moments, presents: list[Tensor], kicks: Tensor, most: int
 ) -> Iterator[Contrast]:
@@ -84,15 +96,14 @@ def _from_one_point(
     world = moments.past.world
     for kick in (torch.zeros_like(kicks), kicks):
         moved = [observed.shifted(world, present, kick) for present in presents]
-        first, second = (positions_of(world, world.states_from(state, 1)[:, 1]) for state in moved)
-        matters = moments.by_body((second - first) / moments.unit).norm(dim=-1) > 1e-3 * moments.move
-        counted = matters.repeat_interleave(first.shape[-1] // world.bodies, 1)
-        rows = matters.any(1).nonzero()[:most, 0]
+        first, second = (next_positions(world, state) for state in moved)
+        matters = _apart(moments, first, second) > _NOTICEABLE * moments.move
+        rows, counted = _telling(moments, matters, most)
         if not len(rows):
             return
         before = pasts(moments, [present[rows] for present in presents], rows)
         shown = [past.moved(slice(-1, None), kick[rows]) for past in before]
-        yield _contrast(subject, moments, shown, [first[rows], second[rows]], counted[rows])
+        yield _contrast(subject, moments, shown, [first[rows], second[rows]], counted)
 
 
 def parameter(subject: Subject, moments: Moments, name: str, seed: int, most: int) -> Iterator[Contrast]:
@@ -108,22 +119,22 @@ def parameter(subject: Subject, moments: Moments, name: str, seed: int, most: in
     if world.law_order == 1:
         yield from _from_one_point(subject, moments, [own, other], kicks, most)
         return
-    smooth = [own, _aimed(world, other, positions_of(world, world.states_from(own, 1)[:, 1]))]
+    smooth = [own, _aimed(world, other, next_positions(world, own))]
     kicked = observed.kicked(world, own, kicks)
-    target = positions_of(world, world.states_from(kicked, 1)[:, 1])
+    target = next_positions(world, kicked)
     for starts in (smooth, [kicked, _aimed(world, observed.kicked(world, smooth[1], kicks), target)]):
         paths = [world.states_from(start, 2) for start in starts]
         first, second = (positions_of(world, path) for path in paths)
-        gap, effect = (moments.by_body((second - first)[:, step] / moments.unit).norm(dim=-1) for step in (1, 2))
-        matters = (effect > 1e-3 * moments.move) & (gap < 0.01 * effect)
-        counted = matters.repeat_interleave(first.shape[-1] // world.bodies, 1)
-        rows = matters.any(1).nonzero()[:most, 0]
+        gap = _apart(moments, first[:, 1], second[:, 1])
+        effect = _apart(moments, first[:, 2], second[:, 2])
+        matters = (effect > _NOTICEABLE * moments.move) & (gap < 0.01 * effect)
+        rows, counted = _telling(moments, matters, most)
         if not len(rows):
             return
         before = pasts(moments, [present[rows] for present in smooth], rows)
         shown = [past.extended(path[rows, 1:2]) for past, path in zip(before, paths, strict=True)]
         shown[1] = shown[1].moved(slice(-1, None), (first - second)[rows, 1])
-        yield _contrast(subject, moments, shown, [first[rows, 2], second[rows, 2]], counted[rows])
+        yield _contrast(subject, moments, shown, [first[rows, 2], second[rows, 2]], counted)
 
 
 def old_path(trial: Trial) -> Contrast:

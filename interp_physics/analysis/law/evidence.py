@@ -12,24 +12,43 @@ from interp_physics.analysis.law.formula import Formula
 from interp_physics.analysis.law.moments import Moments
 from interp_physics.analysis.law.symptoms import Symptoms
 
-ACCURATE, ACCURATE_BUT_NOISY, FAR = 0.1, 0.2, 0.3
-"""Bars on the error after the kick, as a share of constant velocity's."""
+# Bars on the error after the kick, as a share of constant velocity's.
+ACCURATE = 0.1
+ACCURATE_BUT_NOISY = 0.2
+FAR = 0.3
+
 EXPLAINED = 0.85
-DEPARTURE, PLAIN_DEPARTURE = 0.025, 0.15
-"""How far from the truth a law must be to be another: for a model with no scatter about it, and for any."""
-MOST, SOME = 0.75, 0.15
-"""Shares of the kicks."""
+"""The share of the implied acceleration that a formula must account for."""
+DEPARTURE = 0.025
+"""How far from the truth a law must be to be another, for a model with no scatter about it."""
+PLAIN_DEPARTURE = 0.15
+"""The same for any model that has a formula."""
 NO_FORCE = 0.05
-INERT, NOT_INERT = 0.25, 0.5
-"""Bars on `Symptoms.inertia`."""
-FORGETS, REMEMBERS, ONLY_REMEMBERS = 0.1, 0.2, 0.75
-"""Bars on how much the past matters."""
+"""A model that implies less than this share of the usual force implies none."""
+
+# Shares of the kicks.
+MOST = 0.75
+SOME = 0.15
+
+# Bars on `Symptoms.inertia`.
+INERT = 0.25
+NOT_INERT = 0.5
+
+# Bars on how much the past matters.
+FORGETS = 0.1
+REMEMBERS = 0.2
+ONLY_REMEMBERS = 0.75
 
 
 class Interval(NamedTuple):
     value: float
     low: float
     high: float
+
+    @property
+    def complement(self) -> "Interval":
+        """What a share leaves of 1."""
+        return Interval(1 - self.value, 1 - self.high, 1 - self.low)
 
 
 UNDEFINED = Interval(torch.nan, torch.nan, torch.nan)

@@ -24,7 +24,8 @@ from interp_physics.errors import InputError
 from interp_physics.models.model import Model
 from interp_physics.worlds.trajectories import Trajectories
 
-FEWEST_QUERIES, MOST_QUERIES = 150, 100_000
+FEWEST_QUERIES = 150
+MOST_QUERIES = 100_000
 _LATER = (2, 3, HORIZON)
 _FOLLOW_UPS = 7 + len(_LATER)
 """The most further predictions that are asked about one of the kicks that are followed up."""
@@ -50,14 +51,14 @@ def _measurements(judge: rules.Judge, verdict: rules.Verdict) -> Iterator[dict[s
         yield row("error", judge.errors)
         for k in _LATER:
             yield row("error", torch.div(*trial.errors(trial.subject, k, len(symptoms.kicked))), k=k)
-    for k in (0, 1, *_LATER) if trial.has_truth else (0,):
+    known_lags = (0, 1, *_LATER) if trial.has_truth else (0,)
+    for k in known_lags:
         yield row("error", torch.div(*trial.errors(Histories.cubic, k, len(trial.kicked))), "cubic", k)
     yield row("inertia", symptoms.inertia)
     yield row("memory", symptoms.memory)
     # A formula in the velocity fits even a copy of the last point, so without a law there is nothing to explain.
     left = UNDEFINED if verdict == "no law" or trial.moments.forceless else judge.unexplained
-    explained = {"value": 1 - left.value, "low": 1 - left.high, "high": 1 - left.low}
-    yield {"metric": "explained", "predictor": "model", "k": 1, **explained}
+    yield {"metric": "explained", "predictor": "model", "k": 1, **left.complement._asdict()}
 
 
 def _accelerations(trial: Trial, order: int) -> pd.DataFrame:

@@ -19,7 +19,9 @@ from interp_physics.analysis.law.stencils import FIRST_ORDER, SECOND_ORDER, Rule
 from interp_physics.analysis.law.terms import Term
 
 _FEWEST_ROWS = 20
-_ROUGH, _NEARLY_TRUE = 0.1, 0.05
+_ROUGH = 0.1
+"""A first formula that leaves more than this share is too poor to give the path for a second."""
+_NEARLY_TRUE = 0.05
 _BETTER = 0.1
 """How much better a later rule for a step must score to be taken. On a linear force, all rules fit alike."""
 

@@ -30,7 +30,9 @@ _NEARBY = 5
 _AT_REST = 0.1
 """A system that moves less than this share of a brisk move has come to rest, and shows no law."""
 _SPARE = 3
-_FEWEST_STEPS, _FEWEST_STATES, _FEWEST_LENGTHS = 4, 20, 20
+_FEWEST_STEPS = 4
+_FEWEST_STATES = 20
+_FEWEST_LENGTHS = 20
 _NARROWEST = 4
 
 

@@ -11,6 +11,10 @@ def positions_of(world: World, state: Tensor) -> Tensor:
     return world.positions(world.observe(state))
 
 
+def next_positions(world: World, state: Float[Tensor, "row state"]) -> Float[Tensor, "row coordinate"]:
+    return positions_of(world, world.states_from(state, 1)[:, 1])
+
+
 def _jacobian(world: World, state: Tensor) -> Float[Tensor, "*points seen own"]:
     """How the observed positions change with the state's own."""
     positions, velocities = world.motion_of(state)

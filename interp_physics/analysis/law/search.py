@@ -175,7 +175,8 @@ class Search:
         free: dict[Term, Piece] = {}
         for index in ranking:
             piece = self.candidates[index]
-            (free if piece.constants else fixed).setdefault(piece.term, piece)
+            its_kind = free if piece.constants else fixed
+            its_kind.setdefault(piece.term, piece)
             if len(free) >= _TRIED and len(fixed) >= _TRIED:
                 break
         tried = [*list(fixed.values())[: _TRIED - 1], *list(free.values())[:_TRIED]]
@@ -214,7 +215,8 @@ class Search:
         return refined(self.problem, [self.candidates[index] for index in chosen], trust)
 
     def run(self) -> Fit:
-        best = current = _linear(self.problem, [], np.ones_like(self.problem.target))
+        current = _linear(self.problem, [], np.ones_like(self.problem.target))
+        best = current
         floor = self.problem.floor
         most = min(MOST_TERMS, len(self.candidates))
         idle = 0
@@ -223,7 +225,8 @@ class Search:
             if current.pieces:
                 options.append(self._pursued(len(current.pieces) + 1, current.trust))
             longer = self._exchanged(min(options, key=lambda fit: fit.score), len(current.pieces))
-            idle += longer.loss(floor) > current.loss(floor) - _PRICE / 2 or len(longer.pieces) <= len(current.pieces)
+            if longer.loss(floor) > current.loss(floor) - _PRICE / 2 or len(longer.pieces) <= len(current.pieces):
+                idle += 1
             current = longer
             best = min(best, current, key=lambda fit: fit.score)
         best = self._pruned(best)

@@ -54,7 +54,7 @@ class Names:
 
     coordinates: tuple[Symbol, ...]
     velocities: tuple[Symbol, ...]
-    """None, for a first-order law."""
+    """Empty for a first-order law."""
     inputs: tuple[Symbol, ...]
     parameters: tuple[Symbol, ...]
     """Those that differ between trajectories. One that never does is part of a coefficient."""

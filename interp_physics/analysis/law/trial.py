@@ -13,7 +13,6 @@ from torch import Tensor
 
 from interp_physics.analysis.law import observed
 from interp_physics.analysis.law.histories import Histories, Subject
-from interp_physics.analysis.law.kicks import kicked_path
 from interp_physics.analysis.law.moments import Moments
 from interp_physics.analysis.law.observed import positions_of
 from interp_physics.analysis.law.stencils import FIRST_ORDER, SECOND_ORDER, Rule, Stencil, stencil
@@ -52,8 +51,14 @@ class Trial:
         self.bend = self.prediction - self.kicked.coasting
 
     def path(self, steps: int) -> Float[Tensor, "row step state"]:
-        """The true states from the kick on."""
-        return kicked_path(self.world, self.moments.past.state[:, -1], self.kick, steps)
+        """The true state at the kick, and so many after it."""
+        world = self.world
+        state = self.moments.past.state[:, -1]
+        if self.order == 2:
+            return world.states_from(observed.kicked(world, state, self.kick), steps)
+        # A first-order world has no velocity of its own to change, so the next state itself is moved.
+        moved = observed.shifted(world, world.states_from(state, 1)[:, 1], self.kick)
+        return torch.cat([state[:, None], world.states_from(moved, steps - 1)], 1)
 
     def _last_bend(self, points: Float[Tensor, "3 row coordinate"]) -> Float[Tensor, "row coordinate"]:
         before, now, after = points

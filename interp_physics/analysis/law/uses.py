@@ -30,10 +30,15 @@ from interp_physics.models.model import Model
 from interp_physics.worlds.base import World
 from interp_physics.worlds.trajectories import Trajectories
 
-FOLLOWS, IGNORES = 0.25, 0.1
-"""Bars on the gain: the change of the prediction, as a fraction of the change that physics makes."""
-_FEWEST_PAIRS, _MOST_PAIRS = 15, 200
-_CANDIDATES, _UNMOVED = 2000, 0.01
+# Bars on the gain: the change of the prediction, as a fraction of the change that physics makes.
+FOLLOWS = 0.25
+IGNORES = 0.1
+_UNMOVED = 0.01
+
+_FEWEST_PAIRS = 15
+_MOST_PAIRS = 200
+_CANDIDATES = 2000
+"""The moments of recordings among which pairs are sought that pass through the same state."""
 USED_BY_VERDICT = dict.fromkeys(LAWFUL, "yes") | {"no law": "no"}
 
 Answer = tuple[str, Interval, str]
@@ -70,10 +75,8 @@ def _ignores(gains: Tensor, seed: int) -> bool:
 
 def _force(law: ForceLaw) -> Answer:
     errors = law.where(metric="error", predictor="model", k=1)
-    saved = UNDEFINED
-    for error in errors.itertuples():
-        saved = Interval(1 - error.value, 1 - error.high, 1 - error.low)
-    return USED_BY_VERDICT.get(law.verdict, "inconclusive"), saved, law.reason
+    error = Interval(*errors[["value", "low", "high"]].iloc[0]) if len(errors) else UNDEFINED
+    return USED_BY_VERDICT.get(law.verdict, "inconclusive"), error.complement, law.reason
 
 
 def _velocity(subject: Subject, moments: Moments, seed: int) -> Answer:
@@ -84,7 +87,9 @@ def _velocity(subject: Subject, moments: Moments, seed: int) -> Answer:
     )
     if gain.low > FOLLOWS:
         return "yes", gain, reason
-    return "no" if _ignores(gains, seed) else "inconclusive", gain, reason
+    if _ignores(gains, seed):
+        return "no", gain, reason
+    return "inconclusive", gain, reason
 
 
 def _parameter(pairs: list[Contrast], moments: Moments, law: Callable[[], ForceLaw], seed: int) -> Answer:
