@@ -61,6 +61,17 @@ def test_a_deep_model_gets_mlp_probes_on_its_stream_and_where_linear_ones_did_be
     assert set(found.where(condition="trained").site) == expected and "of 23 sites" in found.notes[-1]
 
 
+def test_attribution_is_held_against_the_patches_already_made_only_on_the_same_trajectories(build):
+    model = build(WORLD, context=30, d_model=8)
+    orbits = WORLD.sample(8)
+    steps = explain_plan.plan(model, 64, ["x"], ["hook_embed"], 1).steps
+    patching = steps["patching"].run(model, orbits, seed=0)
+    for sample, reused in ((orbits, True), (orbits[:6], False)):
+        found = steps["attribution patching"].run(model, sample, patching=patching, seed=0)
+        assert found.table.equals(ip.attribution_patch(model, sample, sites="hook_embed").table)
+        assert (found.provenance["exact"] == patching.provenance) == reused
+
+
 def test_effort_buys_more_and_named_sites_are_kept(large):
     plans = [explain_plan.plan(large, None, ["x"], None, effort) for effort in (0.01, 1, 10, math.inf)]
     assert [plan.steps["linear probes"].trajectories for plan in plans] == [64, 250, 2500, 4000]

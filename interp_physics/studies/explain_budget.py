@@ -18,13 +18,20 @@ from interp_physics.models.model import Model
 from interp_physics.models.residual import ResidualGraph
 from interp_physics.worlds.twins import parting_step
 
-_SMALL = {True: 2e8, False: 1e7}
-"""The most weights × tokens in a window of a model that gets everything, by whether it is replayable."""
-_PASSES, _AT_COST, _FALL = 2500, 1.6e10, 0.6
-"""A model of that cost gets so many passes, and one of ten times the cost a quarter of them."""
-_MOST_SITES, _WIDE = 8, 1024
+# The most weights × tokens in a window of a model that gets everything.
+_SMALL = 1e7
+_SMALL_IF_REPLAYABLE = 2e8
+
+# A model of this cost gets so many passes, and one of ten times the cost a quarter of them.
+_AT_COST = 1.6e10
+_PASSES = 2500
+_FALL = 0.6
+
+_MOST_SITES = 8
+_WIDE = 1024
 """Fewer are probed of sites that are wider than this, since each takes memory by the square of its width."""
-_FEWEST_ROLLOUTS, _FEWEST_PROBED = 4, 200
+_FEWEST_ROLLOUTS = 4
+_FEWEST_PROBED = 200
 
 
 def _cost(model: Model) -> float:
@@ -33,7 +40,8 @@ def _cost(model: Model) -> float:
 
 def budget(model: Model, effort: float) -> float:
     """The passes that an explanation may take."""
-    if _cost(model) <= _SMALL["replayable" in model.capabilities]:
+    small = _SMALL_IF_REPLAYABLE if "replayable" in model.capabilities else _SMALL
+    if _cost(model) <= small:
         return math.inf
     return effort * _PASSES * (_AT_COST / _cost(model)) ** _FALL
 
@@ -104,9 +112,9 @@ def _patches(model: Model, sites: Sequence[str]) -> int:
 
 
 def _paths(model: Model) -> int:
-    terms = model.sites_of("enrichment") or model.sites_of("embedding")[:1]
     if "residual graph" not in model.capabilities:
         return 0
+    terms = model.sites_of("enrichment") or model.sites_of("embedding")[:1]
     return sum(2 + len(ResidualGraph(model.sites).readers(term)) for term in terms)
 
 

@@ -11,9 +11,9 @@ import pandas as pd
 from interp_physics.analysis.behaviour.accuracy import evaluate
 from interp_physics.analysis.behaviour.responses import behaviour
 from interp_physics.analysis.circuits.attention import attention_stats
-from interp_physics.analysis.circuits.attribution import attribute, attribution_patch
+from interp_physics.analysis.circuits.attribution import AttributionPatching, attribute, attribution_patch
 from interp_physics.analysis.circuits.paths import patch_paths
-from interp_physics.analysis.core.result import Result
+from interp_physics.analysis.core.result import Result, described
 from interp_physics.analysis.decode.nonlinear import probe_nonlinear
 from interp_physics.analysis.decode.probes import probe
 from interp_physics.analysis.decode.scoring import Probes
@@ -25,7 +25,7 @@ from interp_physics.analysis.intervene.ablation import ablate
 from interp_physics.analysis.intervene.alignment import Alignment, align
 from interp_physics.analysis.intervene.erasure import erase
 from interp_physics.analysis.intervene.locate import Location, judged_concepts, locate
-from interp_physics.analysis.intervene.patching import patch
+from interp_physics.analysis.intervene.patching import Patching, patch
 from interp_physics.analysis.intervene.steering import steer
 from interp_physics.analysis.law.force_law import force_law
 from interp_physics.analysis.law.uses import Uses, uses
@@ -109,19 +109,30 @@ def _locate(
     return locate(model, trajectories, concepts=used[0], uses=uses, **options)
 
 
+def _attribution_patch(
+    model: Model, trajectories: Trajectories, *, patching: Patching | None = None, **options: Any
+) -> AttributionPatching:
+    """The estimates are held against the exact patches of `patching`, unless a budget gave that other trajectories."""
+    if patching is None or patching.provenance["trajectories"] != described(trajectories):
+        return attribution_patch(model, trajectories, **options)
+    found = attribution_patch(model, trajectories, exact=False, **options)
+    exact = patching.where(direction="into original").set_index(["site", "position"]).effect.rename("exact")
+    table = found.table.join(exact, on=["site", "position"])
+    return replace(found, table=table, provenance={**found.provenance, "exact": patching.provenance})
+
+
 def _everything(total: int, targets: Sequence[str], sites: Sequence[str] | None) -> dict[str, Step]:
     """The probes get `total` trajectories, and the other analyses their share of that."""
 
-    def step(run: Callable[..., Result], share: float, weighted: bool = False) -> Step:
-        if share == 1:
-            return Step(run, total, weighted)
-        return Step(run, min(max(FEWEST, round(share * total)), _MOST), weighted)
+    def step(run: Callable[..., Result], share: float, weighted: bool = False, **given: str) -> Step:
+        count = total if share == 1 else min(max(FEWEST, round(share * total)), _MOST)
+        return Step(run, count, weighted, given)
 
-    nonlinear = step(partial(_probe_nonlinear, targets=targets, sites=sites), 0.4, weighted=True)
+    nonlinear = partial(_probe_nonlinear, targets=targets, sites=sites)
     return {
         "accuracy": step(evaluate, 0.1),
         "linear probes": step(partial(probe, targets=targets, sites=sites), 1, weighted=True),
-        "nonlinear probes": replace(nonlinear, given={"linear": "linear probes"}),
+        "nonlinear probes": step(nonlinear, 0.4, weighted=True, linear="linear probes"),
         "similarity": step(partial(similarity, sites=sites), 0.08),
         "spatial map": step(spatial_map, 0.25),
         "erasure": step(partial(erase, sites=sites), 0.12),
@@ -129,10 +140,10 @@ def _everything(total: int, targets: Sequence[str], sites: Sequence[str] | None)
         "alignment": step(partial(_align, sites=sites), 0.12),
         "behaviour": step(behaviour, 0.08),
         "force law": step(force_law, 0.08),
-        "uses": replace(step(_uses, 0.08), given={"law": "force law"}),
-        "location": replace(step(partial(_locate, sites=sites), 0.2), given={"uses": "uses"}),
+        "uses": step(_uses, 0.08, law="force law"),
+        "location": step(partial(_locate, sites=sites), 0.2, uses="uses"),
         "patching": step(partial(patch, sites=sites), 0.02),
-        "attribution patching": step(partial(attribution_patch, sites=sites), 0.02),
+        "attribution patching": step(partial(_attribution_patch, sites=sites), 0.02, patching="patching"),
         "path patching": step(patch_paths, 0.03),
         "direct attribution": step(attribute, 0.05),
         "ablation": step(partial(ablate, sites=sites), 0.04),
