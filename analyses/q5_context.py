@@ -1,6 +1,5 @@
 """How does the representation drift with context, along the positions of one model, and over training?"""
 
-import itertools
 import tempfile
 
 import pandas as pd
@@ -8,21 +7,22 @@ from experiment import Experiment, by_run, law_by_run, summarise
 
 import interp_physics as ip
 from interp_physics import plotting
+from interp_physics.studies.drift import cka_between_contexts
 
 experiment = Experiment(__doc__)
 results = experiment.sweep("context")
 
 
-def cka_between_contexts():
-    orbits, rows = ip.world("kepler").sample(200 if experiment.quick else 2000), []
+def cka_by_seed():
+    orbits = ip.world("kepler").sample(experiment.size(2000, 200))
+    tables = []
     for (variant, seed), runs in experiment.checkpoints["context"].groupby(["variant", "seed"]):
         caches = {
-            r.context: ip.cache(ip.load(r.folder), orbits, sites="blocks.1.hook_resid_mid") for r in runs.itertuples()
+            (variant, run.context): ip.cache(ip.load(run.folder), orbits, sites="blocks.1.hook_resid_mid")
+            for run in runs.itertuples()
         }
-        for a, b in itertools.product(caches, repeat=2):
-            found = ip.similarity(caches[a], orbits, other=caches[b]).table.iloc[0]
-            rows.append((variant, seed, a, b, found.cka, found.null))
-    return pd.DataFrame(rows, columns=["variant", "seed", "context", "other_context", "cka", "null"])
+        tables.append(cka_between_contexts(caches, orbits).assign(seed=seed))
+    return pd.concat(tables)[["variant", "seed", "context", "other_context", "cka", "null"]]
 
 
 def projections():
@@ -53,7 +53,7 @@ table = pd.concat(
     [table, summarise(change), ip.over_seeds(along, ["measure", "variant", "context", "at"])], ignore_index=True
 )
 cka = ip.over_seeds(
-    experiment.stored("context_cka", cka_between_contexts, experiment.trains),
+    experiment.stored("context_cka", cka_by_seed, experiment.trains),
     ["variant", "context", "other_context"],
     "cka",
 )
@@ -80,12 +80,7 @@ for ax, (variant, rows) in zip(axes[6:], cka.groupby("variant"), strict=True):
 experiment.answer("q5_context", figure, pd.concat([table, cka.rename(columns={"cka": "value"}).assign(measure="cka")]))
 
 if not experiment.quick:  # UMAP takes a minute to compile
-    groups = experiment.stored("context_projections", projections, experiment.trains).groupby(
-        ["method", "variant", "context"]
-    )
-    figure, axes = plotting.figure(4, 4, size=(3.3, 2.7))
-    for ax, (colour, (key, rows)) in zip(axes, itertools.product(["log_force", "eccentricity"], groups), strict=True):
-        plotting.points(rows, "x", "y", colour, ax=ax, title="{1}, context {2}".format(*key))
-        ax.set(xticks=[], yticks=[], xlabel=f"{key[0]} 1", ylabel=f"{key[0]} 2")
-    figure.suptitle("Seed 0. Each model has its own fit, so the axes differ between models.", fontsize=11)
+    points = experiment.stored("context_projections", projections, experiment.trains)
+    points["model"] = points.variant + " at " + points.context.astype(str)
+    figure = plotting.projections(points, ["log_force", "eccentricity"], "Seed 0, at contexts 2 and 100")
     plotting.save(figure, experiment.root / "docs" / "figures" / "q5_projections.png")

@@ -33,7 +33,8 @@ def _add_data_options(sub: argparse.ArgumentParser, steps_is_taken: bool) -> Non
         add(f"--{name}", nargs="+", metavar="COLUMN", help=about)
     add("--dt", type=float, help="the time step to thin to; with no clock and no --rate, the time between rows")
     add("--rate", type=float, help="frames, rows or ticks of the clock in one unit of time")
-    add(*["--window"] if steps_is_taken else ["--window", "--steps"], type=int, metavar="N", help="steps in a window")
+    window = ["--window"] if steps_is_taken else ["--window", "--steps"]
+    add(*window, type=int, metavar="N", help="steps in a window")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, for numbers like 1,234")
     add("--day-first", action=argparse.BooleanOptionalAction, help="for dates like 01/02/2024")
 

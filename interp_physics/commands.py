@@ -16,13 +16,21 @@ Output = tuple[dict[str, Any], str]
 _PROBED = 8000
 
 
+def _options(args: argparse.Namespace, *keys: str) -> dict[str, Any]:
+    return {key: getattr(args, key) for key in keys}
+
+
+def _check_one_source(args: argparse.Namespace) -> None:
+    if args.data and args.world:
+        raise InputError("Give --world or --data, not both.")
+
+
 def _model(args: argparse.Namespace) -> tuple[Any, Any]:
     """The model, and those trajectories of --data that it did not train on, or else how many to draw."""
     if args.data is None:
         return ip.load(args.model, args.device, world=args.world), args.trajectories
     if args.model.startswith("hf:"):
-        if args.world:
-            raise InputError("Give --world or --data, not both.")
+        _check_one_source(args)
         data = _read(args)
         return ip.load(args.model, args.device, world=data.world), data
     model = ip.load(args.model, args.device, world=args.world)
@@ -32,7 +40,7 @@ def _model(args: argparse.Namespace) -> tuple[Any, Any]:
 def _read(args: argparse.Namespace, world: Any = None) -> Any:
     """With the options that the arguments give, or else with those that the model's own data were read with."""
     keys = ("id", "time", "coordinates", "inputs", "angles", "jumps", "dt", "rate", "decimal", "day_first")
-    given = {key: getattr(args, key) for key in keys} | {"steps": args.window}
+    given = _options(args, *keys) | {"steps": args.window}
     options = getattr(world, "reading_options", {}) | {key: value for key, value in given.items() if value is not None}
     # The notes hold all that the warning would say.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
@@ -42,13 +50,11 @@ def _read(args: argparse.Namespace, world: Any = None) -> Any:
 
 
 def study(args: argparse.Namespace) -> Output:
-    from interp_physics.report.study_page import summary_table
+    from interp_physics.report.study_sections import summary_table
 
-    options = {
-        key: getattr(args, key) for key in ("world", "seeds", "orbit", "steps", "trajectories", "workers", "device")
-    }
+    options = _options(args, "world", "seeds", "orbit", "steps", "trajectories", "workers", "device")
     made = ip.study(args.out, progress=True, **options)
-    table = summary_table(made.summary).to_string(index=False)
+    table = summary_table(made.summary, made.headings).to_string(index=False)
     spread = "seeds" if args.seeds > 1 else "trajectories"
     folders = "".join(f"{name}: {folders[0]}\n" for name, folders in made.checkpoints.items())
     text = f"{table}\n\nBrackets are 95% intervals over {spread}.\n\n{folders}\nOpen {made.page}"
@@ -59,15 +65,19 @@ def train(args: argparse.Namespace) -> Output:
     from interp_physics.studies.held_out import training_part
     from interp_physics.training.recipe import usual, usual_world
 
-    if args.data and args.world:
-        raise InputError("Give --world or --data, not both.")
-    data = args.data and training_part(_read(args), Path(args.out))
-    world = data.world if data else ip.world(args.world or usual_world(args.variant))
+    _check_one_source(args)
+    source: Any
+    if args.data:
+        source = training_part(_read(args), Path(args.out))
+        world = source.world
+    else:
+        world = ip.world(args.world or usual_world(args.variant))
+        source = world
     config = ip.variant(args.variant, context=world.steps if args.context is None else args.context)
     changes = {} if args.steps is None else {"steps": args.steps}
     recipe = ip.recipe(args.recipe or usual(args.variant, world), **changes)
-    options = {key: getattr(args, key) for key in ("out", "device", "snapshots", "compile")}
-    options |= {"world": data or world, "recipe": recipe, "progress": True}
+    options = _options(args, "out", "device", "snapshots", "compile")
+    options |= {"world": source, "recipe": recipe, "progress": True}
     if args.seeds is None:
         runs = [ip.train(config, seed=args.seed, **options)]
     else:
@@ -83,7 +93,7 @@ def probe(args: argparse.Namespace) -> Output:
 
     model, trajectories = _model(args)
     count, sites = probing(model, _PROBED)
-    options = {key: getattr(args, key) for key in ("groups", "protocol", "seed")}
+    options = _options(args, "groups", "protocol", "seed")
     result = ip.delta_n(model, count if trajectories is None else trajectories, sites=args.sites or sites, **options)
     controls = {name: asdict(result.score(name)) for name in result.probes.best if name != "trained"}
     names = {"delta_n": "ΔN", **{group: group.capitalize() for group in result.groups}, "robust_delta_n": "robust ΔN"}
@@ -95,8 +105,8 @@ def probe(args: argparse.Namespace) -> Output:
         "groups": result.groups,
         **asdict(result.score()),
         **controls,
+        "provenance": result.provenance,
     }
-    found["provenance"] = result.provenance
     footer = f"Protocol: {args.protocol}. Brackets are 95% intervals over trajectories."
     if sites and not args.sites:
         footer += (
@@ -107,9 +117,15 @@ def probe(args: argparse.Namespace) -> Output:
     return found, "\n".join([text, "", footer, *model.remarks, *result.notes])
 
 
+def _shown(value: object) -> str:
+    if value is None:
+        return "none"
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
 def predict(args: argparse.Namespace) -> Output:
     model = ip.load(args.model, args.device, world=args.world)
-    options = {key: getattr(args, key) for key in ("semi_major_axis", "length_unit", "from_row")}
+    options = _options(args, "semi_major_axis", "length_unit", "from_row")
     result = ip.predict(model, args.file, **options)
     orbit = result.orbit
     found = {
@@ -118,11 +134,7 @@ def predict(args: argparse.Namespace) -> Output:
     }
     found["steps"] = len(orbit.positions)
     found |= {key: getattr(result, key) for key in ("rollout_error", "next_step_error", "constant_velocity_error")}
-    shown = {
-        key: f"{value:.6g}" if isinstance(value, float) else "none" if value is None else value
-        for key, value in found.items()
-    }
-    lines = [f"{key.replace('_', ' '):25}{value}" for key, value in shown.items()]
+    lines = [f"{key.replace('_', ' '):25}{_shown(value)}" for key, value in found.items()]
     scale = f"a semi-major axis of {orbit.scaled_semi_major_axis:.4g}"
     text = "\n".join([*lines, "", f"Errors are in model units, with {scale}.", *orbit.notes])
     return {**found, "arcs": [asdict(arc) for arc in orbit.arcs], "notes": orbit.notes}, text
@@ -133,7 +145,7 @@ def explain(args: argparse.Namespace) -> Output:
     from interp_physics.report.explain_page import named_sites, verdict_table
     from interp_physics.studies.explain import model_name
 
-    options = {key: getattr(args, key) for key in ("out", "groups", "sites", "effort", "seed")}
+    options = _options(args, "out", "groups", "sites", "effort", "seed")
     model, trajectories = _model(args)
     found = ip.explain(model, trajectories, name=model_name(args.model), progress=True, **options)
     table = "\n".join([verdict_table(found.verdicts).to_string(index=False), *named_sites(found.verdicts)])
@@ -142,7 +154,7 @@ def explain(args: argparse.Namespace) -> Output:
 
 
 def drift(args: argparse.Namespace) -> Output:
-    options = {key: getattr(args, key) for key in ("world", "out", "trajectories", "seed", "device")}
+    options = _options(args, "world", "out", "trajectories", "seed", "device")
     found = ip.drift(args.models, progress=True, **options)
     scores = found.tables["delta_n"].query("metric == 'delta_n'")
     table = scores.pivot(index="series", columns="context", values="value").rename_axis(index=None)

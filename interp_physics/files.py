@@ -74,10 +74,14 @@ def _is_content(path: Path) -> bool:
     return not ours and path.name != "lost+found"
 
 
-def contents(folder: Path) -> list[Path]:
-    """What a folder holds, leaving out locks, unfinished writes and what a new disk comes with."""
+def _refuse_a_file(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; a folder is needed.")
+
+
+def contents(folder: Path) -> list[Path]:
+    """What a folder holds, leaving out locks, unfinished writes and what a new disk comes with."""
+    _refuse_a_file(folder)
     return list(filter(_is_content, folder.glob("*")))
 
 
@@ -148,7 +152,7 @@ def new_folder(folder: Path) -> Iterator[Path]:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Keep other processes out of a folder. The lock dies with its process."""
-    contents(folder)
+    _refuse_a_file(folder)
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / ".lock")
     try:

@@ -22,5 +22,6 @@ def capacity(device: torch.device | str = "cpu") -> int:
 
 
 def require(size: float, work: str, device: torch.device | str = "cpu") -> None:
-    if size > (most := capacity(device)):
+    most = capacity(device)
+    if size > most:
         raise InputError(f"{work} needs about {size / 1e9:,.1f} GB, and the {device} has {most / 1e9:,.1f} GB.")

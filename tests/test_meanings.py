@@ -68,6 +68,12 @@ def test_a_benefit_too_small_to_matter_is_not_called_one():
     assert said == "With a, the loss is within 5% of the baseline's. With b, the loss is below the baseline's."
 
 
+def test_a_law_that_only_some_seeds_follow_is_said_to_be_so():
+    table = pd.DataFrame({"variant": [*"aabbcc"], "verdict": ["true law"] * 3 + ["no law"] * 3})
+    assert study_answers.laws(table) == "Yes: a. In some seeds only: b."
+    assert study_answers.laws(table[2:]) == "In some seeds only: b."
+
+
 def test_a_drift_within_the_intervals_is_called_so():
     ends = {
         ("a", 1): (0.4, 0.6),

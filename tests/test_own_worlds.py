@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
+from pydantic import Field
 from test_cli import run
 from torch.testing import assert_close
 
@@ -113,6 +114,30 @@ def test_a_study_and_drift_in_a_users_world(spring, monkeypatch):
     assert {row["context"] for row in drifted["delta_n"]} == {2, 8}
     Path("spring.py").write_text(SPRING.replace("-STIFFNESS", "-2 * STIFFNESS"))
     assert main(list(map(str, arguments))) == 2
+
+
+@pytest.mark.usefixtures("workers_as_threads")
+def test_architectures_are_compared_at_any_noise_and_within_a_worlds_own_bounds(tmp_path, monkeypatch):
+    class Decay(ip.Flow):
+        coordinates = ("x", "y")
+        steps: int = 8
+        gravity: float = Field(default=9.8, gt=0, le=10)
+
+        def start(self, draw):
+            return {"x": draw(1, 2), "y": draw(1, 2)}
+
+        def velocity(self, q):
+            return [-q["x"], -0.1 * self.gravity * q["y"]]
+
+    monkeypatch.setitem(RECIPES, "fast", RECIPES["fast"].replace(trajectories=16, batch=2))
+    monkeypatch.setattr("interp_physics.studies.study._takes_injections", lambda world: False)
+    monkeypatch.setattr("interp_physics.report.page.render", lambda figure: b"")
+    world = Decay(noise=1 / 30)
+    made = ip.study(tmp_path, world=world, steps=2, trajectories=200)
+    errors = ip.evaluate(ip.load(made.checkpoints["rnn"][0]), world.sample(200), positions=range(1, 7))
+    distance = made.summary.set_index(["variant", "metric"]).value["rnn", "distance"]
+    assert distance == pytest.approx(errors.row(predictor="model", metric="distance").value, rel=1e-4)
+    assert set(pd.read_csv(tmp_path / "shifts.csv").query("option == 'gravity'")["at"]) == {5, 10}
 
 
 def test_an_edited_file_reuses_nothing(spring):

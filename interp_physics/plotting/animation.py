@@ -1,6 +1,7 @@
 """Discs that move, beside where they were predicted to be."""
 
 import io
+from typing import Any
 
 import pandas as pd
 from matplotlib.patches import Circle, Polygon
@@ -8,6 +9,9 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from interp_physics.plotting.style import colour, figure, prepare, render
+
+_DISC: dict[str, Any] = {"fill": True, "alpha": 0.45, "lw": 0}
+_RING: dict[str, Any] = {"fill": False, "alpha": 1, "lw": 2}
 
 
 def discs(table: pd.DataFrame, obstacles: list[ArrayLike], size: float) -> bytes:
@@ -24,14 +28,8 @@ def discs(table: pd.DataFrame, obstacles: list[ArrayLike], size: float) -> bytes
         for ax, name in zip(axes, names, strict=True):
             prepare(ax, f"{name} (rings), frame {step}").spines[:].set_visible(True)
             for row in rows[rows.predictor.isin(["true", name])].itertuples():
-                true = row.predictor == "true"
-                style = {
-                    "color": colour(row.ball),
-                    "fill": true,
-                    "alpha": 0.45 if true else 1,
-                    "lw": 0 if true else 2,
-                }
-                drawn.append(ax.add_patch(Circle((row.x, row.y), row.radius, **style)))
+                style = _DISC if row.predictor == "true" else _RING
+                drawn.append(ax.add_patch(Circle((row.x, row.y), row.radius, color=colour(row.ball), **style)))
         frames.append(Image.open(io.BytesIO(render(canvas, dpi=90))).convert("RGB"))
         canvas.set_layout_engine("none")
         for patch in drawn:

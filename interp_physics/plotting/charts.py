@@ -1,5 +1,6 @@
 """The chart types. Where a table has `low` and `high` columns, they are drawn as the interval."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,10 +12,11 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import LogLocator
 
 from interp_physics.plotting.drawn import drawn_on
-from interp_physics.plotting.style import COLOURS, colour, marker, prepare
+from interp_physics.plotting.style import COLOURS, MOST_MARKED, colour, marker, prepare
 from interp_physics.plotting.words import literal, words
 
 _MOST_SLANTED = 14
+_MOST_NUMBERS = 12
 
 
 def series(table: pd.DataFrame, hue: str | None, ax: Axes) -> Iterator[tuple[int, str, pd.DataFrame]]:
@@ -89,7 +91,7 @@ def lines(
     drawn_on(ax).record("lines", table, x, y, hue)
     for index, name, part in series(table, hue, ax):
         part = part.sort_values(x)
-        symbol = marker(index) if 2 != len(part) <= 15 else None
+        symbol = marker(index) if len(part) <= MOST_MARKED and len(part) != 2 else None
         ax.plot(part[x], part[y], color=colour(index), marker=symbol, markersize=4, label=name)
         if "low" in part:
             ax.fill_between(part[x], part["low"], part["high"], color=colour(index), alpha=0.18, lw=0)
@@ -149,7 +151,7 @@ def heatmap(
     image = ax.imshow(values, cmap="viridis" if limits else "RdBu_r", vmin=low, vmax=high, aspect="auto")
     ax.figure.colorbar(image, ax=ax, label=words(value))
     numeric = pd.api.types.is_numeric_dtype(grid.columns)
-    every = -(-len(grid.columns) // 12) if numeric else 1
+    every = math.ceil(len(grid.columns) / _MOST_NUMBERS) if numeric else 1
     ticks = np.arange(len(grid.columns))[::-every]
     slant: dict[str, Any] = {} if numeric else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     if len(ticks) > _MOST_SLANTED:

@@ -9,8 +9,12 @@ from matplotlib.patches import FancyArrowPatch
 
 from interp_physics.plotting.style import COLOURS, prepare
 
-_ENTERS = {"": ("into an MLP or the output", "0.35"), "Q": ("query", COLOURS[1])}
-_ENTERS |= {"K": ("key", COLOURS[2]), "V": ("value", COLOURS[0])}
+_ENTERS = {
+    "": ("into an MLP or the output", "0.35"),
+    "Q": ("query", COLOURS[1]),
+    "K": ("key", COLOURS[2]),
+    "V": ("value", COLOURS[0]),
+}
 _BENDS = sorted(np.linspace(-0.6, 0.6, 15), key=abs)
 _CLEARANCE = (0.08, 0.035)
 """How far an edge keeps from other nodes, as shares of the width and the height."""
@@ -54,7 +58,8 @@ def circuit(edges: pd.DataFrame, depths: Mapping[str, int], *, ax: Axes | None =
     widest = edges.strength.max() or 1.0
     bends: dict[tuple[str, str], list[float]] = {}
     for edge in edges.itertuples():
-        start, end = places[edge.writer], places[edge.reader]
+        start = places[edge.writer]
+        end = places[edge.reader]
         others = np.array([place for node, place in places.items() if node not in (edge.writer, edge.reader)])
         taken = bends.setdefault((edge.writer, edge.reader), [])
         taken.append(_bend(start, end, others.reshape(-1, 2), taken))

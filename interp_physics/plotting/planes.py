@@ -23,7 +23,8 @@ def plane(
 ) -> Axes:
     """`x` and `y` are the centres of even cells. Colours diverge from zero, and cells with no row are grey."""
     ax = prepare(ax, title)
-    (across, columns), (up, rows) = _every_centre(table[x]), _every_centre(table[y])
+    across, columns = _every_centre(table[x])
+    up, rows = _every_centre(table[y])
     grid = np.full((len(up), len(across)), np.nan)
     grid[rows, columns] = table[value]
     reach = table[value].abs().max() or 1.0

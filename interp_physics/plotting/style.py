@@ -17,9 +17,15 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 FORMATS = ("png", "svg", "pdf")
 _MARKERS = "osD^vP*X"
 _GOLDEN = 0.618034
-_ROW, _ABOVE_AND_BELOW = 0.2, 1.9
-_COLUMN, _LEFT_AND_RIGHT, _LETTER = 0.115, 2.65, 0.045
-"""The inches that a chart's parts need."""
+MOST_MARKED = 15
+"""A line of more points than this has no markers."""
+
+# The inches that a chart's parts need.
+_ROW = 0.2
+_ABOVE_AND_BELOW = 1.9
+_COLUMN = 0.115
+_LEFT_AND_RIGHT = 2.65
+_LETTER = 0.045
 
 
 def colour(index: int) -> str:
@@ -75,6 +81,7 @@ def render(canvas: Figure, kind: str = "png", dpi: int = 110) -> bytes:
 
 def save(canvas: Figure, path: str | Path) -> None:
     """The suffix picks PNG, SVG or PDF."""
-    if (kind := Path(path).suffix.removeprefix(".").lower()) not in FORMATS:
+    kind = Path(path).suffix.removeprefix(".").lower()
+    if kind not in FORMATS:
         raise unknown("picture format", kind, FORMATS)
     files.write(Path(path), render(canvas, kind))

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from interp_physics.plotting.charts import add_legend, dots, log_x, signed_log
 from interp_physics.plotting.drawn import drawn_on
-from interp_physics.plotting.style import colour, figure, fit_rows, marker, prepare, shown_axes
+from interp_physics.plotting.style import MOST_MARKED, colour, figure, fit_rows, marker, prepare, shown_axes
 from interp_physics.plotting.words import literal
 
 Painter = Callable[[Axes], object]
@@ -71,7 +71,8 @@ def _lines(numbers: pd.DataFrame, ax: Axes) -> None:
         ax.plot([], [], color="0.2", linestyle=dashes, label="" if name == "model" else label)
         for model, own in rows.groupby("model", sort=False):
             index = models.index(model)
-            _curve(own, ax, color=colour(index), linestyle=dashes, marker=marker(index) if len(own) <= 15 else None)
+            symbol = marker(index) if len(own) <= MOST_MARKED else None
+            _curve(own, ax, color=colour(index), linestyle=dashes, marker=symbol)
     add_legend(ax)
 
 

@@ -1,6 +1,6 @@
 """The page that compares architectures in one world, drawn from its tables alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,14 @@ from matplotlib.figure import Figure
 from interp_physics import plotting
 from interp_physics.report import study_answers as answers
 from interp_physics.report import study_figures as figures
-from interp_physics.report.page import Section, panel, with_interval, write_page
+from interp_physics.report.page import Section, Tables, panel, with_interval, write_page
 from interp_physics.report.study_figures import SiteWords
-from interp_physics.report.study_page import probe_section, summary_table
+from interp_physics.report.study_sections import brackets, probe_section, summary_section
 from interp_physics.report.wording import listed, number
 from interp_physics.worlds.base import World
 from interp_physics.worlds.twins import parting_step
 
+HEADINGS = {"distance": "distance", "ratio": "over constant velocity's"}
 _DISTANCE: dict[str, Any] = {"hue": "variant", "ylabel": "mean distance", "yscale": "log"}
 
 
@@ -43,22 +44,16 @@ def _opening(summary: pd.DataFrame, models: Sequence[str]) -> str:
     )
 
 
-def write_comparison_page(
-    folder: Path, name: str, world: World, tables: Mapping[str, pd.DataFrame], sites: SiteWords, gif: bytes
-) -> None:
-    seeds = tables["losses"].seed.nunique()
-    spread = f"{seeds} seeds" if seeds > 1 else "test trajectories, for one seed"
+def write_comparison_page(folder: Path, name: str, world: World, tables: Tables, sites: SiteWords, gif: bytes) -> None:
     models = list(tables["losses"].variant.unique())
     along = {"title": "Along a trajectory", "xlabel": "last step seen", **_DISTANCE}
     sections = [
-        Section(
-            "Summary",
-            f"This is the mean distance from the true next position, from step {world.steps // 5} on. Brackets hold a "
-            f'95% interval over {spread}. "copy" repeats the previous frame, and "parroting" repeats what followed the '
-            "most similar earlier stretch. To see what a model has inferred and what it uses, run interp-physics "
-            "explain on its folder.",
-            summary_table(tables["summary"]),
-            meaning=answers.summary(tables["summary"], "distance", "error"),
+        summary_section(
+            tables["summary"],
+            HEADINGS,
+            f"This is the mean distance from the true next position, from step {world.steps // 5} on. "
+            f'{brackets(tables)} "copy" repeats the previous frame, and "parroting" repeats what followed the most '
+            "similar earlier stretch.",
         ),
         Section(
             "Learning, and learning in context",

@@ -1,8 +1,10 @@
 """What the drift page's tables mean, in sentences. A change is claimed only between intervals that do not meet."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 import pandas as pd
+from scipy.spatial import KDTree
 
 from interp_physics import plotting
 from interp_physics.report.wording import compared, listed, number, sentences
@@ -16,7 +18,8 @@ def trend(table: pd.DataFrame, x: str, metric: str, score: str, span: str) -> st
     own = rows[(rows.series == rows.variant) | (rows.series == rows.variant + ", untrained")]
     clauses = defaultdict(list)
     for series, curve in own.sort_values(x).groupby("series"):
-        first, last = curve.iloc[0], curve.iloc[-1]
+        first = curve.iloc[0]
+        last = curve.iloc[-1]
         if first[x] == last[x] or pd.isna(last.value - first.value):
             continue
         size = f"by {abs(last.value - first.value):.2f} for {str(series).replace(', ', ' ')}"
@@ -38,16 +41,14 @@ def likeness(cka: pd.DataFrame) -> str:
     )
 
 
-def variation(points: pd.DataFrame) -> str:
-    """How well the dots around each dot give its colour. The last two columns are the colours."""
-    from scipy.spatial import KDTree  # only this page needs it
-
+def variation(points: pd.DataFrame, colours: Sequence[str]) -> str:
+    """How well the dots around each dot give its colours."""
     said = []
     for variant, rows in points[points.method == "PCA"].groupby("variant", sort=False):
         places = rows[["x", "y"]].to_numpy()
         neighbours = KDTree(places).query(places, _NEIGHBOURS + 1)[1][:, 1:]
         shares = []
-        for colour in points.columns[-2:]:
+        for colour in colours:
             values = rows[colour].to_numpy()
             if values.var() > 0:
                 share = 1 - ((values - values[neighbours].mean(1)) ** 2).mean() / values.var()

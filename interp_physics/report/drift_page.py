@@ -1,6 +1,6 @@
 """The page that shows how a representation drifts with context, drawn from its tables alone."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,8 @@ from matplotlib.figure import Figure
 
 from interp_physics import plotting
 from interp_physics.report import drift_answers as answers
-from interp_physics.report.page import Section, interval_grid, panel, with_interval, write_page
+from interp_physics.report.page import Section, Tables, interval_grid, panel, with_interval, write_page
 from interp_physics.report.wording import named
-
-Tables = Mapping[str, pd.DataFrame]
 
 
 def _curves(table: pd.DataFrame, x: str, metrics: Mapping[str, str], **axes: Any) -> dict[str, Figure]:
@@ -33,24 +31,10 @@ def _cka(table: pd.DataFrame) -> Figure:
     return canvas
 
 
-def _projections(table: pd.DataFrame, context: int) -> Figure:
-    """The last two columns give the colours."""
-    groups = table.groupby(["variant", "method"], sort=False)
-    canvas, axes = plotting.figure(4, table.variant.nunique(), size=(3.4, 2.9))
-    panels = [(key, rows, colour) for key, rows in groups for colour in table.columns[-2:]]
-    for ax, ((variant, method), rows, colour) in zip(axes, panels, strict=True):
-        plotting.points(rows, "x", "y", colour, ax=ax, title=f"{variant}, {method}")
-        ax.set(xticks=[], yticks=[], xlabel=f"{method} 1", ylabel=f"{method} 2")
-    canvas.suptitle(f"Context {context}. Each model has its own fit, so the axes differ between models.", fontsize=11)
-    return canvas
-
-
 def _numbers(scores: pd.DataFrame, behaviour: pd.DataFrame) -> pd.DataFrame:
     rows = pd.concat([scores.query("metric == 'delta_n'"), behaviour.query("series == variant")], ignore_index=True)
-    names = {"delta_n": "ΔN", "kick_response": "kick response", "recovery": "recovery"}
-    rows["column"] = rows.metric.map(names) + rows.series.str.endswith(", untrained").map(
-        {True: " untrained", False: ""}
-    )
+    rows["column"] = rows.metric.map(plotting.words)
+    rows.loc[rows.series != rows.variant, "column"] += " untrained"
     return interval_grid(rows, "variant", "column").reset_index()
 
 
@@ -71,14 +55,15 @@ def _opening(scores: pd.DataFrame, contrast: tuple[str, str]) -> str:
     return " ".join([*said, "Bands and brackets are 95% intervals over trajectories."])
 
 
-def _frames(tables: Tables) -> dict[int, Section]:
-    scores, behaviour = tables["delta_n"], tables["behaviour"]
+def _frames(tables: Tables, colours: Sequence[str]) -> dict[int, Section]:
+    scores = tables["delta_n"]
+    behaviour = tables["behaviour"]
     return {
         context: Section(
             f"Projections at context {context}",
             table=_numbers(scores[scores.context == context], behaviour[behaviour.context == context]),
-            figures=[_projections(rows, context)],
-            meaning=answers.variation(rows),
+            figures=[plotting.projections(rows.assign(model=rows.variant), colours, f"Context {context}")],
+            meaning=answers.variation(rows, colours),
         )
         for context, rows in tables["projections"].groupby("context")
     }
@@ -94,7 +79,9 @@ def write_drift_page(folder: Path, tables: Tables, site: str, lag: int, contrast
         "positions": _curves(tables["positions"], "steps_seen", both, xscale="log"),
     }
     cka = _cka(tables["cka"])
-    frames = _frames(tables)
+    # The projections end with the two quantities that colour them.
+    colours = list(tables["projections"].columns[-2:])
+    frames = _frames(tables, colours)
     training = Section("Over training", "These checkpoints have no snapshots. Train with --snapshots to see this.")
     if "training" in tables:
         curves["training"] = _curves(tables["training"], "step", both, xlabel="training step")
@@ -108,7 +95,7 @@ def write_drift_page(folder: Path, tables: Tables, site: str, lag: int, contrast
         Section(
             "The representation at each context",
             f'Each dot is one trajectory\'s activation at the site "{site}", coloured by '
-            f"{named(tables['projections'].columns[-2:])}. PCA and UMAP are two ways to flatten the activations to a "
+            f"{named(colours)}. PCA and UMAP are two ways to flatten the activations to a "
             "plane. Each model has its own fit, so the axes differ between models.",
             frames={f"context {context}": frame for context, frame in frames.items()},
         ),

@@ -15,7 +15,8 @@ _NAIVE = {"copy": "copying the last position", "parroting": "copying an earlier 
 
 def _against_naive(table: pd.DataFrame) -> str:
     rows = table[table.metric == "distance"].set_index("predictor")
-    own, others = rows.loc["model"], rows.drop("model")
+    own = rows.loc["model"]
+    others = rows.drop("model")
     name = others.value.idxmin()
     best = others.loc[name]
     rival = f"{_NAIVE.get(name, name)}, the best of {len(others)} rules that know no physics"
@@ -101,7 +102,8 @@ def location(results: Results) -> str:
 
 def after_a_kick(results: Results) -> str:
     rows = results["behaviour"].where(metric="kick_response", k=1).set_index("predictor")
-    own, copy = rows.loc["model"], rows.loc["copy"]
+    own = rows.loc["model"]
+    copy = rows.loc["copy"]
     if pd.isna(own.value):
         return "Its response to a kick is undefined."
     standing = compared(own, copy, "more than", "less than", "about the same as")
@@ -116,7 +118,8 @@ def after_a_change(results: Results, kinds: tuple[str, ...]) -> str:
     for kind in kinds:
         rows = results["behaviour"].where(metric=f"{kind}_response", predictor="model").dropna(subset="value")
         if len(rows):
-            first, last = rows.iloc[0], rows.iloc[-1]
+            first = rows.iloc[0]
+            last = rows.iloc[-1]
             found.append(
                 f"When the {words(kind)} changes, its prediction follows {number(first)} of the true change at "
                 f"k = {first.k}, and {number(last)} at k = {last.k}."

@@ -33,6 +33,10 @@ def _sections(wanted: Sequence[Topic], results: Results) -> list[Section]:
     return sections
 
 
+def _notes(title: str, notes: Sequence[str]) -> list[Section]:
+    return [Section(title, notes=notes)] if notes else []
+
+
 def verdict_table(verdicts: pd.DataFrame) -> pd.DataFrame:
     """The answers as text. `sites` counts those that were found, or says whether any was looked for."""
     found = verdicts.sites.map(lambda sites: f"{len(sites)} found").where(verdicts.located == "found", verdicts.located)
@@ -76,17 +80,18 @@ def write_explain_page(
 ) -> None:
     reasons = [f"{sentences(words(row.concept))}: {row.reason}" for row in verdicts.itertuples()]
     rules = [f"{question.capitalize()}: {rule}" for question, rule in RULES.items()]
+    worded = _in_words(verdicts, results)
     sections = [
         *_sections([ACCURACY], results),
         Section(
             "Verdicts",
             "A concept is decodable if a probe can read it out of the model, and used if the predictions depend on it. "
             "A site is a place inside the model.",
-            verdict_table(_in_words(verdicts, results)),
-            notes=[*reasons, *named_sites(_in_words(verdicts, results))],
+            verdict_table(worded),
+            notes=[*reasons, *named_sites(worded)],
             meaning=decodable_and_used(verdicts),
         ),
-        *[Section("How this model was run", notes=remarks)] * bool(remarks),
+        *_notes("How this model was run", remarks),
         *_sections(topics(world, results), results),
         Section(
             "The verdicts' rules",
@@ -97,8 +102,7 @@ def write_explain_page(
     ]
     left_out = list(dict.fromkeys(text for result in results.values() for text in result.notes))
     left_out += [f"{sentences(words(key))}: {why}" for key, why in skipped.items()]
-    if left_out:
-        sections.append(Section("Not run", notes=left_out))
+    sections += _notes("Not run", left_out)
     tables = {"verdicts": verdicts.assign(sites=verdicts.sites.map(", ".join))}
     tables |= {key.replace(" ", "_"): result.table for key, result in results.items()}
     files.write(folder / "provenance.json", json.dumps({key: r.provenance for key, r in results.items()}, indent=2))

@@ -11,7 +11,7 @@ from interp_physics.plotting import words
 from interp_physics.report import explain_answers as behaviour
 from interp_physics.report import inside_answers as inside
 from interp_physics.report.explain_answers import Results
-from interp_physics.report.page import interval_grid
+from interp_physics.report.page import PANEL, interval_grid
 from interp_physics.report.study_answers import kick_test
 from interp_physics.worlds.base import World
 
@@ -36,7 +36,7 @@ class Topic:
     """Where the section has one meaning, and not one for each panel."""
     numbers: Callable[[Results], pd.DataFrame | None] | None = None
     """The scores that no plot shows."""
-    size: tuple[float, float] = (5.9, 4.2)
+    size: tuple[float, float] = PANEL
 
 
 def _grid(rows: pd.DataFrame, column: str) -> pd.DataFrame | None:

@@ -189,7 +189,8 @@ def attention(result: Any) -> str:
     rows = result.where(condition="trained", metric="distance").dropna(subset="value").sort_values("value")
     if rows.empty:
         return ""
-    nearest, furthest = rows.iloc[0], rows.iloc[-1]
+    nearest = rows.iloc[0]
+    furthest = rows.iloc[-1]
     if len(rows) == 1:
         return f"Its one head looks {nearest.value:.1f} steps back on average."
     return (

@@ -17,6 +17,9 @@ from interp_physics.plotting.style import render
 from interp_physics.report.wording import interval_text
 
 PAGE = "report.html"
+PANEL = (5.9, 4.2)
+"""The inches of a chart, two of which fit side by side."""
+Tables = Mapping[str, pd.DataFrame]
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Section:
     """What this result means. It comes first."""
 
 
-def panel(draw: Callable[..., object], *data: Any, size: tuple[float, float] = (5.9, 4.2), **options: Any) -> Figure:
+def panel(draw: Callable[..., object], *data: Any, size: tuple[float, float] = PANEL, **options: Any) -> Figure:
     """A figure of one chart. A page sets its figures side by side, or on a phone one under another."""
     canvas, (ax,) = plotting.figure(size=size)
     draw(*data, ax=ax, **options)
@@ -62,7 +65,7 @@ def write_page(
     title: str,
     lead: str,
     sections: Sequence[Section],
-    tables: Mapping[str, pd.DataFrame],
+    tables: Tables,
     figures: Mapping[str, Figure] | None = None,
 ) -> None:
     """Write the page, each table as CSV, and each of `figures` as a PNG of its own too."""

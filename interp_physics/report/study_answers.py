@@ -79,8 +79,13 @@ def laws(table: pd.DataFrame) -> str:
     verdicts = law_verdicts(table)
     if (verdicts == "no law").all():
         return "None does, whatever its ΔN."
-    lawful = verdicts.index[verdicts == "true law"]
-    return "None was shown to." if lawful.empty else f"Yes: {listed(lawful)}."
+    lawful = (table.verdict == "true law").groupby(table.variant, sort=False).mean()
+    said = []
+    if always := listed(lawful.index[lawful == 1]):
+        said.append(f"Yes: {always}.")
+    if at_times := listed(lawful.index[lawful.between(0, 1, inclusive="neither")]):
+        said.append(f"In some seeds only: {at_times}.")
+    return sentences(*said) or "None was shown to."
 
 
 def _sorted_by(outcomes: dict[str, str]) -> str:
@@ -163,11 +168,9 @@ def real_orbit(errors: pd.DataFrame) -> str:
     """`errors` has a row for each variant. One orbit gives no interval."""
     if errors.next_step_error.isna().all():
         return "This orbit is too short to score."
-    better = listed(errors.index[errors.next_step_error < errors.constant_velocity_error])
-    who = (
-        f"lower than constant velocity's for {better}" if better else "no lower than constant velocity's for any model"
-    )
-    return f"On this one orbit, the next step's error is {who}."
+    if better := listed(errors.index[errors.next_step_error < errors.constant_velocity_error]):
+        return f"On this one orbit, the next step's error is lower than constant velocity's for {better}."
+    return "On this one orbit, the next step's error is no lower than constant velocity's for any model."
 
 
 def in_context(by_step: pd.DataFrame, models: list[str]) -> str:

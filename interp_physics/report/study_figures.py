@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from interp_physics import plotting
 from interp_physics.analysis.core.result import in_words
 from interp_physics.analysis.decode.scoring import sites_and_controls
-from interp_physics.report.page import panel
+from interp_physics.report.page import PANEL, panel
 
 SiteWords = Mapping[str, Mapping[str, str]]
 """By variant, the words for its sites."""
@@ -17,7 +17,7 @@ _MOST_COORDINATES = 3
 
 def losses(table: pd.DataFrame, floor: pd.Series | None = None) -> Figure:
     """A band spans the seeds."""
-    canvas, (ax,) = plotting.figure(size=(5.9, 4.2))
+    canvas, (ax,) = plotting.figure(size=PANEL)
     curves = table.groupby(["variant", "step"], sort=False).loss.agg(loss="mean", low="min", high="max").reset_index()
     if floor is not None:
         ax.axhspan(floor.low, floor.high, color="0.75", label="Bayes floor")

@@ -1,6 +1,6 @@
-"""The page of a study, drawn from its tables alone."""
+"""The page of a study of injections, drawn from its tables alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -8,19 +8,17 @@ import pandas as pd
 from interp_physics.plotting import words
 from interp_physics.report import study_answers as answers
 from interp_physics.report import study_figures as figures
-from interp_physics.report.page import Section, interval_grid, with_interval, write_page
+from interp_physics.report.page import Section, Tables, interval_grid, with_interval, write_page
 from interp_physics.report.study_figures import SiteWords
+from interp_physics.report.study_sections import brackets, probe_section, summary_section
 from interp_physics.report.wording import named
 from interp_physics.worlds.base import World
 
-Tables = Mapping[str, pd.DataFrame]
-_HEADINGS = {
+HEADINGS = {
     "noisy_mse": "squared error",
     "rollout_error": "rollout error",
     "delta_n": "ΔN",
     "untrained_delta_n": "ΔN untrained",
-    "distance": "distance",
-    "ratio": "over constant velocity's",
 }
 _WHY = {
     "gate": "widest gate",
@@ -31,12 +29,6 @@ _WHY = {
     "untrained_shift": "shift in ΔN, before training",
     "ablated_shift": "shift in ΔN, GNN ablated",
 }
-
-
-def summary_table(summary: pd.DataFrame) -> pd.DataFrame:
-    """A row of text for each variant."""
-    shown = ["distance", "ratio"] if "ratio" in set(summary.metric) else list(_HEADINGS)[:4]
-    return interval_grid(summary, "variant", "metric")[shown].rename(columns=_HEADINGS).reset_index()
 
 
 def _answer(question: str, answer_and_ground: tuple[str, str]) -> Section:
@@ -57,12 +49,6 @@ def _laws(question: str, tables: Tables, order: int = 2) -> Section:
     return Section(question, text, pd.DataFrame(columns).reset_index(), meaning=answers.laws(tables["law"]))
 
 
-def _brackets(tables: Tables) -> str:
-    seeds = tables["losses"].seed.nunique()
-    spread = f"{seeds} seeds" if seeds > 1 else "test trajectories, for one seed"
-    return f"Brackets hold a 95% interval over {spread}."
-
-
 def _comparisons(tables: Tables) -> list[Section]:
     why = interval_grid(tables["why"], "metric", "variant").loc[list(_WHY)].rename(_WHY).rename_axis("").reset_index()
     return [
@@ -74,24 +60,13 @@ def _comparisons(tables: Tables) -> list[Section]:
             why,
             meaning=answers.benefits(tables["why"]),
         ),
-        Section(
-            "Summary",
+        summary_section(
+            tables["summary"],
+            HEADINGS,
             "The squared error is that of the next step, with the world's noise. Read ΔN beside that of the untrained "
-            "model. To see what a model uses, and where, run interp-physics explain on its folder.",
-            summary_table(tables["summary"]),
-            meaning=answers.summary(tables["summary"], "noisy_mse", "squared error"),
+            "model.",
         ),
     ]
-
-
-def probe_section(probes: pd.DataFrame, sites: SiteWords, step: str = "the last step") -> Section:
-    return Section(
-        "What each site holds",
-        f"A site is a place inside a model. A linear probe is fitted to read each target out of it at {step}, and an "
-        "R² of 1 is exact. The bottom rows are the controls at their best site. Grey marks a target that never varies.",
-        figures=figures.probe_maps(probes, sites),
-        meaning=answers.probes(probes),
-    )
 
 
 def _delta_n(tables: Tables, remark: str = "") -> Section:
@@ -143,7 +118,7 @@ def write_study_page(
         "A transformer learns to predict orbits, alone (the baseline) and with a graph network (GNN) that knows the "
         "force. The GNN's output is added to each token (enrichment), attended to by each layer (cross-attention), or "
         "joined to a last layer that must give an acceleration (bottleneck). ΔN is how well a linear probe reads the "
-        f"force out of a model (Newton), minus how well one reads the ellipse (Kepler). {_brackets(tables)}"
+        f"force out of a model (Newton), minus how well one reads the ellipse (Kepler). {brackets(tables)}"
     )
     write_page(folder, "Newton or Kepler?", lead, sections, tables)
 
@@ -176,7 +151,7 @@ def write_own_study_page(folder: Path, tables: Tables, sites: SiteWords, world: 
         f"A transformer predicts the {world.name} world, alone (the baseline) and with a graph network (GNN) injected "
         f"in three ways. The GNN was first trained to give the {world.law_concept}.",
         f"ΔN is how well a linear probe reads {first} out of a model, minus how well one reads {second}.",
-        _brackets(tables),
+        brackets(tables),
     ]
     if world.graph_parameters:
         told = named(world.graph_parameters)

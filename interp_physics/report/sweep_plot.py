@@ -37,7 +37,8 @@ def _telling(table: pd.DataFrame, settings: Sequence[str]) -> list[str]:
     kept: list[str] = []
     groups = 1
     for setting in settings:
-        if (finer := len(table.drop_duplicates([*kept, setting]))) > groups:
+        finer = len(table.drop_duplicates([*kept, setting]))
+        if finer > groups:
             kept.append(setting)
             groups = finer
     return kept
@@ -77,7 +78,8 @@ def plot_sweep(
     others = _telling(means, [name for name in varied if name != x])
     means["runs"] = [_label(row, others) for _, row in means.iterrows()]
     name = plotting.words(metric)
-    fewest, most = means.seeds.min(), means.seeds.max()
+    fewest = means.seeds.min()
+    most = means.seeds.max()
     count = f"{most}" if fewest == most else f"{fewest} to {most}"
     title = "One seed" if most <= 1 else f"Means over {count} seeds, with 95% intervals"
     if x is None:

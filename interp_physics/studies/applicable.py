@@ -8,6 +8,7 @@ from interp_physics.training.swap import check_swappable
 from interp_physics.worlds import registry
 
 _CONTRASTS = ("delta_n", "nonlinear", "along_positions", "over_training")
+_OF_SNAPSHOTS = ("over_training", "law_over_training", "gates_over_training")
 
 
 def _check_law_swap(plan: RunPlan) -> None:
@@ -22,7 +23,7 @@ def _check_law_swap(plan: RunPlan) -> None:
 
 def _check_measure(name: str, plan: RunPlan) -> None:
     world = plan.world
-    if name.endswith("over_training") and not plan.snapshots:
+    if name in _OF_SNAPSHOTS and not plan.snapshots:
         raise InputError("It needs the key 'snapshots'.")
     if name in _CONTRASTS or (name == "gnn_ablated" and plan.config.uses_gnn):
         contrasted(world)

@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +16,8 @@ from interp_physics.analysis.behaviour.responses import behaviour
 from interp_physics.analysis.core.activations import cache
 from interp_physics.analysis.core.window import require
 from interp_physics.analysis.decode.delta_n import delta_n
-from interp_physics.analysis.decode.projection import project
+from interp_physics.analysis.decode.features import Source
+from interp_physics.analysis.decode.projection import Points, project
 from interp_physics.analysis.decode.scoring import contrasted
 from interp_physics.analysis.decode.similarity import similarity
 from interp_physics.analysis.decode.weighted import weighted_sample
@@ -27,13 +28,14 @@ from interp_physics.models.site_words import site_words
 from interp_physics.report.drift_page import write_drift_page
 from interp_physics.report.page import PAGE
 from interp_physics.report.wording import named
-from interp_physics.studies.measures import POSITIONS
+from interp_physics.studies.measures import probed_steps
 from interp_physics.studies.workers import leaving_a_core, new_worker
 from interp_physics.worlds.base import World
 from interp_physics.worlds.trajectories import Trajectories
 from interp_physics.worlds.twins import parting_step
 
-_LAG, _POINTS = 3, 600
+_LAG = 3
+_POINTS = 600
 _ORBIT_COLOURS = ("log_force", "eccentricity")
 Key = tuple[str, int]
 """A variant and a context."""
@@ -100,14 +102,14 @@ def _kick_scores(model: Network, variant: str, orbits: Trajectories) -> pd.DataF
 def _curves(
     models: dict[Key, tuple[Network, Path]], orbits: Trajectories, seed: int, progress: bool
 ) -> dict[str, pd.DataFrame]:
-    parts, longest = defaultdict(list), dict(models.keys())
+    parts = defaultdict(list)
     last = orbits.steps - 2
-    steps = [step for step in POSITIONS if step <= last]
+    steps = probed_steps(orbits.world)
     weighted = {step: weighted_sample(orbits.world, len(orbits), step=step, seed=seed) for step in {*steps, last}}
     for (variant, context), (model, folder) in tqdm(models.items(), desc="drift", disable=not progress):
         parts["delta_n"].append(_scores(model, variant, weighted[last]).assign(context=context))
         parts["behaviour"].append(_kick_scores(model, variant, orbits[:300]).assign(context=context))
-        if context != longest[variant]:
+        if context < max(other for kind, other in models if kind == variant):
             continue
         for step in steps:
             parts["positions"].append(_scores(model, variant, weighted[step], step).assign(steps_seen=step + 1))
@@ -117,6 +119,30 @@ def _curves(
     tables = {name: pd.concat(part, ignore_index=True) for name, part in parts.items()}
     tables["behaviour"] = tables["behaviour"].drop_duplicates(["series", "context", "metric"])
     return tables
+
+
+def cka_between_contexts(caches: Mapping[Key, Source], trajectories: Trajectories) -> pd.DataFrame:
+    """For each pair of contexts of one variant, at the one site that the caches hold."""
+    tables = []
+    for (variant, context), (other_variant, other_context) in itertools.product(caches, repeat=2):
+        if variant == other_variant:
+            found = similarity(caches[variant, context], trajectories, other=caches[variant, other_context])
+            tables.append(found.table.assign(variant=variant, context=context, other_context=other_context))
+    return pd.concat(tables, ignore_index=True).drop(columns=["site", "other_site"])
+
+
+def _points(projected: Mapping[Key, Mapping[str, Points]], trajectories: Trajectories) -> pd.DataFrame:
+    """A row for each model, method and trajectory. The last two columns are the quantities that colour the dots."""
+    colours = pd.DataFrame({name: trajectories.quantities[name][:, -2].numpy() for name in _coloured_by(trajectories)})
+    tables = []
+    for (variant, context), methods in projected.items():
+        for method, xy in methods.items():
+            dots = pd.DataFrame(
+                {"variant": variant, "context": context, "method": method, "x": xy[:, 0], "y": xy[:, 1]}
+            )
+            # A quantity may be called x or y too.
+            tables.append(dots.join(colours, rsuffix="_true"))
+    return pd.concat(tables, ignore_index=True)
 
 
 def drift(
@@ -138,36 +164,24 @@ def drift(
     given = [checkpoints] if isinstance(checkpoints, str | Path) else checkpoints
     models = _load(given or [name for name in checkpoint.shipped_names() if name.startswith("context/")], device, world)
     first = next(iter(models.values()))[0]
-    orbits, site = first.world.sample(trajectories, seed), first.residual_sites[-1]
+    orbits = first.world.sample(trajectories, seed)
+    site = first.residual_sites[-1]
     require(orbits, 100, "drift")
+    contrast = _contrast_in_words(first.world)
     few = orbits[:_POINTS]
-    coloured_by = _coloured_by(few)
     caches = {key: cache(model, few, sites=site) for key, (model, _) in models.items()}
 
     # UMAP spends most of its time compiling, so it does that on another core while the probes run.
     with files.new_folder(folder) as draft, new_worker() as worker, leaving_a_core():
         projected = worker.submit(project, [cached[site][:, 0].numpy() for cached in caches.values()], seed)
         tables = _curves(models, orbits, seed, progress)
-        pairs = [
-            similarity(caches[a], few, other=caches[b]).table.assign(variant=a[0], context=a[1], other_context=b[1])
-            for a, b in itertools.product(caches, repeat=2)
-            if a[0] == b[0]
-        ]
-        tables["cka"] = pd.concat(pairs, ignore_index=True).drop(columns=["site", "other_site"])
-        colours = {name: few.quantities[name][:, -2].numpy() for name in coloured_by}
-        points = [
-            pd.DataFrame({"variant": variant, "context": context, "method": method, "x": xy[:, 0], "y": xy[:, 1]})
-            # A quantity may be called x or y too.
-            .join(pd.DataFrame(colours), rsuffix="_true")
-            for (variant, context), methods in zip(caches, projected.result(), strict=True)
-            for method, xy in methods.items()
-        ]
-        tables["projections"] = pd.concat(points, ignore_index=True)
+        tables["cka"] = cka_between_contexts(caches, few)
+        tables["projections"] = _points(dict(zip(caches, projected.result(), strict=True)), few)
         made = {
             "models": [model.describe() for model, _ in models.values()],
             "trajectories": trajectories,
             "seed": seed,
         }
         files.write(draft / "provenance.json", json.dumps({**made, "versions": checkpoint.versions()}, indent=2))
-        write_drift_page(draft, tables, site_words(first.sites)[site], _lag(orbits), _contrast_in_words(first.world))
+        write_drift_page(draft, tables, site_words(first.sites)[site], _lag(orbits), contrast)
     return Drift(tables, folder / PAGE)

@@ -73,7 +73,8 @@ def _law(run: Subject) -> pd.DataFrame:
 
 
 def _rollouts(run: Subject) -> pd.DataFrame:
-    orbits, paths = run.sample(2), []
+    orbits = run.sample(2)
+    paths = []
     for row, generated in enumerate(roll_out(run.model, orbits)):
         paths.append(path_table("true", orbits.positions[row]).assign(orbit=row))
         paths.append(path_table("rollout", generated, orbits.steps // 2).assign(orbit=row))

@@ -1,6 +1,6 @@
 """What a sweep can measure of a run. Each is an analysis, flattened to rows of (metric, at, value)."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, get_args
 
@@ -20,25 +20,24 @@ from interp_physics.analysis.injection.transfer import law_transfer
 from interp_physics.analysis.intervene.erasure import erase
 from interp_physics.analysis.intervene.steering import steer
 from interp_physics.analysis.law.force_law import force_law
+from interp_physics.analysis.law.result import ForceLaw
 from interp_physics.analysis.law.rules import Verdict
-from interp_physics.models import checkpoint
+from interp_physics.errors import InputError
 from interp_physics.models.native.network import Network
 from interp_physics.studies.measuring import Measures, Subject, training_log
 from interp_physics.training.swap import swap_law
-from interp_physics.worlds.registry import world
+from interp_physics.worlds import registry
+from interp_physics.worlds.base import World
 from interp_physics.worlds.trajectories import Trajectories
 
 Rows = Iterable[tuple[str, float | None, float]]
-POSITIONS = (0, 1, 4, 9, 19, 49, 98)
-"""Steps at which a model of the full context has seen as much as the published contexts have."""
-SHIFTS = {
+_POSITIONS = (0, 1, 4, 9, 19, 49, 98)
+SHIFTS: Mapping[str, Sequence[float]] = {
     "noise": (0, 0.02, 0.1, 0.3, 0.62, 1.25, 2.5),
     "speed": (5, 15, 25, 35, 45),
     "gravity": (0, 5, 10, 20, 40, 69),
     "elasticity": (0.3, 0.5, 0.75, 0.9, 1),
 }
-
-
 _FEW = 2000
 """Probes get all of the test trajectories, and other analyses at most this many."""
 
@@ -91,11 +90,19 @@ def _use(run: Subject) -> Iterator:
     yield from _rows(patch_paths(run.model, run.sample(500)).table, "path", value="effect", prefix="path")
 
 
+def _force_law(model: Network, run: Subject) -> ForceLaw:
+    return force_law(model, run.sample(500))
+
+
+def _verdict(law: ForceLaw, prefix: str, at: int | None = None) -> Rows:
+    """A row for each verdict, which is 1 if it is the one given."""
+    return [(f"{prefix} {verdict}", at, float(law.verdict == verdict)) for verdict in get_args(Verdict)]
+
+
 def _law(run: Subject) -> Iterator:
-    """A row for each verdict, which is 1 if it is the one given. `at` is the steps since the kick."""
-    law = force_law(run.model, run.sample(500))
-    for verdict in get_args(Verdict):
-        yield f"verdict {verdict}", None, float(law.verdict == verdict)
+    """`at` is the steps since the kick."""
+    law = _force_law(run.model, run)
+    yield from _verdict(law, "verdict")
     for row in law.where(metric="error", predictor="model").itertuples():
         yield "law error", row.k, row.value
     yield "law explained", None, law.explained
@@ -105,12 +112,11 @@ def _law(run: Subject) -> Iterator:
 
 
 def _law_over_training(run: Subject) -> Iterator:
-    for step, model in checkpoint.snapshots(run.folder, run.model.device).items():
-        for metric, k, value in _law(Subject(model, run.folder, run.count)):
-            if metric == "law error":
-                yield f"snapshot law error at k = {k:g}", step, value
-            elif metric.startswith("verdict"):
-                yield f"snapshot {metric}", step, value
+    for step, model in run.snapshots().items():
+        law = _force_law(model, run)
+        yield from _verdict(law, "snapshot verdict", step)
+        for row in law.where(metric="error", predictor="model").itertuples():
+            yield f"snapshot law error at k = {row.k:g}", step, row.value
 
 
 def _gates(run: Subject) -> Rows:
@@ -125,18 +131,23 @@ def _bottleneck(run: Subject) -> Rows:
     return _rows(bottleneck_content(run.model, run.sample(_FEW)).table, "condition", "part", "metric")
 
 
+def probed_steps(world: World) -> list[int]:
+    """Steps at which a model of the full context has seen as much as the published contexts have."""
+    return [step for step in _POSITIONS if step < world.steps - 1]
+
+
 def _along_positions(run: Subject) -> Iterator:
-    for step in (step for step in POSITIONS if step < run.model.world.steps - 1):
+    for step in probed_steps(run.model.world):
         yield from _scores(delta_n(run.model, run.count, positions=step), "position", step + 1)
 
 
 def _over_training(run: Subject) -> Iterator:
-    for step, model in checkpoint.snapshots(run.folder, run.model.device).items():
+    for step, model in run.snapshots().items():
         yield from _scores(delta_n(model, run.weighted, controls=False), "snapshot", step)
 
 
 def _gates_over_training(run: Subject) -> Iterator:
-    for step, model in checkpoint.snapshots(run.folder, run.model.device).items():
+    for step, model in run.snapshots().items():
         rows = _gates(Subject(model, run.folder, 200))
         yield from ((f"snapshot {metric}", step, value) for metric, _, value in rows)
 
@@ -145,14 +156,22 @@ _SWAPPED: dict[tuple, Network] = {}
 """Runs that share a GNN go to one worker, and share its swapped forms too."""
 
 
-def _law_swap(run: Subject) -> Iterator:
+def _swapped(model: Network, field: World, name: str) -> Network:
     """Without a GNN there is nothing to swap, and the model stands in for its swapped self."""
+    gnn = model.gnn
+    if gnn is None:
+        return model
+    key = name, model.device, model.seed, parameters_to_vector(gnn.parameters()).cpu().numpy().tobytes()
+    options: dict[str, Any] = {"steps": min(5000, gnn.config.steps), "seed": model.seed}
+    swapped = swap_law(model, field, like=_SWAPPED.get(key), **options)
+    _SWAPPED[key] = swapped
+    return swapped
+
+
+def _law_swap(run: Subject) -> Iterator:
     for name in ("two-suns", "uniform-field"):
-        field, swapped, gnn = world(name), run.model, run.model.gnn
-        if gnn is not None:
-            key = name, swapped.device, swapped.seed, parameters_to_vector(gnn.parameters()).cpu().numpy().tobytes()
-            options: dict[str, Any] = {"steps": min(5000, gnn.config.steps), "seed": swapped.seed}
-            swapped = _SWAPPED[key] = swap_law(run.model, field, like=_SWAPPED.get(key), **options)
+        field = registry.world(name)
+        swapped = _swapped(run.model, field, name)
         table = law_transfer(run.model, field.sample(min(500, run.count)), swapped=swapped).table
         yield from _rows(table, "predictor", "metric", prefix=name)
 
@@ -162,19 +181,32 @@ def _by_step(run: Subject) -> Iterator:
         yield f"{row.predictor} distance", row.step, row.value
 
 
-def shifts(model: Network, trajectories: Trajectories) -> pd.DataFrame:
-    """Errors with each of `SHIFTS` that the world has, from a fifth of the way along: by then a model has had time
-    to infer what is hidden."""
-    world, tables = trajectories.world, []
+def _allows(world: World, option: str, value: float) -> bool:
+    """A user's world may have an option of the same name with other bounds."""
+    try:
+        world.replace(**{option: value})
+    except InputError:
+        return False
+    return True
+
+
+def shifts(model: Network, trajectories: Trajectories, options: Mapping[str, Sequence[float]]) -> pd.DataFrame:
+    """Errors with each value of each option that the world allows, from a fifth of the way along: by then a model has
+    had time to infer what is hidden."""
+    world = trajectories.world
     steps = range(world.steps // 5, world.steps - 1)[-model.window :]
-    for option in (option for option in SHIFTS if option in type(world).model_fields):
-        errors = error_map(model, trajectories, grid={option: SHIFTS[option]}, positions=steps).table
+    tables = []
+    for option, values in options.items():
+        allowed = [value for value in values if _allows(world, option, value)]
+        if not allowed:
+            continue
+        errors = error_map(model, trajectories, grid={option: allowed}, positions=steps).table
         tables.append(errors.rename(columns={option: "at"}).assign(option=option))
     return pd.concat(tables, ignore_index=True)
 
 
 def _shifts(run: Subject) -> Iterator:
-    for row in shifts(run.model, run.sample(500)).itertuples():
+    for row in shifts(run.model, run.sample(500), SHIFTS).itertuples():
         yield f"{row.option} {row.predictor} {row.metric}", row.at, row.value
 
 

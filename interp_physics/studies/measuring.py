@@ -32,6 +32,9 @@ class Subject:
     def sample(self, most: int) -> Trajectories:
         return self.model.world.sample(min(most, self.count))
 
+    def snapshots(self) -> dict[int, Network]:
+        return checkpoint.snapshots(self.folder, self.model.device)
+
     @cached_property
     def weighted(self) -> Trajectories:
         """For probes at the last step."""

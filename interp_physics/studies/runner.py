@@ -81,18 +81,23 @@ def _pretrained(path: Path, plan: RunPlan, device: torch.device) -> GraphNetwork
     return gnn
 
 
+def _train(out: Path, device: torch.device, plans: list[RunPlan]) -> None:
+    """The plans share a recipe. Those with one GNN get one copy of it, and so share its passes."""
+    needed = {_gnn_file(out, plan): plan for plan in plans}
+    gnns = {path: _pretrained(path, plan, device) if path else None for path, plan in needed.items()}
+    models = [build_model(plan.config, plan.world, plan.seed, gnns[_gnn_file(out, plan)]).to(device) for plan in plans]
+    folders = [run_folder(out, plan) for plan in plans]
+    first = plans[0]
+    train_together(models, first.recipe, folders, snapshots=first.snapshots, compile=first.options.compile)
+
+
 def _work(out: Path, device: torch.device, measures: Measures, plans: list[RunPlan]) -> None:
     # A worker gets a user's class as a copy, which checkpoints must find by its name.
     plans[0].world.register_kind()
-    if untrained := {run_folder(out, plan): plan for plan in plans if not is_trained(out, plan)}:
-        first = plans[0]
-        needed = {_gnn_file(out, plan): plan for plan in untrained.values()}
-        gnns = {path: _pretrained(path, plan, device) if path else None for path, plan in needed.items()}
-        models = [
-            build_model(p.config, p.world, p.seed, gnns[_gnn_file(out, p)]).to(device) for p in untrained.values()
-        ]
-        options = first.options
-        train_together(models, first.recipe, list(untrained), snapshots=first.snapshots, compile=options.compile)
+    # Two plans may differ only in a label or a measure, and are then one run.
+    untrained = {plan.name: plan for plan in plans if not is_trained(out, plan)}
+    if untrained:
+        _train(out, device, list(untrained.values()))
     for plan in plans:
         measure(measures, plan, run_folder(out, plan), device)
 
@@ -105,11 +110,13 @@ def _jobs(plans: list[RunPlan], device: torch.device, apart: bool = False) -> li
     """
     jobs = defaultdict(list)
     for plan in plans:
-        config, key = plan.config, plan.name
+        config = plan.config
         if device.type == "cuda" and config.architecture == "transformer":
             key = repr(config)
         elif config.uses_gnn:
             key = repr((config.context, plan.seed, config.gnn, apart and config.cross_attention))
+        else:
+            key = plan.name
         jobs[key, plan.world, plan.recipe, plan.snapshots].append(plan)
     return [
         job[start : start + _MOST_IN_A_JOB] for job in jobs.values() for start in range(0, len(job), _MOST_IN_A_JOB)
@@ -127,10 +134,13 @@ def run_plans(
     """Train what is untrained, measure every run, and give the error of each that failed, by name."""
     if not plans:
         return {}
-    if workers.threads and not workers.cluster:
+    if workers.threads:
         # torch loads its CUDA solvers on first use, and fails if two threads get there together.
         torch.linalg.eigh(torch.eye(2, device=device))
-    jobs, errors = _jobs(plans, device, apart=1 < workers.count >= len(_jobs(plans, device))), {}
+    jobs = _jobs(plans, device)
+    if workers.count >= max(2, len(jobs)):
+        jobs = _jobs(plans, device, apart=True)
+    errors = {}
     waiting = list(jobs)
     layout = "{l_bar}{bar}| {n:.1f}/{total} runs [{elapsed}<{remaining}]"
     with tqdm(desc="train and measure", total=len(plans), disable=not progress, bar_format=layout, smoothing=0) as bar:
@@ -141,14 +151,16 @@ def run_plans(
             bar.update(max(0, len(plans) - sum(map(len, waiting)) + under_way - bar.n))
 
         while jobs:
-            ended, jobs = run_jobs(partial(_work, out, device, measures), jobs, workers, show_progress), []
-            for job, error in ended:
+            again = []
+            for job, error in run_jobs(partial(_work, out, device, measures), jobs, workers, show_progress):
                 waiting.remove(job)
                 if error is not None and len(job) > 1:
                     # Alone, each resumes where the group stopped, and only the faulty one fails again.
-                    jobs += [[plan] for plan in job]
-                    waiting += jobs[-len(job) :]
+                    alone = [[plan] for plan in job]
+                    again += alone
+                    waiting += alone
                 elif error is not None:
                     errors[job[0].name] = f"{type(error).__name__}: {error}"
+            jobs = again
         show_progress()
     return errors

@@ -1,7 +1,6 @@
 """The main job: train the four variants in a world, measure them, and report."""
 
 import hashlib
-import json
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +14,15 @@ from interp_physics.analysis.decode.scoring import contrasted
 from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
 from interp_physics.report.page import PAGE
-from interp_physics.report.study_page import write_own_study_page, write_study_page
+from interp_physics.report.study_page import HEADINGS, write_own_study_page, write_study_page
 from interp_physics.studies import injections
 from interp_physics.studies.comparison import compare
-from interp_physics.studies.measuring import Measures
-from interp_physics.studies.sweep_file import plan_run
 from interp_physics.studies.variants import (
-    Runs,
     Study,
+    claim_study,
     finished_study,
     folders,
+    plan_variants,
     pooled,
     sites_in_words,
     train_and_measure,
@@ -42,14 +40,6 @@ def _summary(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     scores = tables["delta_n"].query("protocol == 'held-out' and condition in ('trained', 'untrained')")
     scores = scores.assign(metric=scores.metric.where(scores.condition == "trained", "untrained_" + scores.metric))
     return pooled(pd.concat([tables["accuracy"].query("predictor == 'model'"), scores]), ["variant", "metric"])
-
-
-def _injection_runs(world: World, seeds: int, shared: dict[str, int], measures: Measures) -> Runs:
-    settings = {"measures": list(measures), **shared}
-    return {
-        name: [plan_run({"variant": name, "seed": seed, **settings}, world) for seed in range(seeds)]
-        for name in VARIANTS
-    }
 
 
 def _conclusions(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
@@ -101,7 +91,7 @@ def study(
 
     steps = RECIPES["fast"].steps if steps is None else steps
     shared = {"steps": steps, "gnn_steps": max(1, min(steps, 2000)), "test_trajectories": trajectories}
-    settings: dict[str, Any] = {"format_version": 1, "seeds": seeds, **shared}
+    settings: dict[str, Any] = {"seeds": seeds, **shared}
     groups = list(contrasted(place))[:2]
     real = load_orbit(place, orbit) if is_published else None
     if real is None:
@@ -111,9 +101,9 @@ def study(
         measures = injections.of_orbits(None if orbit is None else Path(orbit).resolve())
         settings["orbit"] = real.name
         settings["orbit_digest"] = hashlib.blake2b(real.positions.round(6).tobytes(), digest_size=8).hexdigest()
-    runs = _injection_runs(place, seeds, shared, measures)
-    files.claim(out, "study.json", json.dumps(settings, indent=2) + "\n")
-    if finished := finished_study(out, runs):
+    runs = plan_variants({name: name for name in VARIANTS}, place, seeds, measures, shared)
+    claim_study(out, settings, runs)
+    if finished := finished_study(out, runs, HEADINGS):
         return finished
 
     with files.locked(out):
@@ -124,4 +114,4 @@ def study(
         else:
             tables["floor"] = bayes_floor(place.sample(min(300, trajectories // 10)))
             write_study_page(out, tables, sites, real.name, real.notes)
-    return Study(tables["summary"].reset_index(drop=True), out / PAGE, folders(out, runs))
+    return Study(tables["summary"].reset_index(drop=True), out / PAGE, folders(out, runs), HEADINGS)

@@ -46,8 +46,10 @@ class Sweep:
 
 def _version(out: Path, plans: list[RunPlan]) -> int:
     """A sweep that an earlier release finished stands as it is. Any other is measured by today's methods."""
-    finished = (v for v in range(FORMAT_VERSION, 0, -1) if all(is_finished(out, plan, v) for plan in plans))
-    return next(finished, FORMAT_VERSION)
+    for version in range(FORMAT_VERSION, 0, -1):
+        if all(is_finished(out, plan, version) for plan in plans):
+            return version
+    return FORMAT_VERSION
 
 
 def _gather(out: Path, plans: list[RunPlan], errors: dict[str, str], version: int) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -84,8 +86,10 @@ def sweep(
     it is gathered afresh each time from the runs' own results, which are never overwritten.
     With `slurm`, a mapping of submitit's options that may be empty, the runs go to the cluster as a job array.
     """
-    file, target = Path(file), checkpoint.resolve_device(device, here=slurm is None)
-    plans, out = read_sweep(file, overrides), Path(out or Path("runs") / file.stem)
+    file = Path(file)
+    out = Path(out or Path("runs") / file.stem)
+    target = checkpoint.resolve_device(device, here=slurm is None)
+    plans = read_sweep(file, overrides)
     pool = Workers.of(workers, target.type, None if slurm is None else cluster(out / "slurm", target.type, slurm))
     for plan in plans:
         check_measures(plan)
@@ -96,5 +100,6 @@ def sweep(
     if pool.cluster:
         await_files(lambda: all(is_finished(out, plan) for plan in waiting if plan.name not in errors))
     table, runs = _gather(out, plans, errors, version)
-    files.write_table(out / f"{file.stem}.csv", table)
-    return Sweep(table, runs, len(plans) - len(waiting), out / f"{file.stem}.csv")
+    saved = out / f"{file.stem}.csv"
+    files.write_table(saved, table)
+    return Sweep(table, runs, len(plans) - len(waiting), saved)

@@ -97,14 +97,17 @@ def plan_run(given: Mapping[str, Any], world: World | None = None) -> RunPlan:
 
 
 def _depth(value: Any) -> int:
-    return 1 + _depth(value[0] if value else None) if isinstance(value, list) else 0
+    if not isinstance(value, list):
+        return 0
+    return 1 + _depth(value[0]) if value else 1
 
 
 def _worlds(grids: list[dict[str, Any]], folder: Path) -> dict[str, World]:
     """By the name that the file gives it. Runs are stored under a world's own name, so no two classes may share one."""
     worlds: dict[str, World] = {}
     for name in itertools.chain(*map(_world_names, grids)):
-        world = worlds[name] = world_beside(folder, name)
+        world = world_beside(folder, name)
+        worlds[name] = world
         for other_name, other in worlds.items():
             if other.name == world.name and type(other) is not type(world):
                 raise InputError(
@@ -129,9 +132,8 @@ def _world_names(grid: Mapping[str, Any]) -> list[str]:
 
 def _depths(worlds: list[World]) -> dict[str, int]:
     """How deeply one value of each key nests lists. A list beyond that is an axis of the grid."""
-    kinds: list[type[Settings]] = [type(world) for world in worlds]
+    kinds: list[type[Settings]] = [*map(type, worlds), Recipe]
     depths = {"snapshots": 1, "measures": 1}
-    kinds.append(Recipe)
     for kind in kinds:
         depths |= {key: str(field.annotation).count("tuple[") for key, field in kind.model_fields.items()}
     return depths
@@ -140,9 +142,11 @@ def _depths(worlds: list[World]) -> dict[str, int]:
 def _expand(grid: Mapping[str, Any], worlds: Mapping[str, World]) -> list[dict[str, Any]]:
     depths = _depths([worlds[name] for name in _world_names(grid)])
     axes = {key: value if _depth(value) > depths.get(key, 0) else [value] for key, value in grid.items()}
-    for key in (key for key, axis in axes.items() if not axis):
-        raise InputError(f"Key {key!r} has an empty list, which leaves no runs.")
-    if (count := math.prod(map(len, axes.values()))) > MAX_RUNS:
+    for key, axis in axes.items():
+        if not axis:
+            raise InputError(f"Key {key!r} has an empty list, which leaves no runs.")
+    count = math.prod(map(len, axes.values()))
+    if count > MAX_RUNS:
         raise InputError(f"A grid of {count:,} runs is past the limit of {MAX_RUNS:,}.")
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 

@@ -57,14 +57,15 @@ class Workers:
         """By default: a process for each core that this one may use, 8 threads for a GPU, or 256 jobs on Slurm."""
         if count is not None and count < 1:
             raise InputError(f"At least 1 worker is needed, got {count}.")
-        on_gpu = device == "cuda"
+        if cluster is None and device == "cuda":
+            return cls(count or _STREAMS, threads=True)
         if cluster is None:
-            return cls(count or (_STREAMS if on_gpu else loky.cpu_count()), on_gpu)
+            return cls(count or loky.cpu_count())
         if count and cluster.at_once and count != cluster.at_once:
             raise InputError(
                 f"{count} workers and array_parallelism={cluster.at_once} both cap the jobs that run at once. Give one."
             )
-        return cls(count or cluster.at_once or _SLURM_JOBS, on_gpu, cluster)
+        return cls(count or cluster.at_once or _SLURM_JOBS, cluster=cluster)
 
 
 def new_worker() -> loky.ProcessPoolExecutor:
@@ -100,7 +101,8 @@ def run_jobs(
         worker = idle.get()
         error = worker.submit(function, job).exception()
         if isinstance(error, loky.BrokenProcessPool):
-            started.append(worker := new_worker())
+            worker = new_worker()
+            started.append(worker)
         idle.put(worker)
         if error is not None:
             raise error
