@@ -12,6 +12,7 @@ theme:
   name: material
   font: false
   features: [navigation.sections, navigation.footer, content.code.copy]
+extra_css: [docs/site.css]
 
 markdown_extensions:
   - pymdownx.highlight
@@ -48,7 +49,7 @@ nav:
       - docs/guides/recording-to-formula.md
       - docs/guides/gnn-injection.md
   - Methods:
-      - docs/methods/index.md
+      - Overview: docs/methods/index.md
       - docs/methods/behaviour.md
       - docs/methods/laws.md
       - docs/methods/probes.md

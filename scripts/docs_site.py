@@ -28,7 +28,8 @@ def _published():
 
 def on_files(files, config):
     theme = [file for file in files if file.src_dir != config.docs_dir]
-    own = [File(str(path), str(ROOT), config.site_dir, config.use_directory_urls) for path in _published()]
+    paths = [*_published(), "docs/site.css"]
+    own = [File(str(path), str(ROOT), config.site_dir, config.use_directory_urls) for path in paths]
     return Files([*theme, *own])
 
 

@@ -85,7 +85,7 @@ def test_a_drift_within_the_intervals_is_called_so():
     said = drift_answers.trend(
         table.reset_index().assign(variant="a", metric="m"), "context", "m", "ΔN", "from {} to {}"
     )
-    assert said == "From 1 to 9, ΔN falls by 0.50 for a and falls by 0.40 for a untrained (within the intervals)."
+    assert said == "From 1 to 9, ΔN falls by 0.5 for a and falls by 0.4 for a untrained (within the intervals)."
 
 
 def test_names_that_would_read_alike_are_left_as_they_are():

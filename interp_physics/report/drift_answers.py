@@ -22,7 +22,7 @@ def trend(table: pd.DataFrame, x: str, metric: str, score: str, span: str) -> st
         last = curve.iloc[-1]
         if first[x] == last[x] or pd.isna(last.value - first.value):
             continue
-        size = f"by {abs(last.value - first.value):.2f} for {str(series).replace(', ', ' ')}"
+        size = f"by {abs(last.value - first.value):.2g} for {str(series).replace(', ', ' ')}"
         direction = "rises" if last.value > first.value else "falls"
         unsure = f"{direction} {size} (within the intervals)"
         clauses[span.format(first[x], last[x])].append(compared(last, first, f"rises {size}", f"falls {size}", unsure))
