@@ -84,7 +84,7 @@ def _rollouts(run: Subject) -> pd.DataFrame:
 def _rollouts_by_coordinate(run: Subject) -> pd.DataFrame:
     trajectory = run.sample(1)
     world = trajectory.world
-    names = [world.columns[column] for column in world.position_columns]
+    names = world.position_names
     paths = {"true": trajectory.positions[0], "rollout": roll_out(run.model, trajectory)[0]}
     tables = []
     for path, points in paths.items():

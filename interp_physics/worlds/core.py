@@ -65,6 +65,10 @@ class Core(Settings, ABC):
         """A name for each column of the observation."""
         return tuple(f"column {number}" for number in range(self.d_observation))
 
+    @property
+    def position_names(self) -> list[str]:
+        return [self.columns[column] for column in self.position_columns]
+
     def group(self, name: str) -> tuple[str, ...]:
         """The quantities of a group. Any other name is a quantity, and stands for itself."""
         return self.groups.get(name, (name,))

@@ -165,7 +165,7 @@ def compare_features(
     pairs = pair_up(model, trajectories, donors, read_at, "all", seed)
     world = trajectories.world
     if concepts is None and not world.concepts:
-        concepts = [world.columns[column] for column in world.position_columns]
+        concepts = world.position_names
     names = list(dict.fromkeys(chain(*concept_quantities(trajectories, concepts).values())))
     parts = sampling.split(trajectories, (1, 1), seed)
     choosing, scoring = (_Sample(model, part, window, dictionary.site, names) for part in parts)

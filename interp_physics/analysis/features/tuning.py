@@ -50,7 +50,7 @@ class Tuning(Result):
 def _quantities(trajectories: Trajectories, against: str | Sequence[str] | None) -> tuple[list[str], Tensor]:
     world = trajectories.world
     if against is None:
-        names = [world.columns[column] for column in world.position_columns[:2]]
+        names = world.position_names[:2]
         return names, world.positions(world.observe(trajectories.state))[..., :2].cpu().double()
     names = []
     for name in [against] if isinstance(against, str) else against:

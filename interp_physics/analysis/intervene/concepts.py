@@ -32,7 +32,7 @@ def quantities_of(trajectories: Trajectories, name: str) -> tuple[str, ...]:
     measured = trajectories[:1].quantities
     if name in measured:
         return (name,)
-    components = tuple(f"{name}_{world.columns[column]}" for column in world.position_columns)
+    components = tuple(f"{name}_{coordinate}" for coordinate in world.position_names)
     if all(component in measured for component in components):
         return components
     raise unknown("concept", name, dict.fromkeys([*world.concepts, *world.groups, *measured]))

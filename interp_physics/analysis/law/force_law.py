@@ -73,8 +73,7 @@ def _accelerations(trial: Trial, order: int) -> pd.DataFrame:
         "implied": trial.bend / dt**2 if order == 2 else next_move / dt,
         "true": true,
     }
-    names = [world.columns[column] for column in world.position_columns]
-    index = pd.MultiIndex.from_product([range(len(true)), names], names=["kick", "coordinate"])
+    index = pd.MultiIndex.from_product([range(len(true)), world.position_names], names=["kick", "coordinate"])
     flat = {name: einops.rearrange(values, "kick coordinate -> (kick coordinate)") for name, values in columns.items()}
     return pd.DataFrame(flat, index)[trial.counted.flatten().numpy()].reset_index()
 

@@ -43,7 +43,7 @@ class Reading:
         inputs = {Symbol(world.columns[index]): seen[:, index] for index in others if not trial.has_truth}
         hidden = _hidden(trial)
         self.fixed = inputs | hidden
-        coordinates = tuple(Symbol(world.columns[index]) for index in world.position_columns)
+        coordinates = tuple(map(Symbol, world.position_names))
         velocities = tuple(Symbol(f"velocity_{q}") for q in coordinates if order == 2)
         angles = tuple(Symbol(world.columns[index]) for index in world.angle_columns)
         clock = None

@@ -18,7 +18,7 @@ def _variables(trial: Trial) -> dict[str, Tensor]:
     world = trial.world
     positions = trial.kicked.positions[:, -1]
     velocities = trial.kicked.last_move / world.dt
-    names = [world.columns[column] for column in world.position_columns]
+    names = world.position_names
     variables = dict(zip(names, positions.T, strict=True))
     if world.bodies == 1 and len(names) > 1 and not world.angle_columns:
         variables = {"r": positions.norm(dim=-1), **variables}
