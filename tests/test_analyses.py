@@ -106,6 +106,19 @@ def test_bad_positions(positions, small, orbits):
         ip.steer(small(), orbits, positions=positions)
 
 
+def test_a_grid_may_vary_an_option_that_the_models_world_leaves_unset(small, orbits):
+    errors = ip.error_map(small(), orbits[:4], grid={"graph_noise": [0.0, 0.2]})
+    assert errors.where(predictor="model", metric="ratio").trained.tolist() == [False, False]
+    with pytest.raises(ip.InputError, match="Unknown column 'noise'"):
+        errors.where(noise=0.1)
+
+
+@pytest.mark.parametrize(("name", "option"), [("patch", "directions"), ("ablate", "methods"), ("align", "hypotheses")])
+def test_an_empty_choice_is_named(name, option, small, orbits):
+    with pytest.raises(ip.InputError, match=r"was picked\. Choose from"):
+        getattr(ip, name)(small(), orbits, **{option: []})
+
+
 def test_zero_ablation_never_stands_alone(small, orbits):
     assert list(ip.ablate(small(), orbits, methods=["zero"]).table.method) == ["zero", "mean"]
 

@@ -150,7 +150,7 @@ def test_a_model_that_was_never_trained_does_not_beat_its_control(model):
 
 @pytest.mark.parametrize("name", ANALYSES)
 def test_every_analysis_runs_or_is_unsupported(name, model, orbits, monkeypatch):
-    monkeypatch.setattr("interp_physics.analysis.intervene.alignment._STEPS", 2)
+    monkeypatch.setattr("interp_physics.analysis.intervene.swaps._STEPS", 2)
     options, needs = ANALYSES[name]
     if not model.capabilities.issuperset(needs):
         with pytest.raises(ip.Unsupported):

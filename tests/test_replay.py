@@ -1,5 +1,7 @@
 """Passes that skip blocks or tokens, against whole passes with plain hooks."""
 
+from functools import partial
+
 import pytest
 import torch
 from foreign import AroundBackbone, Of, backbone, seeded
@@ -7,8 +9,8 @@ from torch import nn
 from torch.testing import assert_close
 
 import interp_physics as ip
-from interp_physics.analysis.decode import shelf
-from interp_physics.analysis.intervene import alignment
+from interp_physics.analysis.decode import mlps, shelf
+from interp_physics.analysis.intervene import swaps
 from interp_physics.models import branching
 
 WORLD = ip.world(steps=10)
@@ -154,20 +156,35 @@ def test_a_model_that_was_loaded_in_inference_mode_is_named():
         ip.attribution_patch(model, model.world.sample(4))
 
 
-def test_probes_score_alike_wherever_their_activations_wait(everything, monkeypatch):
+@pytest.mark.parametrize("name", ["probe", "probe_nonlinear"])
+def test_probes_score_alike_wherever_their_activations_wait(everything, monkeypatch, name):
     orbits = WORLD.sample(60)
-    in_memory = ip.probe(everything, orbits, targets="x").table
+    probe = partial(getattr(ip, name), sites=["hook_embed", "blocks.0.mlp.hook_post"])
+    monkeypatch.setattr(mlps, "_STEPS", 25)
+    in_memory = probe(everything, orbits, targets="x").table
     for limit in ("_MOST_BYTES_IN_MEMORY", "_MOST_BYTES_ON_DISK"):
         monkeypatch.setattr(shelf, limit, 0)
-        assert ip.probe(everything, orbits, targets="x").table.equals(in_memory)
+        assert probe(everything, orbits, targets="x").table.equals(in_memory)
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_the_shelf_on_disk_gives_back_any_type_by_block_and_by_site(width):
+    values = torch.arange(12.0 * width).view(width, 2, 6).permute(2, 1, 0)
+    sites = {("trained", "a"): values.bfloat16(), ("trained", "b"): -values}
+    with shelf.shelves(1, 2**27) as (kept,):
+        for rows in torch.arange(6).split(4):
+            kept.put(rows, {key: seen[rows[0] : rows[-1] + 1] for key, seen in sites.items()})
+        assert_close({key: kept.whole(key) for key in sites}, sites)
+        for rows, block in kept.blocks():
+            assert_close(block, {key: seen[rows] for key, seen in sites.items()})
 
 
 def test_alignment_scores_alike_when_it_has_no_room_for_its_runs(build, monkeypatch):
     model = build(WORLD, context=10, d_model=8)
     orbits = WORLD.sample(210)
-    monkeypatch.setattr(alignment, "_STEPS", 4)
+    monkeypatch.setattr(swaps, "_STEPS", 4)
     kept = ip.align(model, orbits, hypotheses="force").table
-    monkeypatch.setattr(alignment, "_MOST_BYTES_KEPT", 1)
+    monkeypatch.setattr(swaps, "_MOST_BYTES_KEPT", 1)
     assert ip.align(model, orbits, hypotheses="force").table.score.tolist() == pytest.approx(
         kept.score.tolist(), abs=1e-3
     )

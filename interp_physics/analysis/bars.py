@@ -6,10 +6,19 @@ from interp_physics.analysis.intervene.alignment import Alignment
 from interp_physics.analysis.intervene.erasure import Erasure
 from interp_physics.analysis.intervene.steering import Steering
 
-YES, NO, INCONCLUSIVE = "yes", "no", "inconclusive"
-NOT_FOUND, NOT_RUN, UNDEFINED = "not found", "not run", "undefined"
-DECODABLE, ABOVE_CONTROL, ERASURE = 0.5, 0.01, 0.05
-STEERS, DOES_NOT_STEER, ALIGNED, NOT_ALIGNED = 0.75, 0.9, 0.5, 0.1
+YES = "yes"
+NO = "no"
+INCONCLUSIVE = "inconclusive"
+NOT_FOUND = "not found"
+NOT_RUN = "not run"
+UNDEFINED = "undefined"
+DECODABLE = 0.5
+ABOVE_CONTROL = 0.01
+ERASURE = 0.05
+STEERS = 0.75
+DOES_NOT_STEER = 0.9
+ALIGNED = 0.5
+NOT_ALIGNED = 0.1
 
 
 def answer(passes: bool, fails: bool, failure: str = NOT_FOUND) -> str:

@@ -64,23 +64,25 @@ def decoding(probes: Probes | None, quantities: tuple[str, ...]) -> dict[str, An
     }
 
 
-def _is_force(world: World, concept: str) -> bool:
+def _is_given_by_law(world: World, concept: str) -> bool:
+    """The force; or the velocity, where that is what the law gives."""
     return world.law_concept in (concept, world.concept_variables.get(concept))
 
 
 def _from_behaviour(world: World, concept: str, law: ForceLaw | None, used: Uses | None) -> dict[str, str] | None:
-    if law is not None and _is_force(world, concept):
+    if law is not None and _is_given_by_law(world, concept):
         return {"used": USED_BY_VERDICT.get(law.verdict, INCONCLUSIVE), "law": law.verdict, "reason": law.summary}
-    if used is not None and len(rows := used.where(concept=concept).query("used != 'not tested'")):
-        return {"used": rows.used.iloc[0], "reason": rows.reason.iloc[0]}
-    return None
+    if used is None:
+        return None
+    rows = used.where(concept=concept).query("used != 'not tested'")
+    return None if rows.empty else {"used": rows.used.iloc[0], "reason": rows.reason.iloc[0]}
 
 
 def _from_interventions(world: World, concept: str, tests: dict[str, str], steering: Steering | None) -> dict[str, str]:
     """Without behaviour there is no "no", and a "yes" needs what physics expects, not what a fit does."""
     if steering is None or not len(steering.where(concept=concept, expected="physics")):
         return {"used": NOT_RUN, "reason": "Its use was not tested by behaviour."}
-    extrapolates = _is_force(world, concept) and not abs(steering.history_gain.get(concept, 0)) < FROM_HISTORY
+    extrapolates = _is_given_by_law(world, concept) and not abs(steering.history_gain.get(concept, 0)) < FROM_HISTORY
     if tests["steering"] == tests["alignment"] == YES and not extrapolates:
         return {"used": YES, "reason": "Steering and alignment both move it. Its use was not tested by behaviour."}
     return {"used": INCONCLUSIVE, "reason": "Its use was not tested by behaviour, and interventions do not settle it."}
@@ -109,7 +111,11 @@ def verdicts(
     behaviour could still test it.
     """
     concepts = list(world.concepts)
-    if law is not None and not any(_is_force(world, concept) for concept in concepts) and not world.can("motion"):
+    if (
+        law is not None
+        and not any(_is_given_by_law(world, concept) for concept in concepts)
+        and not world.can("motion")
+    ):
         concepts.append("force")
     if uses is not None:
         concepts += list(uses.table.query("used != 'not tested'").concept)

@@ -1,7 +1,7 @@
 """How well a model predicts, beside predictors that know no physics."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -21,7 +21,7 @@ from interp_physics.errors import InputError, Unsupported
 from interp_physics.models.model import Edits, Model
 from interp_physics.models.pass_size import gathered
 from interp_physics.models.poor_positions import poor_positions
-from interp_physics.models.windows import in_passes, predict_steps
+from interp_physics.models.windows import predict_steps
 from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 
@@ -47,14 +47,21 @@ def losses(model: Model, trajectories: Trajectories, window: Window) -> Float[Te
     return torch.cat([one.loss() for one in passes(model, trajectories, window)])
 
 
+def _in_parts(trajectories: Trajectories, size: int) -> Iterator[Trajectories]:
+    """The graphs of all trajectories at once would take many times their own memory."""
+    for row in range(0, len(trajectories), size):
+        yield trajectories[row : row + size]
+
+
 @torch.no_grad()
 def next_steps(
     model: Model, trajectories: Trajectories, steps: Sequence[int] | None = None
 ) -> Float[Tensor, "trajectory step coordinate"]:
     """The prediction after each of `steps`, by default all, from the window that ends there."""
     steps = range(trajectories.steps) if steps is None else steps
-    parts = in_passes(model, model.checked(trajectories.observations, trajectories.graph))
-    found = gathered(({"guesses": predict_steps(model, part, steps)} for part in parts), len(trajectories))
+    parts = _in_parts(trajectories, model.rows_in_a_pass(trajectories.steps))
+    inputs = (model.checked(part.observations, part.graph) for part in parts)
+    found = gathered(({"guesses": predict_steps(model, one, steps)} for one in inputs), len(trajectories))
     return found["guesses"].to(trajectories.observations.device, torch.float64)
 
 
@@ -65,11 +72,20 @@ def roll_out(
 
     Nothing later reaches the model: its other inputs and its graph keep their last given values.
     """
-    given, generated, size = given or trajectories.steps // 2, [], model.rows_in_a_pass(16)
-    for row in range(0, len(trajectories), size):
-        part = trajectories[row : row + size, :given]
+    given = given or trajectories.steps // 2
+    generated = []
+    for part in _in_parts(trajectories[:, :given], model.rows_in_a_pass(16)):
         generated.append(model.rollout(part.observations, trajectories.steps - given, part.graph, edits=edits))
     return torch.cat(generated).to(trajectories.observations.device, torch.float64)
+
+
+def roll_out_or_note(model: Model, trajectories: Trajectories) -> Float[Tensor, "trajectory step coordinate"] | None:
+    """Where the model cannot be rolled out, the result of the running analysis says so."""
+    try:
+        return roll_out(model, trajectories)
+    except Unsupported as reason:
+        note(f"There is no rollout error, which starts from half of a trajectory. {reason}")
+        return None
 
 
 def rollout_errors(generated: Tensor, trajectories: Trajectories) -> Float[Tensor, "trajectory"]:
@@ -87,7 +103,8 @@ def _forecasts(
     model: Model, trajectories: Trajectories, window: Window
 ) -> tuple[Float[Tensor, "trajectory step coordinate"], Float[Tensor, "trajectory step"] | None]:
     """The predictions at the window's steps, and the log-likelihoods if the model has them."""
-    predictions, likelihoods = [], []
+    predictions = []
+    likelihoods = []
     for whole in passes(model, trajectories, window):
         parts = [(one.forecast(), one.targets) for one in whole.forecast_parts()]
         predictions.append(torch.cat([forecast.mean.double() for forecast, _ in parts], 1))
@@ -110,12 +127,10 @@ def _rollout_draws(model: Model, trajectories: Trajectories, count: int | None, 
         if count < 2:
             raise InputError(f"`rollouts` must be 0, or at least 2 for an interval, got {count}.")
         trajectories = sampling.subsample(trajectories, count, seed)
-    try:
-        generated = {"model": roll_out(model, trajectories)}
-    except Unsupported as reason:
-        note(f"There is no rollout error, which starts from half of a trajectory. {reason}")
+    own = roll_out_or_note(model, trajectories)
+    if own is None:
         return {}
-    generated |= naive_rollouts(trajectories, trajectories.steps // 2)
+    generated = {"model": own, **naive_rollouts(trajectories, trajectories.steps // 2)}
     bootstrap = Bootstrap(trajectories, seed)
     return {name: bootstrap.means(rollout_errors(path, trajectories)) for name, path in generated.items()}
 

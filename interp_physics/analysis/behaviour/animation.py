@@ -7,7 +7,7 @@ import pandas as pd
 from interp_physics import files
 from interp_physics.analysis.behaviour.accuracy import next_steps
 from interp_physics.analysis.behaviour.baselines import constant_velocity
-from interp_physics.analysis.core.window import check_subjects
+from interp_physics.analysis.core.window import check_subjects, require
 from interp_physics.errors import InputError
 from interp_physics.models.model import Model
 from interp_physics.plotting.animation import discs
@@ -21,6 +21,7 @@ def animate(model: Model, trajectories: Trajectories, path: str | Path | None = 
     """
     check_subjects(model, trajectories)
     trajectories.world.require("scene")
+    require(trajectories[:1], 1, "an animation")
     if path is not None and Path(path).exists():
         raise InputError(f"{path} exists, and nothing is overwritten. Choose a new name.")
     one = trajectories[:1].to("cpu")
@@ -29,8 +30,8 @@ def animate(model: Model, trajectories: Trajectories, path: str | Path | None = 
     scene = one.world.scene(one.observations[0, 0])
     rows = [
         {"step": step, "ball": ball, "predictor": name, "x": x, "y": y, "radius": scene.radii[ball]}
-        for name, path_of in points.items()
-        for step, frame in enumerate(path_of[0].unflatten(-1, (-1, 2)).tolist(), 1)
+        for name, frames in points.items()
+        for step, frame in enumerate(frames[0].unflatten(-1, (-1, 2)).tolist(), 1)
         for ball, (x, y) in enumerate(frame)
     ]
     gif = discs(pd.DataFrame(rows), scene.obstacles, scene.size)

@@ -50,7 +50,8 @@ class ErrorMap(Result):
         fixed = {option: fixed.get(option, self.table[option].iloc[0]) for option in self.options if option not in free}
         title = ", ".join(f"{option} {value:g}" for option, value in fixed.items())
         if len(free) == 1:
-            rows, axes = self.where(metric="distance", **fixed), {"ylabel": _NAMES["distance"], "yscale": "log"}
+            rows = self.where(metric="distance", **fixed)
+            axes = {"ylabel": _NAMES["distance"], "yscale": "log"}
             return plotting.lines(rows, free[0], hue="predictor", ax=ax, title=title, **axes)
         rows = self.where(metric="ratio", predictor="model", **fixed)
         return plotting.ratio_map(rows, *free, inside="trained", label=_NAMES["ratio"], ax=ax, title=title)
@@ -61,7 +62,8 @@ def _misses(
 ) -> dict[str, Float[Tensor, "trajectory step coordinate"]]:
     seen = noisy[:, :-1]
     guesses = {"model": next_steps(model, seen, steps), **naive_predictions(seen, steps)}
-    return {name: guess - noisy.positions[:, 1:][:, steps] for name, guess in guesses.items()}
+    truth = noisy.positions[:, 1:][:, steps]
+    return {name: guess.sub_(truth) for name, guess in guesses.items()}
 
 
 @analysis
@@ -75,7 +77,8 @@ def error_by_step(model: Model, trajectories: Trajectories, *, bayes: bool = Fal
     """
     check_subjects(model, trajectories)
     noisy = ready(trajectories, 2, "an interval", seed).noisy(seed)
-    bootstrap, tables = Bootstrap(noisy, seed), []
+    bootstrap = Bootstrap(noisy, seed)
+    tables = []
     exact = {"Bayes": noisy.world.bayes_predictions(noisy) - noisy.positions[:, 1:].cpu()} if bayes else {}
     for name, miss in (_misses(model, noisy, list(range(noisy.steps - 1))) | exact).items():
         for metric, values in {"distance": noisy.world.distance(miss), "mse": miss.square().mean(-1)}.items():
@@ -85,8 +88,11 @@ def error_by_step(model: Model, trajectories: Trajectories, *, bayes: bool = Fal
 
 
 def _within(value: Any, own: Any) -> bool:
-    low, high = (own, own) if not isinstance(own, tuple) else own
-    return all(low <= end <= high for end in (value if isinstance(value, tuple) else [value]))
+    """Either may be a range. An option that is not a range need not be a number either."""
+    ends = value if isinstance(value, tuple) else (value,)
+    if isinstance(own, tuple):
+        return all(own[0] <= end <= own[1] for end in ends)
+    return all(end == own for end in ends)
 
 
 @analysis
@@ -110,10 +116,13 @@ def error_map(
     if not grid or not 1 <= math.prod(map(len, grid.values())) <= MAX_WORLDS:
         raise InputError(f"A grid needs options of the world, with 1 to {MAX_WORLDS:,} combinations of their values.")
     cells = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+    # All are made first, so that a bad value is refused before any work is done.
+    worlds = [trajectories.world.replace(**cell) for cell in cells]
     rows = []
-    for cell, world in [(cell, trajectories.world.replace(**cell)) for cell in cells]:
+    for cell, world in zip(cells, worlds, strict=True):
         noisy = sampling.shuffled(world.sample(len(trajectories), seed), seed).noisy(seed)
-        misses, bootstrap = _misses(model, noisy, steps), Bootstrap(noisy, seed)
+        misses = _misses(model, noisy, steps)
+        bootstrap = Bootstrap(noisy, seed)
         draws = {name: bootstrap.means(world.distance(miss).mean(1)) for name, miss in misses.items()}
         trained = all(_within(value, getattr(model.world, key, math.nan)) for key, value in cell.items())
         for name, distance in draws.items():

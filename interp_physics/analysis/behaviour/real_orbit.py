@@ -74,7 +74,9 @@ def predict(
     orbit = load_orbit(model.world, file, length_unit, mix, semi_major_axis=semi_major_axis, from_row=from_row)
     real = model.world.orbit_trajectories(torch.tensor(orbit.positions), torch.tensor(orbit.velocities))
     paths = [path_table("true", real.positions[0])]
-    rollout = next_step = straight = None
+    rollout = None
+    next_step = None
+    straight = None
     if real.steps > 2:
         guesses = next_steps(model, real[:, :-1])
         # The first prediction is left out, since no predictor has seen a velocity yet.

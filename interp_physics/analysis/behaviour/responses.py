@@ -29,7 +29,8 @@ class Behaviour(Result):
     """
 
     def plot(self, ax: Axes | None = None, metric: str = "kick_response") -> Axes:
-        name, scale = metric.replace("_", " "), "log" if metric == "recovery" else "linear"
+        name = metric.replace("_", " ")
+        scale = "log" if metric == "recovery" else "linear"
         labels = {"xlabel": "k, steps since the change", "ylabel": name, "yscale": scale}
         return plotting.lines(self.where(metric=metric), "k", hue="predictor", ax=ax, title=name.capitalize(), **labels)
 
@@ -74,7 +75,8 @@ def behaviour(
         true_change = truth - pair.original.positions[:, ahead]
         straight = world.distance(after["constant velocity"] - truth)
         for name, guesses in after.items():
-            change, error = guesses - before[name], world.distance(guesses - truth)
+            change = guesses - before[name]
+            error = world.distance(guesses - truth)
             for k in range(horizon + 1):
                 draws[f"{kind}_response", name, k] = bootstrap.medians(fraction_along(change[:, k], true_change[:, k]))
                 if kind == "kick":

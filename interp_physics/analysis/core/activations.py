@@ -29,7 +29,8 @@ from interp_physics.worlds.trajectories import Trajectories
 
 MAX_BYTES_IN_MEMORY = 4 * 2**30
 FORMAT_VERSION = 1
-_INDEX, _MODEL = "cache.json", "model"
+_INDEX = "cache.json"
+_MODEL = "model"
 
 
 class _Absent(Model):
@@ -155,11 +156,12 @@ def open_cache(path: str | Path, device: str | torch.device = "cpu", *, model: M
     try:
         store = {site: folder / f"{site}.npy" for site in index["sites"]}
         shapes = {site: np.load(file, mmap_mode="r").shape for site, file in store.items()}
-        window, inputs = Window(index["start"], tuple(index["steps"])), index["fingerprint"]
+        window = Window(index["start"], tuple(index["steps"]))
+        fingerprint = index["fingerprint"]
     except (OSError, ValueError, EOFError, KeyError) as error:
         raise InputError(f"The cache in {folder} is incomplete or damaged: {error}.") from None
     if model is not None and index.get("weights") not in (None, _digest(model)):
         raise InputError(f"The cache in {folder} was made by a model with other weights.")
     if model is None and (folder / _MODEL).exists():
         model = checkpoint.load(folder / _MODEL, device)
-    return Activations(_sizes(shapes), model, window, inputs, store)
+    return Activations(_sizes(shapes), model, window, fingerprint, store)

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from interp_physics import plotting
 from interp_physics.analysis.core.result import Result
-from interp_physics.errors import InputError, unknown
+from interp_physics.errors import InputError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,8 +25,6 @@ class Comparison(Result):
 
 
 def _picked(name: str, result: Result, values: Mapping[str, Any]) -> Result:
-    for column in values.keys() - set(result.table):
-        raise unknown("column", column, result.table)
     if not values:
         return result
     rows = result.where(**values)

@@ -42,7 +42,8 @@ class Ridges:
 
 def _upper_gram(rows: Tensor, width: int, band: int = 32) -> Tensor:
     """The first `width` rows of RᵀR, from the diagonal on, which skips much of a wide site's work."""
-    gram, batches = rows.new_zeros(width, rows.shape[1]), rows.unflatten(0, (_BATCHES, -1))
+    gram = rows.new_zeros(width, rows.shape[1])
+    batches = rows.unflatten(0, (_BATCHES, -1))
     for start in range(0, width, band):
         stop = min(start + band, width)
         gram[start:stop, start:] = (batches[..., start:stop].mT @ batches[..., start:]).sum(0)

@@ -64,6 +64,11 @@ class Pass:
     def spans(self, site: str) -> Spans:
         return self.model.spans(self.inputs, site)
 
+    def last_token(self, site: str) -> int:
+        """Of the window's last step, counted from the start."""
+        spans = self.spans(site)
+        return spans.count + spans.last(self.window.positions)[-1]
+
     def run(
         self, edits: Edits | None = None, read: Sequence[str] = (), last: bool = False, *, gradients: bool = False
     ) -> tuple[Points, dict[str, Tensor]]:

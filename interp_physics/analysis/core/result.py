@@ -17,7 +17,7 @@ import torch
 from matplotlib.axes import Axes
 
 from interp_physics import files, plotting
-from interp_physics.errors import InputError
+from interp_physics.errors import InputError, unknown
 from interp_physics.models import checkpoint
 from interp_physics.models.model import Model
 from interp_physics.models.site_words import site_words
@@ -68,6 +68,9 @@ class Result(ABC):
 
     def where(self, **values: Any) -> pd.DataFrame:
         """The rows that have these values."""
+        for column in values:
+            if column not in self.table:
+                raise unknown("column", column, self.table)
         return self.table[(self.table[list(values)] == pd.Series(values, dtype=object)).all(axis=1)]
 
     def row(self, **values: Any) -> pd.Series:
@@ -87,7 +90,8 @@ class Result(ABC):
 
     def _repr_html_(self) -> str:
         """In a notebook: the figure, then the table."""
-        name, picture = type(self).__name__, base64.b64encode(self._picture("png")).decode()
+        name = type(self).__name__
+        picture = base64.b64encode(self._picture("png")).decode()
         table = self.table.to_html(max_rows=20, float_format="{:.4g}".format, index=False)
         notes = "".join(f"<p>{html.escape(text)}</p>" for text in self.notes)
         return f'<img src="data:image/png;base64,{picture}" alt="{name}">{table}{notes}'
@@ -163,10 +167,10 @@ def analysis(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outc
         try:
             with torch.no_grad():
                 result = function(*args, **kwargs)
-            _note_training_data(signature.bind(*args, **kwargs).arguments)
+            given = signature.bind(*args, **kwargs)
+            _note_training_data(given.arguments)
         finally:
             _NOTES.reset(outer)
-        given = signature.bind(*args, **kwargs)
         given.apply_defaults()
         arguments = described(given.arguments)
         arguments |= arguments.pop("options", {})

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from interp_physics.analysis.core.names import listed
 from interp_physics.errors import InputError, Unsupported
 from interp_physics.models.model import Model
 from interp_physics.worlds import sampling
@@ -32,6 +33,11 @@ class Window:
     def positions(self) -> list[int]:
         """Where the steps lie in the model's input."""
         return [step - self.start for step in self.steps]
+
+
+def is_all(positions: Positions) -> bool:
+    """An array of steps cannot simply be compared with a word."""
+    return isinstance(positions, str) and positions == "all"
 
 
 def check_subjects(model: Model, trajectories: Trajectories) -> None:
@@ -61,7 +67,8 @@ def window_at(model: Model, trajectories: Trajectories, positions: Positions) ->
     if isinstance(positions, str):
         if positions not in ("last", "all"):
             raise InputError(f"Positions must be 'last', 'all', a step or a list of steps, got {positions!r}.")
-        positions = (positions == "all" and _scored_steps(model, inputs)) or -1
+        scored = _scored_steps(model, inputs) if positions == "all" else []
+        positions = scored or -1
     given: list[Any] = np.ravel(positions).tolist()
     if not given or not all(type(step) is int and -inputs <= step < inputs for step in given):
         raise InputError(f"Positions must be steps from 0 to {inputs - 1} of these trajectories, got {positions}.")
@@ -80,7 +87,7 @@ def one_step(model: Model, trajectories: Trajectories, positions: Positions, ana
 
 def require(trajectories: Trajectories, count: int, analysis: str) -> None:
     if (distinct := sampling.distinct(trajectories)) < count:
-        copies = " and copies of those" * (distinct < len(trajectories))
+        copies = " and copies of those" if distinct < len(trajectories) else ""
         raise Unsupported(f"Too few trajectories: {analysis} needs at least {count}, got {distinct}{copies}.")
     if trajectories.windows is None:
         return
@@ -101,10 +108,12 @@ def ready(trajectories: Trajectories, count: int, analysis: str, seed: int) -> T
 def site_groups(model: Model, sites: str | Sequence[str]) -> dict[str, list[str]]:
     """Each site alone, except that "gnn" stands for all of the GNN's output at once."""
     groups = {}
-    for name in [sites] if isinstance(sites, str) else sites:
+    for name in listed(sites):
         if name == "gnn":
             model.require("GNN branch", "Site 'gnn'")
-        groups[name] = model.gnn_sites if name == "gnn" else model.site_names(name)
+            groups[name] = model.gnn_sites
+        else:
+            groups[name] = model.site_names(name)
     if not groups:
         raise InputError("No site was picked.")
     return groups

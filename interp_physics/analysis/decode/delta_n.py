@@ -17,6 +17,7 @@ from interp_physics.analysis.decode.features import Source
 from interp_physics.analysis.decode.probes import probe
 from interp_physics.analysis.decode.scoring import Groups, Probes, contrasted
 from interp_physics.analysis.decode.weighted import weighted_sample
+from interp_physics.errors import unknown
 from interp_physics.worlds.base import World
 from interp_physics.worlds.trajectories import Trajectories
 
@@ -46,7 +47,8 @@ class DeltaN(Result):
     @classmethod
     def of(cls, probes: Probes, world: World, groups: Groups = None) -> Self:
         """From probes of any kind that cover the groups' quantities."""
-        draws, members = {}, contrasted(world, groups)
+        draws = {}
+        members = contrasted(world, groups)
         first, second, *robust = members
         for condition in probes.best:
             scores = {group: probes.score(condition, names) for group, names in members.items()}
@@ -62,7 +64,8 @@ class DeltaN(Result):
         return cls(pd.DataFrame(rows), probes, (first, second))
 
     def score(self, condition: str = "trained") -> Score:
-        self.row(condition=condition, metric="delta_n")
+        if condition not in set(self.table.condition):
+            raise unknown("condition", condition, self.table.condition.unique())
         rows = self.where(condition=condition).set_index("metric").reindex(["delta_n", "robust_delta_n", *self.groups])
         plain, robust, newton, kepler = rows.itertuples()
         ends = [(float(row.low), float(row.high)) for row in (plain, robust)]

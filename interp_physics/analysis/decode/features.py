@@ -102,7 +102,8 @@ def _lags(steps: int, most: int) -> Tensor:
 
 def _recent_inputs(x: Tensor, world: World, positions: list[int]) -> Tensor:
     """At each position, the standardised inputs up to it, newest first, with the first input repeated as padding."""
-    units, x = world.units(), x.double()
+    units = world.units()
+    x = x.double()
     standardised = ((x - x.new_tensor(units.centre)) / x.new_tensor(units.spread)).float()
     lags = _lags(x.shape[1], max(2, _WIDEST_INPUT // x.shape[2]))
     return standardised[:, (torch.tensor(positions)[:, None] - lags).clamp_min(0).to(x.device)]

@@ -1,6 +1,7 @@
 """Many small MLPs, trained side by side as one batch."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -15,26 +16,7 @@ _STEPS = 600
 _CHECK_EVERY = 25
 _PATIENCE = 6
 _ROWS_AT_ONCE = 256
-
-
-def standardised_features(x: Tensor, fit: int) -> Tensor:
-    """By the first `fit` rows. A feature that holds only float32 rounding becomes zero."""
-    x = x.to(torch.float64, copy=True)
-    spread = x[:fit].std(0)
-    spread = torch.where(spread > 1e-6 * x[:fit].abs().mean(0), spread, math.inf)
-    return x.sub_(x[:fit].mean(0)).div_(spread)
-
-
-def whitened(x: Tensor, fit: int) -> Tensor:
-    """Decorrelated inputs train in far fewer steps. The floor keeps the weakest directions from blowing up, and the
-    clamp keeps a row that is unlike any fitted one from doing so."""
-    x = standardised_features(x, fit)
-    variances, axes = torch.linalg.eigh(x[:fit].T @ x[:fit] / fit)
-    scale = (variances.clamp_min(0) + 1e-2).rsqrt()
-    size = (variances * scale**2).sum().clamp_min(1e-12).sqrt()
-    # Turning back from the axes leaves nothing to their signs and order, which rounding decides.
-    x = (x @ (axes * scale * 2 / size) @ axes.T).float()
-    return x.clamp_(x[:fit].amin(0), x[:fit].amax(0))
+_ROWS_WHITENED = 2048
 
 
 @dataclass(frozen=True)
@@ -45,6 +27,37 @@ class Layout:
     fit: int
     choose: int
     """Where the choosing rows end."""
+
+    @property
+    def fitting(self) -> Int[Tensor, "row"]:
+        return self.order[: self.fit]
+
+
+def standardiser(fitting: Float[Tensor, "row feature"]) -> Callable[[Tensor], Tensor]:
+    """It gives float64. A feature that holds only float32 rounding becomes zero."""
+    fitting = fitting.to(torch.float64, copy=True)
+    mean = fitting.mean(0)
+    spread = fitting.std(0)
+    spread = torch.where(spread > 1e-6 * fitting.abs_().mean(0), spread, math.inf)
+    return lambda x: x.to(torch.float64, copy=True).sub_(mean).div_(spread)
+
+
+def whiten(x: Float[Tensor, "row feature"], layout: Layout, out: Float[Tensor, "row feature"]) -> None:
+    """Write the rows to `out` in the layout's order.
+
+    Decorrelated inputs train in far fewer steps. The floor keeps the weakest directions from blowing up, and the
+    clamp keeps a row that is unlike any fitted one from doing so.
+    """
+    standardise = standardiser(x[layout.fitting])
+    fitting = standardise(x[layout.fitting])
+    variances, axes = torch.linalg.eigh(fitting.T @ fitting / layout.fit)
+    scale = (variances.clamp_min(0) + 1e-2).rsqrt()
+    size = (variances * scale**2).sum().clamp_min(1e-12).sqrt()
+    scaled_axes = axes * scale * 2 / size
+    for rows, part in zip(layout.order.split(_ROWS_WHITENED), out.split(_ROWS_WHITENED), strict=True):
+        # Turning back from the axes leaves nothing to their signs and order, which rounding decides.
+        part.copy_(standardise(x[rows]) @ scaled_axes @ axes.T)
+    out.clamp_(out[: layout.fit].amin(0), out[: layout.fit].amax(0))
 
 
 def train_mlps(
@@ -58,7 +71,8 @@ def train_mlps(
 
     Rows lie along the last axis, since a product whose last axis is a few targets is three times slower.
     """
-    fit, choose = layout.fit, layout.choose
+    fit = layout.fit
+    choose = layout.choose
     probes, _, width = x.shape
     first = torch.randn(width, _HIDDEN, generator=seeds.generator(seed, "mlp probes")).T / 4
     targets = y.shape[1]

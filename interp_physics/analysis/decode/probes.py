@@ -7,6 +7,7 @@ from functools import reduce
 from operator import add
 from typing import Literal, Self
 
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
@@ -96,7 +97,8 @@ def _in_sample(features: Features, names: list[str], ridges: list[float], seed: 
     rows = sampling.subsample_rows(features.trajectories, PAPER_TRAJECTORIES, seed)
     targets = Targets(features, names, [rows], seed)
     with _Passes.over(features, targets, [rows], scored=1) as passes:
-        decoders, errors = {}, {}
+        decoders = {}
+        errors = {}
         for key, moments in passes.moments(0).items():
             fitted = moments.solve(ridges)
             errors[key], strengths = moments.mean_squared_error(fitted).min(0)
@@ -124,7 +126,9 @@ def _held_out(features: Features, names: list[str], ridges: list[float], seed: i
         bootstrap = Bootstrap(features.trajectories, seed, torch.cat(folds.scored))
         independent = int(bootstrap.families.max()) + 1
 
-        decoders, overfitted, corrections = {}, {}, {}
+        decoders = {}
+        overfitted = {}
+        corrections = {}
         for key in choosing:
             moments = [fold[key] for fold in scored]
             decoders[key] = Decoders.fit(choosing[key], moments, ridges)
@@ -132,13 +136,15 @@ def _held_out(features: Features, names: list[str], ridges: list[float], seed: i
                 decoders[key].candidates, reduce(add, moments), independent
             )
 
-        held_out, in_sample = Scorer(bootstrap, CAUTIOUS), Scorer(bootstrap, HOPEFUL)
+        held_out = Scorer(bootstrap, CAUTIOUS)
+        in_sample = Scorer(bootstrap, HOPEFUL)
         for fold in range(len(scored)):
             for rows, block in passes.again(fold):
                 truth = targets(rows)
                 held_out.add(truth, {key: decoders[key].held_out[fold](x) for key, x in block.items()})
                 in_sample.add(truth, {key: overfitted[key](x) for key, x in block.items()})
-    low, high = held_out.r2(unseen_tail=True), in_sample.r2()
+    low = held_out.r2(unseen_tail=True)
+    high = in_sample.r2()
     scores = {key: bracketed(low[key], 1 - (1 - high[key]) * corrections[key]) for key in low}
     return tabulate(names, scores, {key: found.choosing_error for key, found in decoders.items()})
 
@@ -171,7 +177,7 @@ def probe(
     """
     if protocol not in RIDGES:
         raise unknown("protocol", protocol, RIDGES)
-    ridges = RIDGES[protocol] if ridge is None else list(ridge) if isinstance(ridge, Sequence) else [ridge]
+    ridges = RIDGES[protocol] if ridge is None else np.ravel(ridge).tolist()
     if not ridges or not all(strength >= 0 for strength in ridges):
         raise InputError(f"A ridge strength must be zero or more, got {ridge}.")
     features = Features(model, trajectories, sites, positions, controls, seed)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from interp_physics import plotting, seeds
 from interp_physics.analysis.core import statistics
+from interp_physics.analysis.core.names import listed
 from interp_physics.analysis.core.result import Result, note
 from interp_physics.analysis.decode.features import Features
 from interp_physics.errors import InputError, Unsupported
@@ -21,8 +22,10 @@ from interp_physics.worlds.trajectories import Trajectories
 
 Key = tuple[str, str]
 CONDITIONS = ("trained", "untrained", "input", "permuted")
-CAUTIOUS, HOPEFUL = slice(2, None, 2), slice(1, None, 2)
-"""The draws that make the lower end of a probe's interval, and those that make the upper end."""
+CAUTIOUS = slice(2, None, 2)
+"""The draws that make the lower end of a probe's interval."""
+HOPEFUL = slice(1, None, 2)
+"""Those that make the upper end."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,7 +55,7 @@ def sites_and_controls(table: pd.DataFrame) -> pd.DataFrame:
 
 def target_names(world: World, targets: str | Sequence[str]) -> list[str]:
     """Quantities, with any group of them spelled out."""
-    given = [targets] if isinstance(targets, str) else targets
+    given = listed(targets)
     if not given:
         raise InputError("No target was picked.")
     return list(dict.fromkeys(name for one in given for name in world.group(one)))
@@ -138,7 +141,8 @@ def tabulate(names: list[str], scores: dict[Key, Tensor], choosing_errors: dict[
         for name, found in zip([condition, "permuted"], own_and_permuted, strict=False):
             by_condition[name][site] = found
 
-    tables, best = [], {}
+    tables = []
+    best = {}
     for condition, sites in by_condition.items():
         if not sites:
             continue

@@ -1,5 +1,6 @@
 """Blocks of activations that are put aside to be gone over again: in memory if they are few, and else on disk."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -29,21 +30,37 @@ class Shelf:
     def blocks(self) -> Iterator[tuple[Tensor, Block]]:
         return iter(self.kept)
 
+    def whole(self, key: tuple[str, str]) -> Tensor:
+        """One site's activations, from all blocks."""
+        return torch.cat([block[key] for _, block in self.kept])
+
 
 class _ShelfOnDisk(Shelf):
     def __init__(self, file: BinaryIO) -> None:
         super().__init__()
         self.file = file
+        self.offsets: dict[tuple[int, tuple[str, str]], int] = {}
 
     def put(self, rows: Tensor, block: Block) -> None:
-        for values in block.values():
-            np.save(self.file, values.cpu().numpy())
+        for key, values in block.items():
+            self.offsets[len(self.kept), key] = self.file.seek(0, os.SEEK_END)
+            # As bytes, since NumPy has no bfloat16.
+            packed = torch.empty(values.shape, dtype=values.dtype).copy_(values)
+            np.save(self.file, packed.view(torch.uint8).numpy())
+        # An empty tensor remembers the type and the device.
         super().put(rows, {key: values.new_empty(0) for key, values in block.items()})
 
+    def _read(self, index: int, key: tuple[str, str]) -> Tensor:
+        _, empty = self.kept[index]
+        self.file.seek(self.offsets[index, key])
+        return torch.from_numpy(np.load(self.file)).view(empty[key].dtype).to(empty[key].device)
+
     def blocks(self) -> Iterator[tuple[Tensor, Block]]:
-        self.file.seek(0)
-        for rows, empty in self.kept:
-            yield rows, {key: torch.from_numpy(np.load(self.file)).to(like) for key, like in empty.items()}
+        for index, (rows, empty) in enumerate(self.kept):
+            yield rows, {key: self._read(index, key) for key in empty}
+
+    def whole(self, key: tuple[str, str]) -> Tensor:
+        return torch.cat([self._read(index, key) for index in range(len(self.kept))])
 
 
 @contextmanager

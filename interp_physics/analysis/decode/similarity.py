@@ -31,7 +31,8 @@ class Similarity(Result):
 def _kernels(block: Block) -> Float[Tensor, "site row row"]:
     """U-centred Gram matrices, whose inner product is the unbiased HSIC up to a constant."""
     centred = [x[:, 0].double() - x[:, 0].double().mean(0) for x in block.values()]
-    gram, count = torch.stack([x @ x.T for x in centred]), len(centred[0])
+    gram = torch.stack([x @ x.T for x in centred])
+    count = len(centred[0])
     gram.diagonal(dim1=1, dim2=2).zero_()
     rows = gram.sum(2, keepdim=True) / (count - 2)
     gram = gram - rows - rows.mT + rows.sum(1, keepdim=True) / (count - 1)
@@ -69,9 +70,13 @@ def similarity(
     distinct = sampling.one_of_each_family(trajectories, seed)
     require(trajectories[distinct], 64, "CKA, which takes one window of each recording,")
     blocks = max(8, -(-len(distinct) // 64))
-    cross, null, own_size, their_size = [], [], [], []
+    cross = []
+    null = []
+    own_size = []
+    their_size = []
     for rows in distinct.tensor_split(blocks):
-        first, second = _kernels(own.block(rows)), _kernels(theirs.block(rows)).to(own.model.device)
+        first = _kernels(own.block(rows))
+        second = _kernels(theirs.block(rows)).to(own.model.device)
         orders = [torch.randperm(first.shape[1], generator=rng) for _ in range(_PERMUTATIONS)]
         shuffled = torch.stack([second[:, order][:, :, order] for order in orders])
         cross.append(first.flatten(1) @ second.flatten(1).T)

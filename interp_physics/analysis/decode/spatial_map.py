@@ -18,7 +18,8 @@ from interp_physics.errors import Unsupported
 from interp_physics.models.model import Model
 from interp_physics.worlds.trajectories import Trajectories
 
-_FOLDS, _FEWEST_BINS = 10, 10
+_FOLDS = 10
+_FEWEST_BINS = 10
 _RIDGES = [10.0**power for power in range(-4, 5)]
 
 

@@ -58,7 +58,9 @@ def weighted_sample(
 
     # Priority sampling (Duffield, Lund and Thorup): keep those with the largest emphasis / u, for a uniform u.
     rng = seeds.generator(seed, "priorities")
-    states, emphases, priorities = plain.state[:0], pilot.new_empty(0), pilot.new_empty(0)
+    states = plain.state[:0]
+    emphases = pilot.new_empty(0)
+    priorities = pilot.new_empty(0)
     pool = pilot[:0]
     # A small sample shows too little of a tail, so the size that is needed grows with what the pool shows.
     while len(pool) < min(most, max(2 * count, _pool_size(torch.cat([pilot, pool])))):

@@ -31,7 +31,8 @@ class BottleneckContent(Result):
     the share of a small bump in the last position that the acceleration takes back out of the prediction."""
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        rows, axis = self.where(metric="share"), "share of the acceleration's mean square"
+        rows = self.where(metric="share")
+        axis = "share of the acceleration's mean square"
         return plotting.dots(rows, "part", hue="condition", ax=ax, title="The bottleneck", axis=axis, marks=(0, 1))
 
 
@@ -59,21 +60,24 @@ def bottleneck_content(
     trajectories = ready(trajectories, 20, "the bottleneck's content", seed)
     if not model.sites_of("acceleration"):
         raise Unsupported("This model has no output bottleneck.")
-    world, step, trajectories = trajectories.world, window.steps[0], trajectories.to("cpu")
+    world = trajectories.world
+    step = window.steps[0]
+    trajectories = trajectories.to("cpu")
     world.require("accelerations")
     force = world.accelerations(trajectories.state[:, step].double())
-    noisy, force = trajectories[usual(force)].noisy(seed), force[usual(force)]
-    seen, bootstrap = world.positions(noisy.observations).double(), Bootstrap(noisy, seed)
-    pair, squared_step = [max(step - 1, window.start), step], world.dt**2
-    noise_before, noise_now = (seen - noisy.positions)[:, pair].unbind(1)
+    kept = usual(force)
+    force = force[kept]
+    noisy = trajectories[kept].noisy(seed)
+    seen = world.positions(noisy.observations).double()
+    bootstrap = Bootstrap(noisy, seed)
+    before = max(step - 1, window.start)
+    squared_step = world.dt**2
+    noise_before, noise_now = (seen - noisy.positions)[:, [before, step]].unbind(1)
     parts = {"force": force, "noise correction": (noise_before - 2 * noise_now) / squared_step}
-    straight_miss = 2 * seen[:, step] - seen[:, pair[0]] - noisy.positions[:, step + 1]
-    bump = (
-        _BUMP
-        * world.positions(torch.tensor(world.units().spread))
-        * torch.randn(seen[:, step].shape, generator=seeds.generator(seed, "bump"))
-    )
-    bump = bump.double()
+    parts = {name: part for name, part in parts.items() if part.any()}
+    straight_miss = 2 * seen[:, step] - seen[:, before] - noisy.positions[:, step + 1]
+    spread = world.positions(torch.tensor(world.units().spread))
+    bump = (_BUMP * spread * torch.randn(seen[:, step].shape, generator=seeds.generator(seed, "bump"))).double()
     moved = seen.select_scatter(seen[:, step] + bump, 1, step)
     bumped = replace(noisy, observations=world.with_positions(noisy.observations, moved.to(noisy.observations)))
 
@@ -82,8 +86,9 @@ def bottleneck_content(
         acceleration = _acceleration(which, noisy, window)
         miss = straight_miss + acceleration * squared_step
         # Force and noise are independent, so each slope needs no joint regression.
-        for name, part in ((name, part) for name, part in parts.items() if part.any()):
-            overlap, size = bootstrap.means((acceleration * part).mean(1)), bootstrap.means(part.square().mean(1))
+        for name, part in parts.items():
+            overlap = bootstrap.means((acceleration * part).mean(1))
+            size = bootstrap.means(part.square().mean(1))
             without = miss - overlap[0] / size[0] * part * squared_step
             draws[condition, name, "slope"] = overlap / size
             draws[condition, name, "share"] = overlap**2 / size / bootstrap.means(acceleration.square().mean(1))

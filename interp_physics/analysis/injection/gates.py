@@ -15,7 +15,7 @@ from interp_physics.analysis.behaviour.accuracy import losses
 from interp_physics.analysis.core.passes import Pass, passes
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
-from interp_physics.analysis.core.window import Positions, Sites, ready, site_groups, window_at
+from interp_physics.analysis.core.window import Positions, Sites, check_subjects, ready, site_groups, window_at
 from interp_physics.analysis.intervene.ablation import ablate
 from interp_physics.errors import InputError, Unsupported
 from interp_physics.models import checkpoint
@@ -62,14 +62,17 @@ def _shipped_baseline(model: Model) -> Model | None:
     if "storable" not in model.capabilities:
         return None
     shipped = checkpoint.load("baseline", model.device)
-    own, theirs = model.describe()["model"], shipped.describe()["model"]
+    own = model.describe()["model"]
+    theirs = shipped.describe()["model"]
     same_size = all(own[key] == theirs[key] for key in ("n_layers", "n_heads", "d_model"))
     return shipped if same_size and _shares_batches(model, shipped) else None
 
 
 def _branch_measures(one: Pass) -> dict[tuple[str, str], Tensor]:
     """Each trajectory's loss, and its measures of every branch that adds the GNN to the residual stream."""
-    model, at, found = one.model, one.window.positions, {}
+    model = one.model
+    at = one.window.positions
+    found = {}
     graph = ResidualGraph(model.sites)
     gated = model.sites_of("cross-attention output")
     residuals = {term: graph.stream_after(term)[0] for term in [*gated, *model.sites_of("enrichment")]}
@@ -109,7 +112,8 @@ def _usage(
         raise Unsupported("This model has no GNN, so it has no gate or branch whose use could be measured.")
     if baseline is not None and not _shares_batches(model, baseline):
         raise InputError("Benefit needs a baseline with this model's world, context, recipe and seed.")
-    noisy, parts = trajectories.noisy(seed), defaultdict(list)
+    noisy = trajectories.noisy(seed)
+    parts = defaultdict(list)
     for one in passes(model, noisy, window):
         for key, values in _branch_measures(one).items():
             parts[key].append(values.cpu())
@@ -147,8 +151,10 @@ def gate_usage(
     if not isinstance(model, Mapping):
         if isinstance(baseline, Mapping):
             raise InputError("One model needs one baseline, not snapshots.")
-        window_at(model, trajectories, positions)
+        check_subjects(model, trajectories)
         return GateUsage(_usage(model, baseline or _shipped_baseline(model), trajectories, sites, positions, seed))
+    if not model:
+        raise InputError("There are no snapshots to measure.")
     if baseline is not None and not (isinstance(baseline, Mapping) and model.keys() <= baseline.keys()):
         raise InputError("Snapshots need the baseline's snapshots at the same steps.")
     tables = {

@@ -44,7 +44,9 @@ def law_transfer(
         check_subjects(one, trajectories)
     trajectories = ready(trajectories, 2, "an interval", seed)
     bootstrap = Bootstrap(trajectories, seed)
-    if not 1 <= steps <= (most := trajectories.steps - (given := trajectories.steps // 2)):
+    given = trajectories.steps // 2
+    most = trajectories.steps - given
+    if not 1 <= steps <= most:
         raise InputError(f"These trajectories leave 1 to {most} steps to roll out, got {steps}.")
     part = trajectories[:, : given + steps]
     own = model.rollout(part.observations[:, :given], steps).to(part.observations)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from interp_physics import plotting, seeds
 from interp_physics.analysis.core.linear import Moments, spread_of
+from interp_physics.analysis.core.names import picked
 from interp_physics.analysis.core.passes import Pass, passes
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.single_units import Units, unit_groups, unit_mask, unit_sites
@@ -20,13 +21,14 @@ from interp_physics.analysis.core.window import (
     Positions,
     Sites,
     Window,
+    is_all,
     ready,
     refuse_scores,
     site_groups,
     sites_in,
     window_at,
 )
-from interp_physics.errors import InputError, unknown
+from interp_physics.errors import InputError
 from interp_physics.models.model import Model
 from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
@@ -84,8 +86,10 @@ class _Reference:
         return where[:, one.spans(site).positions().round().long()]
 
     def replacement(self, method: str, site: str, seen: Tensor, one: Pass, rng: torch.Generator) -> Tensor:
-        if method in ("zero", "mean"):
-            return self.mean[site] * (method == "mean")
+        if method == "zero":
+            return torch.zeros_like(self.mean[site])
+        if method == "mean":
+            return self.mean[site]
         if method in ("keep linear", "remove linear"):
             linear = (self._where(one, site).to(seen) @ self.slope[site]).view(seen.shape)
             return self.mean[site] + linear if method == "keep linear" else seen - linear
@@ -130,6 +134,32 @@ def _towards(replacement: Tensor, share: Tensor) -> Callable[[Tensor], Tensor]:
     return lambda seen: torch.lerp(seen, replacement, share)
 
 
+def _steps_and_window(model: Model, trajectories: Trajectories, positions: Positions) -> tuple[tuple[int, ...], Window]:
+    """The steps to ablate, and the last window that holds them all, scored from the first of them on."""
+    if is_all(positions):
+        last = window_at(model, trajectories, "all")
+        positions = range(last.start, last.stop)
+    steps = window_at(model, trajectories, positions).steps
+    window = window_at(model, trajectories[:, : steps[0] + model.window + 1], "all")
+    return steps, Window(window.start, tuple(step for step in window.steps if step >= steps[0]))
+
+
+def _ablated_sites(model: Model, sites: Sites, by_unit: bool, parts: Parts) -> dict[str, list[str]]:
+    if by_unit:
+        if sites is None:
+            sites = model.sites_of("heads") or None
+        sites = unit_sites(model, sites)
+    elif sites is None:
+        sites = "gnn" if model.gnn_sites else model.term_sites
+    groups = site_groups(model, sites)
+    kinds = {_PARTS.get(model.sites[name].role) for name in sites_in(groups)}
+    for kind, chosen in parts.items():
+        if chosen is not None and (kind not in kinds or None in kinds):
+            raise InputError(f"`{kind}` needs the site 'gnn' alone, in a model that reads the GNN's {kind}.")
+    refuse_scores(model, sites_in(groups))
+    return groups
+
+
 @analysis
 def ablate(
     model: Model,
@@ -159,36 +189,25 @@ def ablate(
     >>> bool(result.row(method="resample").low > 0)
     True
     """
-    scored = window_at(model, trajectories, "all")
-    ablated = range(scored.start, scored.stop) if isinstance(positions, str) and positions == "all" else positions
-    steps = window_at(model, trajectories, ablated).steps
-    window = window_at(model, trajectories[:, : min(trajectories.steps, steps[0] + model.window + 1)], "all")
-    window = Window(window.start, tuple(step for step in window.steps if step >= steps[0]))
+    steps, window = _steps_and_window(model, trajectories, positions)
     trajectories = ready(trajectories, 16, "ablation", seed)
-    methods = [methods] if isinstance(methods, str) else list(methods)
-    methods = list(dict.fromkeys(methods + ["mean"] * (methods == ["zero"])))
-    for method in set(methods or [""]) - set(METHODS):
-        raise unknown("ablation method", method, METHODS)
+    methods = picked("ablation method", methods, METHODS)
+    if methods == ["zero"]:
+        methods = ["zero", "mean"]
     if not len(doses) or not all(0 <= dose <= 1 for dose in doses):
         raise InputError(f"Doses must be from 0 to 1, got {list(doses)}.")
-    if units is not None:
-        sites = unit_sites(model, (model.sites_of("heads") or None) if sites is None else sites)
-    if sites is None:
-        sites = "gnn" if model.gnn_sites else model.term_sites
-    groups, parts = site_groups(model, sites), {"nodes": nodes, "edges": edges}
+    parts = {"nodes": nodes, "edges": edges}
+    groups = _ablated_sites(model, sites, units is not None, parts)
     names = sites_in(groups)
-    kinds = {_PARTS.get(model.sites[name].role) for name in names}
-    for kind in (kind for kind, chosen in parts.items() if chosen is not None):
-        if kind not in kinds or None in kinds:
-            raise InputError(f"`{kind}` needs the site 'gnn' alone, in a model that reads the GNN's {kind}.")
-    refuse_scores(model, names)
 
     share = min(0.25, MAX_REFERENCE / sampling.distinct(trajectories))
     kept_apart, noisy = sampling.split(trajectories.noisy(seed), (share, 1 - share), seed)
     reference = _Reference(model, kept_apart, window, names)
-    rng, bootstrap = seeds.generator(seed, "ablation"), Bootstrap(noisy, seed)
+    rng = seeds.generator(seed, "ablation")
+    bootstrap = Bootstrap(noisy, seed)
     ablated_positions = [step - window.start for step in steps]
-    intact, added = [], defaultdict(list)
+    intact = []
+    added = defaultdict(list)
     for one in passes(model, noisy, window, names):
         predictions, seen = one.run(read=names)
         intact.append(one.loss_of(predictions))

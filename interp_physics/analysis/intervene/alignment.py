@@ -1,38 +1,35 @@
 """Distributed alignment search (Geiger et al., arXiv:2303.02536), with a regression loss."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
-import einops
 import pandas as pd
 import torch
-from jaxtyping import Float
 from matplotlib.axes import Axes
 from torch import Tensor
 from torch.nn import functional as F
 
 from interp_physics import plotting, seeds
 from interp_physics.analysis.core.controls import with_control
-from interp_physics.analysis.core.linear import directions, regress, standardised
-from interp_physics.analysis.core.passes import passes, require_gradients
+from interp_physics.analysis.core.linear import regress, standardised
+from interp_physics.analysis.core.names import picked
+from interp_physics.analysis.core.passes import require_gradients
 from interp_physics.analysis.core.result import Result, analysis
-from interp_physics.analysis.core.statistics import Bootstrap, estimate
-from interp_physics.analysis.core.window import Positions, Sites, Window, one_step, require
+from interp_physics.analysis.core.statistics import estimate
+from interp_physics.analysis.core.window import Positions, Sites, one_step, require
 from interp_physics.analysis.intervene.concepts import Concepts, concept_quantities, middle_site
 from interp_physics.analysis.intervene.outcomes import Outcomes
 from interp_physics.analysis.intervene.reuse import Subspace
-from interp_physics.errors import InputError, Unsupported, unknown
+from interp_physics.analysis.intervene.swaps import Swaps, Trial, orthonormal, search
+from interp_physics.errors import InputError, Unsupported
 from interp_physics.models.model import Model
-from interp_physics.models.pass_size import gathered
-from interp_physics.models.replay import Replay
 from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 
 MAX_TRAJECTORIES = 10_000
-_STEPS, _ROWS_IN_A_STEP, _REFRESH = 120, 128, 15
-_MOST_BYTES_KEPT = 2**26
-_Trial = tuple[Tensor, Tensor, Tensor]
-"""The directions that are read, those that are written, and the outcomes that are expected."""
+_UNRELATED = 2
+"""Arbitrary labels are the outcomes of the pair so many rows on, which shares no trajectory."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,111 +56,14 @@ class Alignment(Result):
         )
 
 
-class _Swaps:
-    """Trajectories, each with the next as its donor, and what physics says of swapping each variable."""
-
-    def __init__(
-        self, model: Model, trajectories: Trajectories, window: Window, site: str, variables: list[Outcomes], seed: int
-    ) -> None:
-        self.model = model
-        self.trajectories = trajectories
-        self.window = window
-        self.site = site
-        self.bootstrap = Bootstrap(trajectories, seed)
-        self.batches: list[slice] = []
-        self._kept: list[Replay] = []
-        self.own = gathered(self._first_runs(), len(trajectories))[site]
-        self.change = self.own.roll(-1, 0) - self.own
-        self.truths = [variable.swap(trajectories) for variable in variables]
-        # Lengths are in units of a typical step, so that the search's gradients are near 1 in any world.
-        self.unit = float(trajectories.world.moves(trajectories.observations.double()).abs().mean()) or 1.0
-        self.outcomes = (torch.stack([truth.outcome for truth in self.truths], 1) / self.unit).to(self.own)
-
-    def _first_runs(self) -> Iterator[dict[str, Tensor]]:
-        """Each batch's activations at the step. Its run is kept while there is room, and is else made when needed."""
-        room = _MOST_BYTES_KEPT
-        for start in range(0, len(self.trajectories), _ROWS_IN_A_STEP):
-            for one in passes(self.model, self.trajectories[start : start + _ROWS_IN_A_STEP], self.window, [self.site]):
-                self.batches.append(slice(start + one.rows.start, start + one.rows.stop))
-                spans = one.spans(self.site)
-                self.token = spans.count + spans.last(self.window.positions)[0]
-                if room <= 0:
-                    yield {self.site: one.read([self.site])[self.site].flatten(1)}
-                    continue
-                self._kept.append(replay := Replay.of(self.model, one.inputs, [self.site]))
-                room -= replay.nbytes
-                yield {self.site: replay.activations[self.site][:, self.token].flatten(1)}
-
-    def _replay(self, batch: int) -> Replay:
-        if batch < len(self._kept):
-            return self._kept[batch]
-        seen = self.trajectories[self.batches[batch], self.window.start : self.window.stop]
-        return Replay.of(self.model, self.model.encode(seen, [self.site]), [self.site])
-
-    def directions(self, index: int, values: Tensor) -> Float[Tensor, "value feature"]:
-        held = self.truths[index].held
-        return directions(values, held.roll(-1, 0) - held, self.change)
-
-    def moves(self, batch: int, read: Tensor, write: Tensor) -> Float[Tensor, "row search coordinate"]:
-        """The prediction's change when the donor's coordinates along `read` are written along `write`."""
-        rows = self.batches[batch]
-        replay = self._replay(batch)
-        spans = [range(self.token, self.token + 1)] * len(read)
-        push = einops.einsum(self.change[rows] @ read, write, "search row k, search d k -> row search d")
-        values = (self.own[rows, None] + push).view(*push.shape[:2], *replay.activations[self.site].shape[2:])
-        moved = replay.branches(self.site, spans, values) - replay.prediction[:, None]
-        return (moved / self.unit).to(self.own)
-
-    def scores(self, trials: Sequence[_Trial]) -> Sequence[Float[Tensor, "draw 2 search"]]:
-        """For each trial, each search's score and then its gain. All trials share one run of each batch."""
-        reads, writes, expected = zip(*trials, strict=True)
-        read = torch.cat(reads)
-        write = torch.cat(writes)
-        outcomes = torch.cat(expected, 1)
-        parts = ({"moved": self.moves(batch, read, write)} for batch in range(len(self.batches)))
-        moved = gathered(parts, len(self.own))["moved"]
-        size = self.bootstrap.means(outcomes.norm(dim=-1))
-        size = size.where(size[0] > 0, torch.nan)
-        score = 1 - self.bootstrap.means((moved - outcomes).norm(dim=-1)) / size
-        # Weighted by the size of the outcome, and not by its square, so that a few large ones do not set it.
-        along = torch.linalg.vecdot(moved, F.normalize(outcomes, dim=-1))
-        return torch.stack([score, self.bootstrap.means(along) / size], 1).chunk(len(trials), -1)
-
-
 def _lower(searched: Tensor, natural: Tensor) -> Tensor:
     return torch.where(searched[:, :1] <= natural[:, :1], searched, natural)
 
 
-def _orthonormal(raw: Tensor, used: Tensor) -> Tensor:
-    return torch.linalg.qr(raw).Q * used
-
-
-def _search(swaps: _Swaps, start: Tensor, used: Tensor, outcomes: Tensor) -> Tensor:
-    """All searches side by side, each minimising the distance from its own outcomes.
-
-    A prediction can be a hundred times as sensitive to one direction as to another, which stalls Adam. So
-    steps are whitened by the gradients' running covariance, as in Shampoo (arXiv:1802.09568).
-    """
-    raw = torch.linalg.qr(start).Q.contiguous().requires_grad_()
-    momentum, covariance = torch.zeros_like(raw), raw.new_zeros(len(raw), raw.shape[1], raw.shape[1])
-    for step in range(_STEPS):
-        batch = step % len(swaps.batches)
-        with torch.enable_grad():
-            basis = _orthonormal(raw, used)
-            loss = (swaps.moves(batch, basis, basis) - outcomes[swaps.batches[batch]]).norm(dim=-1).mean(0).sum()
-            (gradient,) = torch.autograd.grad(loss, raw, materialize_grads=True)
-        covariance.baddbmm_(gradient, gradient.mT, beta=0.97)
-        if step % _REFRESH == 0:
-            values, vectors = torch.linalg.eigh(covariance)
-            whiten = vectors * (values + 1e-5 * values[:, -1:] + 1e-30).rsqrt()[:, None] @ vectors.mT
-        direction = whiten @ momentum.lerp_(gradient, 0.2)
-        raw -= 0.1 * (1 - step / _STEPS) ** 2 * F.normalize(direction.flatten(1)).view_as(raw)
-    return _orthonormal(raw.detach(), used)
-
-
-def _align_site(fitting: _Swaps, scoring: _Swaps, controls: bool, seed: int) -> tuple[dict[str, Tensor], list[Tensor]]:
-    """The draws of each condition, and each variable's basis."""
-    count, width = len(fitting.truths), fitting.own.shape[1]
+def _fit(fitting: Swaps, controls: bool, seed: int) -> tuple[dict[str, Trial], list[Tensor]]:
+    """The trial of each condition, and each variable's basis."""
+    count = len(fitting.truths)
+    width = fitting.own.shape[1]
     ranks = torch.tensor([min(truth.variable.shape[1], width) for truth in fitting.truths])
     rank = int(ranks.max())
     used = (torch.arange(rank) < ranks[:, None, None]).to(fitting.own)
@@ -176,28 +76,35 @@ def _align_site(fitting: _Swaps, scoring: _Swaps, controls: bool, seed: int) -> 
     # A search has local optima, so it starts twice: along the variable's directions, and along its decoder's.
     moves_along = padded([fitting.directions(i, values) for i, values in enumerate(variables)])
     decoders = [regress(fitting.change, values, 1e-6).weights for values in variables]
-    starts = [moves_along, padded([weights.T.to(noise) for weights in decoders]), moves_along][: 2 + controls]
+    starts = [moves_along, padded([weights.T.to(noise) for weights in decoders])]
+    labels = [fitting.outcomes, fitting.outcomes]
+    if controls:
+        starts.append(moves_along)
+        labels.append(fitting.outcomes.roll(_UNRELATED, 0))
     start = torch.cat([F.normalize(one, dim=1) + 1e-5 * noise for one in starts])
-    # Arbitrary labels are the outcomes of another pair, two rows on so that it shares no trajectory.
-    labels = torch.cat([fitting.outcomes, fitting.outcomes, fitting.outcomes.roll(2, 0)][: len(starts)], 1)
-    found = _search(fitting, start, used.repeat(len(starts), 1, 1), labels).split(count)
+    found = search(fitting, start, used.repeat(len(starts), 1, 1), torch.cat(labels, 1)).split(count)
 
-    def trials(basis: Tensor, swaps: _Swaps) -> dict[str, _Trial]:
+    def trials_of(basis: Tensor) -> dict[str, Trial]:
         natural = padded([fitting.directions(i, fitting.change @ basis[i]) for i in range(count)])
-        return {"searched": (basis, basis, swaps.outcomes), "natural": (basis, natural, swaps.outcomes)}
+        return {"searched": Trial(basis, basis), "natural": Trial(basis, natural)}
 
-    both = fitting.scores([trial for basis in found[:2] for trial in trials(basis, fitting).values()])
+    both = fitting.scores([trial for basis in found[:2] for trial in trials_of(basis).values()])
     first, second = (_lower(*pair)[0, 0] for pair in (both[:2], both[2:]))
     best = torch.where((first >= second).to(noise.device)[:, None, None], found[0], found[1])
-    scored = trials(best, scoring)
+    trials = trials_of(best)
     if controls:
-        random = _orthonormal(noise, used)
-        scored["arbitrary labels"] = (found[2], found[2], scoring.outcomes.roll(2, 0))
-        scored["random subspace"] = (random, random, scoring.outcomes)
-    searched, natural, *others = scoring.scores(list(scored.values()))
-    draws = {"searched": searched, "natural": natural, "aligned": _lower(searched, natural)}
-    draws |= zip(list(scored)[2:], others, strict=True)
-    return draws, [basis[:, :size] for basis, size in zip(best, ranks, strict=True)]
+        random = orthonormal(noise, used)
+        trials["arbitrary labels"] = Trial(found[2], found[2], _UNRELATED)
+        trials["random subspace"] = Trial(random, random)
+    return trials, [basis[:, :size] for basis, size in zip(best, ranks, strict=True)]
+
+
+def _score(scoring: Swaps, trials: dict[str, Trial]) -> dict[str, Tensor]:
+    """The draws of each condition."""
+    draws = dict(zip(trials, scoring.scores(list(trials.values())), strict=True))
+    searched = draws.pop("searched")
+    natural = draws.pop("natural")
+    return {"searched": searched, "natural": natural, "aligned": _lower(searched, natural), **draws}
 
 
 def _variables(trajectories: Trajectories, hypotheses: Concepts, concepts: Concepts) -> dict[str, str]:
@@ -207,9 +114,7 @@ def _variables(trajectories: Trajectories, hypotheses: Concepts, concepts: Conce
         hypotheses = list(known)
     variables: dict[str, str] = {}
     if hypotheses is not None:
-        for name in [hypotheses] if isinstance(hypotheses, str) else hypotheses or [""]:
-            if name not in known:
-                raise unknown("hypothesis", name, known)
+        for name in picked("hypothesis", hypotheses, known):
             variables |= dict.fromkeys(known[name], name)
     if hypotheses is None or concepts is not None:
         variables |= {name: name for name in concept_quantities(trajectories, concepts)}
@@ -258,14 +163,17 @@ def align(
         "variable": list(variables),
     }
     sources = [outcomes.source for outcomes in variables.values()]
-    parts = sampling.split(trajectories, (2, 1), seed)
+    fitting, scoring = sampling.split(trajectories, (2, 1), seed)
+    models = with_control(model, seed)
     tables = []
     subspaces = {}
     for site in names:
         draws: dict[str, Tensor] = {}
-        for label, which in with_control(model, seed).items():
-            swaps = (_Swaps(which, part, window, site, list(variables.values()), seed) for part in parts)
-            found, bases = _align_site(next(swaps), next(swaps), label == "trained", seed)
+        for label, which in models.items():
+            swaps_of = partial(Swaps, which, window=window, site=site, variables=list(variables.values()), seed=seed)
+            # The swaps keep runs of the model, so only one part's exist at a time.
+            trials, bases = _fit(swaps_of(fitting), label == "trained", seed)
+            found = _score(swaps_of(scoring), trials)
             if label == "untrained":
                 draws[label] = found["aligned"]
                 continue

@@ -28,7 +28,8 @@ from interp_physics.worlds.capabilities import Counterfactual
 from interp_physics.worlds.trajectories import Trajectories
 
 FOLLOWED = 0.2
-_DEGREES, _ROWS_FOR_A_TERM = (3, 2), 15
+_DEGREES = (3, 2)
+_ROWS_FOR_A_TERM = 15
 _SLIGHT = 0.2
 """Outcomes below this share of a large one do not count. Elasticity, say, matters only in a step with a bounce."""
 
@@ -102,8 +103,7 @@ def _effects(model: Model, scored: Trajectories, window: Window, pushes: dict[st
     for one in passes(model, scored, window, list(pushes)):
         replay = Replay.of(model, one.inputs, list(pushes))
         for site, push in pushes.items():
-            spans = one.spans(site)
-            token = spans.count + spans.last(window.positions)[0]
+            token = one.last_token(site)
             own = replay.activations[site][:, token, None]
             values = own + push[one.rows].unflatten(2, own.shape[2:]).to(own)
             pushed = replay.branches(site, [range(token, token + 1)] * push.shape[1], values)

@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from interp_physics.analysis.core.linear import regress, spread_of, standardised
+from interp_physics.analysis.core.names import listed
 from interp_physics.analysis.core.window import Sites, site_groups
 from interp_physics.errors import InputError, Unsupported, unknown
 from interp_physics.models.model import Model
@@ -18,7 +19,8 @@ Concepts = str | Sequence[str] | None
 """Names of the world's concepts, of groups of quantities, or of single quantities."""
 Held = Literal["position", "move", "both"]
 
-_ONLY_A_VELOCITY, _ONLY_A_POSITION = 0.9, 0.999
+_ONLY_A_POSITION = 0.999
+_ONLY_A_VELOCITY = 0.9
 """Shares of a quantity's variance. A true velocity differs from the last move by half a step's acceleration."""
 
 
@@ -48,20 +50,32 @@ def hides_parameters(trajectories: Trajectories) -> bool:
     return world.can("motion") and any(varies(trajectories, name) for name in world.parameters)
 
 
-def concept_quantities(trajectories: Trajectories, concepts: Concepts) -> dict[str, tuple[str, ...]]:
-    """The quantities of each concept; by default, of all that the world lists and that vary."""
+def _default_concepts(trajectories: Trajectories) -> list[str]:
     world = trajectories.world
-    names = [concepts] if isinstance(concepts, str) else concepts
-    if names is None:
-        names = [name for name in world.concepts if varies(trajectories, name)]
-        if world.concepts and not names:
-            raise Unsupported(f"None of the concepts varies in these trajectories: {', '.join(world.concepts)}.")
+    if not world.concepts:
+        raise Unsupported(f"No concept was picked. The {world.name} world has: none.")
+    names = [name for name in world.concepts if varies(trajectories, name)]
     if not names:
-        refusal = Unsupported if concepts is None else InputError
-        raise refusal(f"No concept was picked. The {world.name} world has: {', '.join(world.concepts) or 'none'}.")
+        raise Unsupported(f"None of the concepts varies in these trajectories: {', '.join(world.concepts)}.")
+    return names
+
+
+def check_concepts(trajectories: Trajectories, names: list[str]) -> None:
+    world = trajectories.world
+    if not names:
+        raise InputError(f"No concept was picked. The {world.name} world has: {', '.join(world.concepts) or 'none'}.")
     for name in names:
         if not varies(trajectories, name):
             raise InputError(f"{name!r} is the same in all these trajectories, so no direction stands for it.")
+
+
+def concept_quantities(trajectories: Trajectories, concepts: Concepts) -> dict[str, tuple[str, ...]]:
+    """The quantities of each concept; by default, of all that the world lists and that vary."""
+    if concepts is None:
+        names = _default_concepts(trajectories)
+    else:
+        names = listed(concepts)
+        check_concepts(trajectories, names)
     return {name: quantities_of(trajectories, name) for name in names}
 
 
@@ -95,8 +109,9 @@ def middle_site(model: Model) -> str:
 
 def concept_sites(model: Model, sites: Sites) -> dict[str, list[str]]:
     """By default, the GNN's output and the middle of the residual stream."""
-    default = ["gnn"] * bool(model.gnn_sites) + [middle_site(model)]
-    groups = site_groups(model, default if sites is None else sites)
+    if sites is None:
+        sites = ["gnn", middle_site(model)] if model.gnn_sites else [middle_site(model)]
+    groups = site_groups(model, sites)
     for name in groups:
         if model.sites[groups[name][0]].axis("key"):
             raise InputError(f"{name} holds attention weights, which have no direction to erase, steer or locate.")

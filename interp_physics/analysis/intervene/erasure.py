@@ -13,10 +13,10 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from interp_physics import plotting, seeds
-from interp_physics.analysis.behaviour.accuracy import roll_out, rollout_errors
+from interp_physics.analysis.behaviour.accuracy import roll_out, roll_out_or_note, rollout_errors
 from interp_physics.analysis.core.linear import regress, standardised
 from interp_physics.analysis.core.passes import passes
-from interp_physics.analysis.core.result import Result, analysis, note
+from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.core.window import Positions, Sites, Window, ready, sites_in, window_at
 from interp_physics.analysis.intervene.concepts import (
@@ -28,7 +28,7 @@ from interp_physics.analysis.intervene.concepts import (
     usual,
 )
 from interp_physics.analysis.intervene.reuse import Eraser
-from interp_physics.errors import InputError, Unsupported
+from interp_physics.errors import InputError
 from interp_physics.models.inputs import AtLastTokens
 from interp_physics.models.model import Edits, Model
 from interp_physics.worlds import sampling
@@ -75,13 +75,16 @@ class _Rows:
 
 
 def _sample_rows(model: Model, noisy: Trajectories, window: Window, sites: list[str], seed: int) -> _Rows:
-    picks = torch.randint(len(window.steps), (len(noisy), _STEPS_FITTED), generator=seeds.generator(seed, "steps"))
-    picks = picks if len(window.steps) > _STEPS_FITTED else torch.arange(len(window.steps)).expand(len(noisy), -1)
+    if len(window.steps) > _STEPS_FITTED:
+        picks = torch.randint(len(window.steps), (len(noisy), _STEPS_FITTED), generator=seeds.generator(seed, "steps"))
+    else:
+        picks = torch.arange(len(window.steps)).expand(len(noisy), -1)
     parts = defaultdict(list)
     for one in passes(model, noisy, window, sites):
         for site, seen in one.read(sites).items():
             parts[site].append(seen.flatten(2)[torch.arange(len(seen))[:, None], picks[one.rows]].flatten(0, 1))
-    rows, steps = torch.arange(len(noisy))[:, None], torch.tensor(window.steps)[picks]
+    rows = torch.arange(len(noisy))[:, None]
+    steps = torch.tensor(window.steps)[picks]
     both = torch.cat([noisy.world.positions(noisy.observations), noisy.positions], -1)
     position, before = (
         both[rows, at].flatten(0, 1).double().to(model.device) for at in (steps, (steps - 1).clamp_min(0))
@@ -94,7 +97,8 @@ def _sample_rows(model: Model, noisy: Trajectories, window: Window, sites: list[
 
 def _left_over(values: Tensor, known: Tensor) -> Tensor:
     """What a linear map of `known` leaves of the values, standardised, since LEACE's tolerance is absolute."""
-    values, known = standardised(values), standardised(known)
+    values = standardised(values)
+    known = standardised(known)
     left = values - regress(known, values)(known)
     return left / left.std(0).clamp_min(1e-6)
 
@@ -139,11 +143,10 @@ def _refitted_r2(x: Tensor, rows: _Rows, quantities: tuple[str, ...], scored: Tr
 def _rollout_errors_added(
     model: Model, rolled: Trajectories, changes: Mapping[_Key, Edits], seed: int
 ) -> dict[_Key, Tensor]:
-    try:
-        intact = rollout_errors(roll_out(model, rolled), rolled)
-    except Unsupported as reason:
-        note(f"There is no rollout error, which starts from half of a trajectory. {reason}")
+    generated = roll_out_or_note(model, rolled)
+    if generated is None:
         return {}
+    intact = rollout_errors(generated, rolled)
     bootstrap = Bootstrap(rolled, seed)
     errors = {key: rollout_errors(roll_out(model, rolled, edits=change), rolled) for key, change in changes.items()}
     return {key: bootstrap.means(erased - intact) for key, erased in errors.items()}
@@ -178,7 +181,8 @@ def erase(
     if not isinstance(rollouts, int) or rollouts < 0:
         raise InputError(f"rollouts must be a whole number, or 0 for none, got {rollouts!r}.")
     trajectories = ready(trajectories, 40, "erasure", seed)
-    wanted, groups = concept_quantities(trajectories, concepts), concept_sites(model, sites)
+    wanted = concept_quantities(trajectories, concepts)
+    groups = concept_sites(model, sites)
     names = sites_in(groups)
     fit, score = sampling.split_rows(trajectories, (1, 1), seed)
     noisy = trajectories.noisy(seed)
@@ -193,14 +197,15 @@ def erase(
         erasers = {site: _erasers(fitting, site, quantities, seed) for site in group}
         for site in group:
             found[concept, site] = Eraser(erasers[site]["concept"], model.sites[site].token_axis)
-        for erased in ["nothing", *erasers[group[0]]]:
-            chosen = {} if erased == "nothing" else {site: erasers[site][erased] for site in group}
-            left = [chosen.get(site, lambda x: x)(scoring.activations[site]) for site in group]
-            draws[concept, label, erased]["r2"] = _refitted_r2(torch.cat(left, 1), scoring, quantities, scored, seed)
-            if chosen:
-                changes[concept, label, erased] = {site: AtLastTokens(Eraser(e)) for site, e in chosen.items()}
+        whole = torch.cat([scoring.activations[site] for site in group], 1)
+        draws[concept, label, "nothing"]["r2"] = _refitted_r2(whole, scoring, quantities, scored, seed)
+        for erased in erasers[group[0]]:
+            left = torch.cat([erasers[site][erased](scoring.activations[site]) for site in group], 1)
+            draws[concept, label, erased]["r2"] = _refitted_r2(left, scoring, quantities, scored, seed)
+            changes[concept, label, erased] = {site: AtLastTokens(Eraser(erasers[site][erased])) for site in group}
 
-    intact, losses = [], defaultdict(list)
+    intact = []
+    losses = defaultdict(list)
     for one in passes(model, scored, window, names):
         intact.append(one.loss())
         for key, change in changes.items():
@@ -212,7 +217,8 @@ def erase(
         for key, added in _rollout_errors_added(model, rolled, changes, seed).items():
             draws[key]["rollout_error_added"] = added
     for concept, label in itertools.product(wanted, groups):
-        own, other = draws[concept, label, "concept"], draws[concept, label, "other function"]
+        own = draws[concept, label, "concept"]
+        other = draws[concept, label, "other function"]
         draws[concept, label, "concept − other function"] = {m: own[m] - other[m] for m in own if m != "r2"}
 
     table = [

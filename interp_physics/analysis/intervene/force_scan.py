@@ -21,10 +21,13 @@ from interp_physics.analysis.intervene.mirrors import LINEAR, MIRRORS, Donors, S
 from interp_physics.models.model import Model
 from interp_physics.worlds.trajectories import Trajectories
 
-COMPUTED, ALONE, NONLINEAR = 0.15, 0.2, 0.25
+COMPUTED = 0.15
+ALONE = 0.2
+NONLINEAR = 0.25
 LINEAR_ALONE = 0.5
 """Where the force is linear in the state nothing need be computed, and a site must carry this share alone."""
-_NOTHING, _WILD = 0.05, 10
+_NOTHING = 0.05
+_WILD = 10
 _USUAL_CURVE = 0.1
 """The share of a bend by which the mean of two twins differs from the original, under a force that is not linear."""
 _ROUNDINGS = 20

@@ -9,15 +9,17 @@ import torch
 from matplotlib.axes import Axes
 
 from interp_physics import plotting
+from interp_physics.analysis.core.names import listed
 from interp_physics.analysis.core.result import Result, analysis, note
 from interp_physics.analysis.core.statistics import estimate
 from interp_physics.analysis.core.window import Positions, Sites, Window, check_subjects, one_step, ready, sites_in
 from interp_physics.analysis.intervene.code_scan import Readings, scan_for_code
 from interp_physics.analysis.intervene.concepts import (
     Concepts,
-    concept_quantities,
+    check_concepts,
     concept_sites,
     hides_parameters,
+    quantities_of,
     varies,
 )
 from interp_physics.analysis.intervene.effects import Scan
@@ -30,9 +32,11 @@ from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 from interp_physics.worlds.twins import parting_step
 
-FEWEST_PAIRS, MOST_PAIRS = 30, 10_000
+FEWEST_PAIRS = 30
+MOST_PAIRS = 10_000
 FEWEST_TRAJECTORIES = 20
-_FITTED_FOR_A_PAIR, _QUERIES_FOR_A_PAIR = 5, 8
+_FITTED_FOR_A_PAIR = 5
+_QUERIES_FOR_A_PAIR = 8
 _NAMEABLE = ("holds it", "encoded", "folded in")
 _SHOWN = ("computed", "alone", "followed", "random directions")
 
@@ -91,12 +95,13 @@ def is_force(trajectories: Trajectories, concept: str) -> bool:
 
 def _wanted(trajectories: Trajectories, concepts: Concepts) -> list[str]:
     if concepts is None:
-        names = judged_concepts(trajectories)
-        return [name for name in names if is_force(trajectories, name) or varies(trajectories, name)]
-    names = [concepts] if isinstance(concepts, str) else list(dict.fromkeys(concepts))
+        # Behaviour can test a concept that is the same in all trajectories, but no site can have a code for it.
+        coded = [name for name in trajectories.world.concepts if not is_force(trajectories, name)]
+        return [name for name in judged_concepts(trajectories) if name not in coded or varies(trajectories, name)]
+    names = listed(concepts)
     others = [name for name in names if not is_force(trajectories, name)]
     if others or not names:
-        concept_quantities(trajectories, others)
+        check_concepts(trajectories, others)
     return names
 
 
@@ -160,7 +165,7 @@ class _Search:
         return Readings.of(self.model, fitting, self.window, inside or self.sites), scoring
 
     def _by_code(self, concept: str, also_held: tuple[str, ...] = ()) -> dict[str, Scan]:
-        (quantities,) = concept_quantities(self.trajectories, concept).values()
+        quantities = quantities_of(self.trajectories, concept)
         outcomes = Outcomes(self.trajectories, concept, self.window.steps[0], self.seed)
         return scan_for_code(self.model, *self._halves, outcomes, quantities, also_held)
 

@@ -22,8 +22,10 @@ Mirror = Literal["position", "velocity"]
 MIRRORS: tuple[Mirror, ...] = ("position", "velocity")
 LINEAR = 0.005
 """A force is linear if the mean of two twins' is within this share of the original's."""
-_SHIFT, _SHEAR = 0.5, 0.3
-"""As shares of the positions' spread, and of a typical move."""
+_SHIFT = 0.5
+"""As a share of the positions' spread."""
+_SHEAR = 0.3
+"""As a share of a typical move."""
 _SHOTS = 4
 _MOMENTS = ((0.0, 1 / 20), (0.25, 1 / 14), (0.5, 1 / 10))
 """How far into the usable steps each stretch ends, and the lag of its later copy as a share of all steps. The lags
@@ -90,7 +92,8 @@ class Stretch:
         exists = torch.ones(len(own), dtype=torch.bool)
         twins = []
         for wanted in self._mirrored(mirror):
-            before, now = wanted[:, last - 1], wanted[:, last]
+            before = wanted[:, last - 1]
+            now = wanted[:, last]
             present = own[:, last]
             for _ in range(_SHOTS):
                 present = observed.shifted(world, present, now - observed.positions_of(world, present))

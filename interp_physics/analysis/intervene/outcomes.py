@@ -19,7 +19,8 @@ from interp_physics.worlds.trajectories import Trajectories
 
 Source = Literal["physics", "fit", "unknown"]
 
-_MOST_TRAJECTORIES, _MOST_STEPS = 1000, 16
+_MOST_TRAJECTORIES = 1000
+_MOST_STEPS = 16
 _ROWS_FOR_A_FEATURE = 10
 _TELLS = 0.05
 """A quantity must explain this share of what the held positions leave of the next one."""
@@ -68,12 +69,15 @@ class _Fit:
 
         fitting, scoring = sampling.split_rows(few, (1, 1), seed)
         bootstrap = Bootstrap(few, seed, scoring)
-        misses = []
-        for features in (self.scale_held(held), self._features(points.values, held)):
-            self.map = regress(features[fitting][kept[fitting]], points.following[fitting][kept[fitting]])
-            miss = (self.map(features) - points.following) / spread_of(points.move[kept]) * kept[..., None]
-            misses.append(bootstrap.means(miss[scoring].square().sum((1, 2))))
-        self.tells = estimate(1 - misses[1] / misses[0])["low"] > _TELLS
+
+        def fit(features: Tensor) -> tuple[LinearMap, Float[Tensor, "draw"]]:
+            fitted = regress(features[fitting][kept[fitting]], points.following[fitting][kept[fitting]])
+            miss = (fitted(features) - points.following) / spread_of(points.move[kept]) * kept[..., None]
+            return fitted, bootstrap.means(miss[scoring].square().sum((1, 2)))
+
+        _, error_without = fit(self.scale_held(held))
+        self.map, error = fit(self._features(points.values, held))
+        self.tells = estimate(1 - error / error_without)["low"] > _TELLS
 
     def _features(self, values: Tensor, held: Tensor) -> Tensor:
         parts = [self.scale_held(held), self.scale_values(values)]

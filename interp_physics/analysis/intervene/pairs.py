@@ -9,7 +9,7 @@ from torch import Tensor
 
 from interp_physics.analysis.core.passes import Pass, passes
 from interp_physics.analysis.core.statistics import Bootstrap
-from interp_physics.analysis.core.window import Positions, Window, check_subjects, one_step, require, window_at
+from interp_physics.analysis.core.window import Positions, Window, check_subjects, is_all, one_step, require, window_at
 from interp_physics.errors import InputError
 from interp_physics.models.model import Model
 from interp_physics.worlds import sampling
@@ -19,6 +19,9 @@ from interp_physics.worlds.twins import Twins, twins
 Donors = str | Twins | Trajectories | None
 """A kind of twin, twins made beforehand, or any trajectories of the same shape. None is the world's first kind of
 twin, a kick; or, in a world without twins, another of the trajectories."""
+
+_READ_AFTER = 3
+"""Steps after twins part."""
 
 
 @dataclass(frozen=True)
@@ -65,15 +68,17 @@ def pair_up(
         raise InputError(f"The donors have shape {shapes[0]}, and must have the trajectories' shape, {shapes[1]}.")
     if isinstance(donors, Twins):
         trajectories = donors.original
-        read_at = min(donors.step + 3, trajectories.steps - 2) if read_at is None else read_at
+        if read_at is None:
+            read_at = min(donors.step + _READ_AFTER, trajectories.steps - 2)
     window = one_step(model, trajectories, -1 if read_at is None else read_at, "`read_at`")
     steps = tuple(range(window.start, window.stop))
-    if not (isinstance(positions, str) and positions == "all"):
+    if not is_all(positions):
         steps = window_at(model, trajectories[:, : window.stop + 1], positions).steps
     if steps[0] < window.start:
         raise InputError(f"Step {steps[0]} is outside the window of steps {window.start} to {window.stop - 1}.")
     order = sampling.random_order(trajectories, seed)
-    return Pairs(model, trajectories[order], donor[order], window, steps, Bootstrap(trajectories[order], seed))
+    original = trajectories[order]
+    return Pairs(model, original, donor[order], window, steps, Bootstrap(original, seed))
 
 
 def shuffled(change: Tensor) -> Tensor:

@@ -11,12 +11,13 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from interp_physics import plotting
+from interp_physics.analysis.core.names import picked
 from interp_physics.analysis.core.passes import Pass
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import estimate
 from interp_physics.analysis.core.window import Positions, Sites
 from interp_physics.analysis.intervene.pairs import Donors, Pairs, effects, pair_up, shuffled
-from interp_physics.errors import InputError, Unsupported, unknown
+from interp_physics.errors import InputError, Unsupported
 from interp_physics.models.model import Model
 from interp_physics.models.replay import Replay
 from interp_physics.worlds.trajectories import Trajectories
@@ -40,7 +41,8 @@ class Patching(Result):
         if "position" not in rows:
             return plotting.dots(rows, "site", "effect", "direction", ax=ax, title="Patching", marks=(0, 1))
         # Before twins part, there is nothing to patch.
-        first, parted = rows.direction.iloc[0], rows.position[rows.moved > 0].min()
+        first = rows.direction.iloc[0]
+        parted = rows.position[rows.moved > 0].min()
         rows = rows[~(rows.position < parted - 2)]
         rows = rows[rows.direction == first].rename(columns={"position": "step", "effect": "share of the gap closed"})
         return plotting.heatmap(rows, "site", "step", "share of the gap closed", ax=ax, title=f"Patching {first}")
@@ -58,6 +60,13 @@ def patch_sites(model: Model, sites: Sites, by_head: bool = False) -> list[str]:
         if by_head and model.sites[name].axis("head") is None:
             raise InputError(f"Site {name!r} has no heads. Leave `sites` out to patch those that do.")
     return names
+
+
+def _values(direction: str, own: Tensor, theirs: Tensor) -> Tensor:
+    """What is patched in, from a site's activations in the original run and in the donor's."""
+    if direction == "control":
+        return own + shuffled((theirs - own).nan_to_num())
+    return own if direction == "into donor" else theirs
 
 
 def _patched(pairs: Pairs, one: Pass, run: Replay, unit: Unit, values: Tensor, together: bool) -> Tensor:
@@ -81,27 +90,33 @@ def _patched(pairs: Pairs, one: Pass, run: Replay, unit: Unit, values: Tensor, t
 
 
 def run_patches(pairs: Pairs, names: list[str], by_head: bool, together: bool, directions: Sequence[str]) -> Patching:
-    changes, gaps = defaultdict(list), []
+    changes = defaultdict(list)
+    gaps = []
     for one, other in pairs.passes(names):
         original, donor = (Replay.of(pairs.model, side.inputs, names) for side in (one, other))
         gaps.append(donor.prediction - original.prediction)
         for site in names:
-            own, theirs = original.activations[site], donor.activations[site]
+            own = original.activations[site]
+            theirs = donor.activations[site]
             axis = pairs.model.sites[site].axis("head")
             heads = range(own.shape[axis]) if by_head and axis else [None]
             for direction in directions:
-                run, values, sign = (donor, own, -1) if direction == "into donor" else (original, theirs, 1)
-                if direction == "control":
-                    values = own + shuffled((theirs - own).nan_to_num())
+                run = donor if direction == "into donor" else original
+                sign = -1 if direction == "into donor" else 1
+                values = _values(direction, own, theirs)
                 for head in heads:
                     patched = _patched(pairs, one, run, (site, head), values, together)
                     changes[direction, site, head].append(sign * (patched - run.prediction[:, None]))
 
-    gap, tables = torch.cat(gaps), []
+    gap = torch.cat(gaps)
+    tables = []
     for (direction, site, head), parts in sorted(changes.items(), key=lambda item: directions.index(item[0][0])):
         change = torch.cat(parts)
         columns: dict[str, Any] = {"direction": direction, "site": site}
-        columns |= ({"head": head} if by_head else {}) | ({} if together else {"position": pairs.steps})
+        if by_head:
+            columns["head"] = head
+        if not together:
+            columns["position"] = pairs.steps
         columns |= estimate(effects((change * gap[:, None]).sum(-1), gap, pairs.bootstrap), "effect")
         tables.append(pd.DataFrame({**columns, "moved": pairs.bootstrap.means(change.norm(dim=-1))[0].tolist()}))
     return Patching(pd.concat(tables, ignore_index=True))
@@ -132,8 +147,6 @@ def patch(
     >>> round(float(result.row(direction="into original").effect), 3)
     1.0
     """
-    directions = [directions] if isinstance(directions, str) else list(dict.fromkeys(directions))
-    for direction in set(directions or [""]) - set(DIRECTIONS):
-        raise unknown("direction", direction, DIRECTIONS)
+    directions = picked("direction", directions, DIRECTIONS)
     pairs = pair_up(model, trajectories, donors, read_at, positions, seed)
     return run_patches(pairs, patch_sites(model, sites, by_head), by_head, together, directions)

@@ -158,7 +158,8 @@ def steer(
         seen = read_all(which, fitting, window, names)
         axes: dict[tuple[str, str], dict[str, Tensor]] = defaultdict(dict)
         for name, site in itertools.product(wanted, names):
-            own = axes[name, condition][site] = wanted[name].axes(seen[site])
+            own = wanted[name].axes(seen[site])
+            axes[name, condition][site] = own
             if condition == "trained":
                 axes[name, "random directions"][site] = scrambled(own, rng)
                 found[name, site] = Direction(quantities[name], own, model.sites[site].token_axis)
