@@ -61,8 +61,12 @@ SHAPES = {
     "wide": Shape(2, 6),
     "saturated": Shape(3, 2, gain=3.0),
     "leaky": Shape(3, 3, leak=0.1),
+    "tall": Shape(4, 2),
+    "shallow": Shape(1, 8),
+    "gentle": Shape(3, 2, gain=0.5),
+    "rough": Shape(2, 3, gain=2.0, leak=0.07),
 }
-HELD_OUT = ("deep", "wide", "saturated", "leaky")
+HELD_OUT = ("tall", "shallow", "gentle", "rough")
 """These played no part in building the search."""
 
 
