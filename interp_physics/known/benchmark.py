@@ -116,11 +116,17 @@ def _methods(given: Method | str | Sequence[str] | Mapping[str, Method]) -> Mapp
 
 
 def _cases(part: Part, models: str | Sequence[str] | None) -> list[Case]:
-    known = [case.name for case in cases_of(part)]
-    wanted = [models] if isinstance(models, str) else models
-    for name in set(known if wanted is None else wanted or [""]) - set(known):
-        raise unknown("model", name, known)
-    return [case for case in cases_of(part) if wanted is None or case.name in wanted]
+    cases = cases_of(part)
+    if models is None:
+        return list(cases)
+    wanted = [models] if isinstance(models, str) else list(models)
+    if not wanted:
+        raise InputError("`models` names no model. Leave it out to run them all.")
+    known = [case.name for case in cases]
+    for name in wanted:
+        if name not in known:
+            raise unknown("model", name, known)
+    return [case for case in cases if case.name in wanted]
 
 
 def benchmark(
@@ -143,7 +149,7 @@ def benchmark(
     [0.0, 1.0]
     """
     methods = _methods(method)
-    chosen = list(range(seeds)) if isinstance(seeds, int) else list(seeds)
+    chosen = list(range(seeds)) if isinstance(seeds, int | np.integer) else list(seeds)
     if not chosen:
         raise InputError(f"A benchmark needs at least one seed, got {seeds!r}.")
     rows = []

@@ -11,7 +11,6 @@ from interp_physics.known.kinds import KINDS
 from interp_physics.known.parts import Force, Predictor
 from interp_physics.worlds.trajectories import Trajectories
 
-_TRAINING_STEPS = 1000
 _PLAIN = Code()
 
 
@@ -43,7 +42,7 @@ def coded(code: Code) -> Make:
 
 
 def end_to_end(make: Callable[[Trajectories, int], Predictor]) -> Make:
-    return lambda data, seed: trained.fitted(make(data, seed), data, _TRAINING_STEPS, seed)
+    return lambda data, seed: trained.fitted(make(data, seed), data, trained.STEPS, seed)
 
 
 def apart(code: Code, force: Make = true) -> Make:

@@ -7,6 +7,7 @@ from torch import nn
 
 from interp_physics import seeds
 from interp_physics.analysis.law.uses import USED_BY_VERDICT
+from interp_physics.known.trained import training_set
 from interp_physics.models.adapters.wrapped import wrap
 from interp_physics.models.model import Model
 from interp_physics.worlds.base import World
@@ -16,8 +17,9 @@ Make = Callable[[Trajectories, int], nn.Module]
 """From training trajectories and a seed to a module."""
 
 TRAJECTORIES = 400
-_TRAINING_SET = 300
-_HOLDS, _CARRIES, _EITHER = "+", "!", "?"
+_HOLDS = "+"
+_CARRIES = "!"
+_EITHER = "?"
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class KnownModel:
 @dataclass(frozen=True)
 class Case:
     name: str
+    """It starts with "learned" if the model has trained weights."""
     world: World
     law: str
     marked_sites: str
@@ -57,7 +60,7 @@ class Case:
         return self.name.startswith("learned")
 
     def build(self, seed: int) -> KnownModel:
-        data = self.world.sample(_TRAINING_SET, seeds.derive(seed, "known training"))
+        data = training_set(self.world, seed)
         with seeds.isolated(seeds.derive(seed, "known weights")):
             module = self.make(data, seed)
         marks = {site.lstrip(_HOLDS + _CARRIES + _EITHER): site[0] for site in self.marked_sites.split()}

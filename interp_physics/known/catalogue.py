@@ -28,7 +28,9 @@ _CANTILEVER = worlds.Cantilever()
 _SINKING = worlds.Sinking()
 _FIXED_HARDENING = worlds.HardeningSpring(stiffness=(0.004, 0.004))
 
-_TRUE, _OTHER, _NONE = "true law", "another law", "no law"
+_TRUE = "true law"
+_OTHER = "another law"
+_NONE = "no law"
 _MLP = "velocity force.mlp.0 ?force.mlp.1 ?force.mlp.3 +force"
 _ONE_STEP = "velocity +force"
 _APART = "state +code head"

@@ -5,6 +5,7 @@ has parents and writes a signal of the same size, but only some lead to the outp
 reader also reads every other direction a little, and the norms mix them all, so no edge's effect is exactly zero.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -67,7 +68,7 @@ SHAPES = {
     "rough": Shape(2, 3, gain=2.0, leak=0.07),
 }
 HELD_OUT = ("tall", "shallow", "gentle", "rough")
-"""These played no part in building the search."""
+"""These played no part in building the ranking or the search."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +96,8 @@ def _readers_of(node: str) -> list[str]:
 
 def _wiring(shape: Shape, rng: torch.Generator) -> tuple[list[str], Parents]:
     """Every node, and one or two parents for each reader that the circuit leaves open."""
-    nodes, parents = [EMBEDDING], {}
+    nodes = [EMBEDDING]
+    parents = {}
 
     def drawn(among: list[str], count: int) -> list[str]:
         return [among[index] for index in torch.randperm(len(among), generator=rng)[:count]]
@@ -124,7 +126,7 @@ class _Planter:
         self.shape = shape
         self.rng = seeds.generator(seed, "planted circuit")
         nodes, self.parents = _wiring(shape, self.rng)
-        width = shape.heads * -(-(_WIDTH * len(nodes) + 2) // shape.heads)
+        width = shape.heads * math.ceil((_WIDTH * len(nodes) + 2) / shape.heads)
         config = ModelConfig(context=_WORLD.steps, n_layers=shape.layers, n_heads=shape.heads, d_model=width)
         self.model: Any = Transformer(config.replace(inputs="both"), _WORLD, seed)
         # A norm takes away the direction in which all numbers are equal, so no node gets it.
@@ -158,13 +160,15 @@ class _Planter:
 
     @torch.no_grad()
     def plant(self) -> Transformer:
-        model, gain = self.model, self.shape.gain
+        model = self.model
+        gain = self.shape.gain
         model.W_pos.zero_()
         read = torch.cat([_WORLD.moves(self.sample) / model.step, self.sample], -1)
         self._write(model.embed, [EMBEDDING], read.flatten(0, 1))
         model.embed.bias.add_(self.constant)
         for layer, block in enumerate(model.blocks):
-            heads, mlp = [f"L{layer}H{head}" for head in range(self.shape.heads)], [f"L{layer} MLP"]
+            heads = [f"L{layer}H{head}" for head in range(self.shape.heads)]
+            mlp = [f"L{layer} MLP"]
             stream = self._seen(f"blocks.{layer}.ln1.hook_normalized")
             for enters, linear in {"Q": block.attn.query, "K": block.attn.key, "V": block.attn.value}.items():
                 self._read(linear, [f"{head} {enters}" for head in heads], stream, gain if enters == "Q" else 1.0)

@@ -18,7 +18,8 @@ from interp_physics.worlds.orbits.kepler import KeplerWorld
 
 Kind = Literal["stripes", "places"]
 SITE = "hook_hidden"
-_FEATURES, _WIDTH = 48, 24
+_FEATURES = 48
+_WIDTH = 24
 _FIRING = 0.06
 """The share of the tokens at which each feature is above zero."""
 _FOUND = 0.9

@@ -14,8 +14,6 @@ from interp_physics.models.adapters.wrapped import Wrapped, wrap
 from interp_physics.worlds.base import World
 from interp_physics.worlds.trajectories import Trajectories
 
-_TRAINING_SET = 300
-
 
 def _anywhere(world: World) -> bool:
     return True
@@ -49,9 +47,11 @@ class Kind:
     """Whether the verdict is right in a world."""
 
 
-def _trained(make: Callable[[Trajectories], Predictor], steps: int = 1000) -> Callable[[World, int], nn.Module]:
+def _trained(
+    make: Callable[[Trajectories], Predictor], steps: int = trained.STEPS
+) -> Callable[[World, int], nn.Module]:
     def build(world: World, seed: int) -> nn.Module:
-        trajectories = world.sample(_TRAINING_SET, seeds.derive(seed, "known training"))
+        trajectories = trained.training_set(world, seed)
         with seeds.isolated(seeds.derive(seed, "known weights")):
             module = make(trajectories)
         return trained.fitted(module, trajectories, steps, seed)

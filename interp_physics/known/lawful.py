@@ -144,7 +144,8 @@ class ParameterEstimate(nn.Module):
         self.dt = world.dt
 
     def forward(self, positions: Tensor) -> Tensor:
-        middle, first = delayed(positions), delayed(positions, 2)
+        middle = delayed(positions)
+        first = delayed(positions, 2)
         velocity = (positions - first) / (2 * self.dt)
         without = self.law(middle, velocity, 0.0)
         per_unit = self.law(middle, velocity, 1.0) - without

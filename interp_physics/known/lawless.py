@@ -10,6 +10,8 @@ from interp_physics.known.parts import Predictor, Velocity, delayed
 from interp_physics.worlds.base import World
 from interp_physics.worlds.orbits import two_body
 
+_REGRESSED_MOVES = 4
+
 
 class RecentMoves(nn.Module):
     """The last `count` moves: [trajectory, step, coordinate · count]."""
@@ -49,12 +51,12 @@ def parabola(world: World, points: int) -> Filter:
     return Filter(world, (of_points.cumsum(0) - 1)[:-1].tolist())
 
 
-def autoregression(world: World, seed: int, moves: int = 4) -> Filter:
+def autoregression(world: World, seed: int) -> Filter:
     """The sum of the last moves that best predicts the next, on observations with a hundredth of a bend of noise."""
     positions = world.sample(100, seeds.derive(seed, "autoregression")).positions.double()
     noise = torch.randn(positions.shape, generator=seeds.generator(seed, "autoregression"))
     seen = positions + 0.01 * positions.diff(dim=1, n=2).abs().median() * noise
-    stretches = seen.diff(dim=1).unfold(1, moves + 1, 1).flatten(0, 2)
+    stretches = seen.diff(dim=1).unfold(1, _REGRESSED_MOVES + 1, 1).flatten(0, 2)
     return Filter(world, torch.linalg.lstsq(stretches[:, :-1].flip(1), stretches[:, -1:]).solution[:, 0].tolist())
 
 

@@ -8,9 +8,14 @@ from torch import Tensor, nn
 from interp_physics import seeds
 from interp_physics.known.lawless import RecentMoves
 from interp_physics.known.parts import Predictor
+from interp_physics.worlds.base import World
 from interp_physics.worlds.trajectories import Trajectories
 
-_WIDTH, _BATCH, _SPAN = 48, 128, 5
+_WIDTH = 48
+_BATCH = 128
+_SPAN = 5
+_TRAINING_SET = 300
+STEPS = 1000
 Trained = TypeVar("Trained", bound=Predictor)
 
 
@@ -76,6 +81,10 @@ class LastPointOnly(Predictor):
 
     def move(self, positions: Tensor) -> Tensor:
         return self.mlp((positions - self.scales.centre) / self.scales.spread) * self.scales.move
+
+
+def training_set(world: World, seed: int) -> Trajectories:
+    return world.sample(_TRAINING_SET, seeds.derive(seed, "known training"))
 
 
 def fitted(module: Trained, trajectories: Trajectories, steps: int, seed: int) -> Trained:

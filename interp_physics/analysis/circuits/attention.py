@@ -64,7 +64,8 @@ def attention_stats(
     names = patterns if sites is None else model.site_names(sites)
     if set(names) - set(patterns):
         raise InputError(f"Attention is read from self-attention patterns: {', '.join(patterns)}.")
-    models, parts = with_control(model, seed), defaultdict(list)
+    models = with_control(model, seed)
+    parts = defaultdict(list)
     for whole in passes(model, trajectories, window):
         for condition, which in models.items():
             found = [_measures(replace(one, model=which), names) for one in whole.causal_parts()]

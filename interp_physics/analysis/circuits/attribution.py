@@ -73,14 +73,19 @@ def attribution_patch(
     """
     pairs = pair_up(model, trajectories, donors, read_at, positions, seed)
     names = patch_sites(model, sites)
-    if sites is None and any(model.sites[name].differentiable for name in names):
-        for name in [name for name in names if not model.sites[name].differentiable]:
-            note(f"No gradient reaches {name}, so it is left out.")
-            names.remove(name)
+    reached = [name for name in names if model.sites[name].differentiable]
+    if sites is None and reached:
+        for name in names:
+            if name not in reached:
+                note(f"No gradient reaches {name}, so it is left out.")
+        names = reached
     require_gradients(model, names, "Attribution patching")
-    along, controls, gaps = defaultdict(list), defaultdict(list), []
+    along = defaultdict(list)
+    controls = defaultdict(list)
+    gaps = []
     for one, other in pairs.passes(names):
-        (own, own_seen), (theirs, their_seen) = one.run(read=names), other.run(read=names)
+        own, own_seen = one.run(read=names)
+        theirs, their_seen = other.run(read=names)
         gaps.append((theirs - own)[:, -1])
         gradients = one.gradients(names, partial(_along, gaps[-1]))
         for site in names:
@@ -141,12 +146,14 @@ def attribute(
     order = sampling.random_order(trajectories, seed)
     bootstrap = Bootstrap(trajectories[order], seed)
     model.require("linear read-out", "Direct attribution")
-    models, parts = with_control(model, seed), defaultdict(list)
+    models = with_control(model, seed)
+    parts = defaultdict(list)
     for one in passes(model, trajectories, window):
         for condition, which in models.items():
             parts[condition].append(_contributions(replace(one, model=which)))
 
-    tables, terms = [], {}
+    tables = []
+    terms = {}
     for condition, found in parts.items():
         terms[condition] = {label: torch.cat([part[label] for part in found]) for label in found[0]}
         stack = torch.stack(list(terms[condition].values()), 1).cpu().double()[order]

@@ -59,10 +59,12 @@ def patch_paths(
     model.require("residual graph", "Path patching")
     terms = model.site_names(sites or model.sites_of("enrichment") or model.sites_of("embedding")[:1])
     readers = {term: ResidualGraph(model.sites).readers(term) for term in terms}
-    along, gaps = defaultdict(list), []
+    along = defaultdict(list)
+    gaps = []
     with model.switched_on(model.sites_of("reader")):
         for one, other in pairs.passes(terms):
-            (own, own_terms), (theirs, their_terms) = one.run(read=terms), other.run(read=terms)
+            own, own_terms = one.run(read=terms)
+            theirs, their_terms = other.run(read=terms)
             gaps.append((theirs - own)[:, -1])
             for term in terms:
                 change = torch.zeros_like(own_terms[term])
@@ -76,10 +78,10 @@ def patch_paths(
     rows = []
     for term in terms:
         labels = [*readers[term], "total", "control"]
-        draws = effects(
-            torch.stack([torch.cat(along[term, label]) for label in labels], 1), torch.cat(gaps), pairs.bootstrap
-        )
-        by_path = dict(zip(labels, draws.T, strict=True))
-        by_path = {**dict.fromkeys(labels[:-2]), "rest": draws[:, -2] - draws[:, :-2].sum(1), **by_path}
-        rows += [{"site": term, "path": label, **estimate(d, "effect")} for label, d in by_path.items()]
+        by_pair = torch.stack([torch.cat(along[term, label]) for label in labels], 1)
+        draws = effects(by_pair, torch.cat(gaps), pairs.bootstrap)
+        *singles, total, control = draws.T
+        by_path = dict(zip(readers[term], singles, strict=True))
+        by_path |= {"rest": total - draws[:, :-2].sum(1), "total": total, "control": control}
+        rows += [{"site": term, "path": label, **estimate(found, "effect")} for label, found in by_path.items()]
     return Paths(pd.DataFrame(rows))

@@ -78,16 +78,17 @@ def _other_bases(choosing: _Sample, seed: int) -> dict[str, Dictionary]:
 
 def _best_units(bases: dict[str, Dictionary], choosing: _Sample) -> dict[str, Tensor]:
     """In each basis, the unit that is most correlated with each quantity."""
-    sums: dict[str, Tensor] = defaultdict(lambda: torch.tensor(0.0))
+    means: dict[str, Tensor] = defaultdict(lambda: torch.tensor(0.0))
     for seen, values in choosing:
         for name, basis in bases.items():
             units = basis.like(seen).encode(seen).flatten(0, 1)
-            found = [units.sum(0, keepdim=True), units.square().sum(0, keepdim=True), values.flatten(0, 1).T @ units]
-            sums[name] = sums[name] + torch.cat(found) / choosing.values.shape[:2].numel()
+            sums = [units.sum(0, keepdim=True), units.square().sum(0, keepdim=True), values.flatten(0, 1).T @ units]
+            means[name] = means[name] + torch.cat(sums) / choosing.values.shape[:2].numel()
     best = {}
-    for name, means in sums.items():
-        variance = means[1] - means[0] ** 2
-        best[name] = torch.where(variance > _ROUNDING * variance.max(), means[2:] ** 2 / variance, 0).argmax(1)
+    for name, found in means.items():
+        variance = found[1] - found[0] ** 2
+        covariances = found[2:]
+        best[name] = torch.where(variance > _ROUNDING * variance.max(), covariances**2 / variance, 0).argmax(1)
     return best
 
 
@@ -100,11 +101,14 @@ def _read_off(
     bases: dict[str, Dictionary], best: dict[str, Tensor], scoring: _Sample, active: int, bootstrap: Bootstrap
 ) -> tuple[list[dict], float]:
     """The rows of what each basis rebuilds and of what its best units stand for, and the share of dead features."""
-    misses, moments, spreads, fired = defaultdict(list), defaultdict(list), [], []
+    misses = defaultdict(list)
+    moments = defaultdict(list)
+    spreads = []
+    fired = []
     for seen, values in scoring:
         spreads.append((seen - bases["neurons"].centre).square().mean((1, 2)))
-        for name, basis in bases.items():
-            basis = basis.like(seen)
+        for name, stored in bases.items():
+            basis = stored.like(seen)
             units = basis.encode(seen)
             misses[name].append((basis.decode(_strongest(units, active)) - seen).square().mean((1, 2)))
             chosen = units[..., best[name]]
@@ -158,7 +162,7 @@ def compare_features(
     """
     window = window_at(model, trajectories, positions)
     require(trajectories, 16, "comparing features")
-    with_features(model, dictionary)
+    with_features(model, dictionary)  # refuses one that does not fit, before any work
     fitted_on = dictionary.fitted_on
     if fitted_on.numel() and len(unseen(trajectories, fitted_on, trajectories.steps)) < len(trajectories):
         note("The dictionary was fitted on some of these trajectories, which flatters it.")

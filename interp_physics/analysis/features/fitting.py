@@ -108,8 +108,10 @@ def fit_dictionary(
     """
     window = window_at(model, trajectories, positions)
     site = one_site(model, site)
-    for name, value in {"features": 1 if features is None else features, "active": active, "steps": steps}.items():
-        check_count(name, value, 1)
+    if features is not None:
+        check_count("features", features, 1)
+    check_count("active", active, 1)
+    check_count("steps", steps, 1)
     if find_spec("sae_lens") is None:
         raise missing_extra("Fitting a dictionary", "sae-lens", "dictionaries")
     tokens = _tokens(model, trajectories, window, site, seed)

@@ -72,7 +72,8 @@ def _binned(values: Float[Tensor, "token axis"], bins: int) -> tuple[Int[Tensor,
         return index, ordered[middles]
     # The outer bins also take the few tokens beyond them, which would otherwise set the scale.
     beyond = len(values) // 200
-    low, high = ordered[beyond], ordered[-1 - beyond]
+    low = ordered[beyond]
+    high = ordered[-1 - beyond]
     cells = ((values - low) / (high - low) * bins).nan_to_num().floor().clamp(0, bins - 1).long()
     grid = torch.cartesian_prod(torch.arange(bins), torch.arange(bins))
     return cells[:, 0] * bins + cells[:, 1], low + (grid + 0.5) / bins * (high - low)
