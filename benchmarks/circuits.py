@@ -17,7 +17,7 @@ def spread(values):
 
 
 def planted_circuits():
-    """The donors are other orbits. The circuit search ranks on 64 pairs, and so do the other two rankings."""
+    """The donors are other orbits. The circuit search ranks on 64 pairs, and so do the other rankings."""
     for shape in SHAPES:
         runs = []
         for seed in SEEDS:
@@ -26,13 +26,17 @@ def planted_circuits():
             circuit = ip.find_circuit(known.model, own, donors=donors)
             ranked = circuit.ranking.table
             plain = ip.attribute_edges(known.model, own[:PAIRS], donors=donors[:PAIRS], points=1, exact=len(ranked))
+            lasted = range(len(ranked), 0, -1)
             runs.append(
                 {
                     "planted": len(known.edges),
                     "AUROC": known.auroc(ranked),
+                    "AUROC, effect": known.auroc(ranked, "effect"),
                     "AUROC, 1 point": known.auroc(plain.table),
                     "AUROC, exact patches": known.auroc(plain.table, "exact"),
+                    "AUROC, pruning": known.auroc(circuit.kept(len(ranked)).assign(lasted=lasted), "lasted"),
                     "area": circuit.area,
+                    "area, strongest": circuit.areas.area["strongest"],
                     "area, random": circuit.areas.area["random"],
                 }
             )

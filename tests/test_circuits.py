@@ -11,7 +11,10 @@ from tables import assert_sound_intervals
 
 import interp_physics as ip
 from interp_physics import plotting
+from interp_physics.analysis.circuits.edges import edge_search
 from interp_physics.analysis.circuits.faithfulness import area_from_one
+from interp_physics.analysis.circuits.pruning import next_patches
+from interp_physics.analysis.intervene.pairs import pair_up
 
 WORLD = ip.world(steps=7, random_phase=True)
 ORBITS = WORLD.sample(32)
@@ -95,12 +98,44 @@ def test_with_enough_points_the_edges_from_the_embedding_carry_the_whole_gap():
     assert abs(totals[1] - 1) < 0.05 < abs(totals[0] - 1)
 
 
+def test_in_the_strength_no_token_cancels_another():
+    model = native()
+    table = ip.attribute_edges(model, OWN, donors=DONORS, points=1, exact=0).table
+    own, theirs = (cache["hook_embed"] for cache in caches(model))
+    x, donor = (side.observations[:, :-1] for side in (OWN, DONORS))
+    gap = (model(donor) - model(x))[:, -1].detach()
+    model.set_use_split_qkv_input(True)
+    nudge = torch.zeros(*own.shape[:2], 2, 8, requires_grad=True)
+    with torch.enable_grad():
+        nudged = model.run_with_hooks(x, fwd_hooks=[("blocks.0.hook_k_input", lambda seen, hook: seen + nudge)])
+        (gradient,) = torch.autograd.grad((nudged[:, -1] * gap).sum(), nudge)
+    by_token = (gradient[:, :, 0] * (theirs - own).detach()).sum(-1) / gap.square().sum()
+    row = table.query("reader == 'L0H0' and enters == 'K'").iloc[0]
+    assert row.strength == pytest.approx(float(by_token.abs().sum()), rel=1e-3)
+    assert row.strength > 1.1 * by_token.sum(1).abs().sum()
+
+
+@pytest.mark.parametrize("name", ["native", "gpt2"])
+@torch.no_grad()
+def test_among_other_patches_an_edges_slope_is_that_of_a_small_patch(name):
+    pairs = pair_up(MODELS[name]().double(), OWN, DONORS, None, "all", 0)
+    with edge_search(pairs) as search:
+        table = search.edges.table
+        patched = torch.rand(len(table), generator=torch.Generator().manual_seed(0)) < 0.4
+        lost, effects, _ = next_patches(search, pairs, patched)
+        (run,) = search.runs(pairs)
+        for edge in table.index[table.reader == "L0 MLP"]:
+            further = patched.double() + 1e-6 * (torch.arange(len(table)) == edge)
+            closed = run.along(search.patching(run, further[None])).sum() / run.gap.square().sum()
+            assert float(effects[edge]) == pytest.approx(float(closed - lost) / 1e-6, rel=1e-3)
+
+
 def test_what_goes_round_the_stream_is_no_part_of_the_gap():
     shifted = dataclasses.replace(ORBITS, observations=ORBITS.observations + 0.5)
     found = ip.find_circuit(native(residual_output=True), ORBITS, donors=shifted, points=1)
     ends = found.table[found.table.share.isin([0.001, 1])]
-    assert ends.faithfulness.tolist() == pytest.approx([0, 1, 0, 1], abs=1e-4)
-    assert ends.error.tolist() == pytest.approx([1, 0, 1, 0], abs=1e-4)
+    assert ends.faithfulness.tolist() == pytest.approx([0, 1] * 3, abs=1e-4)
+    assert ends.error.tolist() == pytest.approx([1, 0] * 3, abs=1e-4)
     with pytest.raises(ip.Unsupported, match="change no prediction"):
         ip.find_circuit(native(), ORBITS, donors=ORBITS)
 
@@ -116,7 +151,8 @@ def test_a_planted_circuit_is_found_and_random_ones_are_not_faithful(shape):
     orbits = known.model.world.sample(64)
     found = ip.find_circuit(known.model, orbits[:32], donors=orbits[32:])
     assert known.auroc(found.ranking.table) > 0.95
-    assert all(known.planted(found.ranking.top(4)))
+    assert all(known.planted(found.ranking.top(4))) and all(known.planted(found.kept(4)))
+    assert sorted(found.order) == list(found.ranking.table.index)
     assert found.areas.high["found"] < 0.2 and found.areas.low["random"] > 0.4
     assert_sound_intervals(found.table)
     ax = found.draw(plotting.figure()[1][0])

@@ -17,6 +17,7 @@ from interp_physics.models.sites import EMBEDDING_ROLES
 
 Parts = Float[Tensor, "trajectory part token *feature"]
 """Something of the stream's shape for each head of a layer. What has no heads is one part."""
+PartsByToken = Float[Tensor, "trajectory token part *feature"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,13 +56,8 @@ class Reader:
         by_head = change(self).movedim(1, self.head_axis)
         if self.project is None:
             return seen + by_head
-        stream = kept[self.stream].detach().unsqueeze(self.head_axis)
+        stream = kept[self.stream].unsqueeze(self.head_axis)
         return seen + (self.project(stream + by_head) - self.project(stream))
-
-
-def _keep(kept: dict[str, Tensor], site: str, seen: Tensor) -> Tensor:
-    kept[site] = seen
-    return seen
 
 
 def _head_names(layer: int | None, count: int, heads: int) -> list[str]:
@@ -140,7 +136,8 @@ class Edges:
             return Reader(site, self._placed([self._in_stream("output", site)], site), "", writers)
         term = graph.written_by(site)
         enters = spec.label if len(self._readers_for(term)) > 1 else ""
-        entry, project = site, None
+        entry = site
+        project = None
         if spec.axis("head") is None and (projection := graph.projection(site)):
             project = self._model.head_reads(projection)
             entry = site if project is None else projection
@@ -154,11 +151,20 @@ class Edges:
     def __len__(self) -> int:
         return len(self.table)
 
-    def showing(self, change: Callable[[Reader], Parts]) -> Edits:
-        """Edits by which each reader sees the stream with its own `change` added."""
+    def _showing(self, change: Callable[[Reader], Parts], held: Callable[[Tensor], Tensor]) -> Edits:
+        """Edits by which each reader sees the stream with its own `change` added. Projections get it as `held`."""
         kept: dict[str, Tensor] = {}
-        edits = {reader.stream: partial(_keep, kept, reader.stream) for reader in self.readers if reader.stream}
+
+        def keep(site: str, seen: Tensor) -> Tensor:
+            kept[site] = held(seen)
+            return seen
+
+        edits = {reader.stream: partial(keep, reader.stream) for reader in self.readers if reader.stream}
         return edits | {reader.site: partial(reader.shown, change, kept) for reader in self.readers}
+
+    def nudging(self, nudges: Mapping[Reader, PartsByToken]) -> Edits:
+        """Edits that add these zeros. A reader's two projections then cancel, so the stream needs no gradient."""
+        return self._showing(lambda reader: nudges[reader].transpose(1, 2), Tensor.detach)
 
     def patching(self, patched: Float[Tensor, "#trajectory edge"], donor: Mapping[str, Tensor]) -> Edits:
         """Edits by which the edges marked 1 carry what the donor's run wrote. The others carry what this run writes,
@@ -180,15 +186,15 @@ class Edges:
             )
             return sum(terms, next(terms)).unflatten(2, shape)
 
-        return {**self.showing(change), **{writer.site: partial(compare, writer) for writer in self.writers}}
+        comparing = {writer.site: partial(compare, writer) for writer in self.writers}
+        return {**self._showing(change, lambda stream: stream), **comparing}
 
     def products(
-        self, gradients: Mapping[Reader, Parts], changes: Mapping[Writer, Parts]
-    ) -> Float[Tensor, "trajectory edge"]:
-        """For each edge, the change of what its writer writes, dotted with the gradient at its reader."""
-        blocks = [
-            (gradients[reader].flatten(2) @ changes[writer].flatten(2).mT).flatten(1)
-            for reader in self.readers
-            for writer in reader.writers
-        ]
-        return torch.cat(blocks, 1)
+        self, gradients: Mapping[Reader, PartsByToken], changes: Mapping[Writer, PartsByToken]
+    ) -> list[Float[Tensor, "trajectory token edge"]]:
+        """For each edge, the change of what its writer writes, dotted with the gradient at its reader. In blocks."""
+        blocks = []
+        for reader in self.readers:
+            gradient = gradients[reader].flatten(3).contiguous()
+            blocks += [(gradient @ changes[writer].flatten(3).mT).flatten(2) for writer in reader.writers]
+        return blocks

@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp_physics.analysis.core.passes import Gradients, Key, Pass
+from interp_physics.analysis.core.passes import FEWEST_ROWS, Gradients, Key, Pass
 from interp_physics.analysis.core.statistics import Bootstrap
 from interp_physics.analysis.intervene.pairs import Pairs, effects
 from interp_physics.errors import InputError, Unsupported
@@ -21,7 +21,6 @@ from interp_physics.worlds import sampling
 
 POINTS = 5
 """At how many points between two runs the gradient is taken."""
-_FEWEST_ROWS = 4
 
 
 def check_count(name: str, value: int, least: int) -> None:
@@ -73,20 +72,19 @@ class Contrast:
         """The change of the prediction, dotted with the gap."""
         return (self.moved(edits) * self.gap).sum(-1)
 
-    def gradients(self, nudges: Mapping[Key, Tensor], edits: Edits, points: int) -> Gradients[Key]:
-        """The mean gradient of `along` for the `nudges`, zeros that the edits add, on the straight way from this
-        run's embeddings to the donor's. The first point is this run."""
-        totals: dict[Key, Tensor] = {}
-        for point in range(points):
-            on_the_way = dict(edits)
-            for site in _sources(self.one.model) if point else ():
+    def gradients(self, nudges: Mapping[Key, Tensor], edits: Edits) -> Gradients[Key]:
+        """The gradient of `along` for the `nudges`, which are zeros that the edits add."""
+        return self.one.gradients_for(nudges, edits, lambda predictions: predictions[:, -1] * self.gap)
+
+    def on_the_way(self, edits: Edits, points: int) -> Iterator[Edits]:
+        """The edits at each point of the straight way from this run's embeddings to the donor's, from this run on."""
+        yield edits
+        for point in range(1, points):
+            moved = dict(edits)
+            for site in _sources(self.one.model):
                 target = self.own[site].lerp(self.theirs[site], point / points)
-                on_the_way[site] = partial(_moved, target, edits.get(site))  # type: ignore[arg-type]
-            found = self.one.gradients_for(nudges, on_the_way, lambda predictions: predictions[:, -1] * self.gap)
-            for key, gradient in found.scaled.items():
-                totals[key] = totals[key] + gradient if key in totals else gradient
-        # The objective is linear, so every point has the same unit.
-        return Gradients(totals, found.unit / points)
+                moved[site] = partial(_moved, target, edits.get(site))  # type: ignore[arg-type]
+            yield moved
 
 
 def stream_end(model: Model) -> str | None:
@@ -96,9 +94,10 @@ def stream_end(model: Model) -> str | None:
 
 def contrasts(pairs: Pairs, sites: Sequence[str], through: str | None, most_rows: int = 2**30) -> Iterator[Contrast]:
     count = len(pairs.original)
-    parts = max(1, count // max(_FEWEST_ROWS, most_rows))
+    parts = max(1, count // max(FEWEST_ROWS, most_rows))
     for part in range(parts):
-        start, stop = count * part // parts, count * (part + 1) // parts
+        start = count * part // parts
+        stop = count * (part + 1) // parts
         some = replace(pairs, original=pairs.original[start:stop], donor=pairs.donor[start:stop])
         for one, other in some.passes([*sites, *_sources(pairs.model)]):
             yield Contrast.of(one, other, slice(start + one.rows.start, start + one.rows.stop), sites, through)

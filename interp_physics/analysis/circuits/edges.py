@@ -12,10 +12,10 @@ from torch import Tensor
 
 from interp_physics import memory
 from interp_physics.analysis.circuits.contrast import POINTS, Contrast, check_count, contrasts, stream_end
-from interp_physics.analysis.circuits.ranking import EXACT, Ranking, checked, estimated
+from interp_physics.analysis.circuits.ranking import EXACT, Linearised, Ranking, checked, estimated
 from interp_physics.analysis.core.passes import passes, require_gradients
 from interp_physics.analysis.core.result import analysis
-from interp_physics.analysis.intervene.pairs import Donors, Pairs, pair_up, shuffled
+from interp_physics.analysis.intervene.pairs import Donors, Pairs, pair_up
 from interp_physics.models.edges import Edges
 from interp_physics.models.model import Edits, Model
 from interp_physics.plotting.circuits import circuit
@@ -39,8 +39,7 @@ class EdgeAttribution(Ranking):
         return (rows.writer + " → " + rows.reader + " " + rows.enters).str.strip()
 
     def draw(self, ax: Axes | None = None, count: int = DRAWN) -> Axes:
-        """The largest edges as a graph, from the embedding at the bottom to the output at the top."""
-        check_count("count", count, 1)
+        """The strongest edges as a graph, from the embedding at the bottom to the output at the top."""
         rows = self.top(count)
         return circuit(rows, self.depths, ax=ax, title=f"The {len(rows)} strongest edges of {len(self.table):,}")
 
@@ -56,11 +55,12 @@ class EdgeSearch:
         self.end = stream_end(model)
         require_gradients(model, [reader.site for reader in self.edges.readers], "Edge attribution")
         # Each node has a tensor of the stream's size: a change for a writer, and a gradient for a reader.
-        terms = [name for name, spec in model.sites.items() if spec.writes]
-        stream = max(seen.numel() for seen in first.activations(terms).values())
+        # Each edge has a number for each token.
+        terms = first.activations([name for name, spec in model.sites.items() if spec.writes]).values()
         nodes = [writer.nodes for writer in self.edges.writers] + [reader.nodes for reader in self.edges.readers]
-        numbers = stream * sum(map(len, nodes))
-        memory.require(64 * numbers + 32 * len(self.edges) * len(pairs.original), "Edge attribution", model.device)
+        numbers = max(seen.numel() for seen in terms) * sum(map(len, nodes))
+        numbers += max(seen.shape[1] for seen in terms) * len(self.edges)
+        memory.require(64 * numbers + 64 * len(self.edges) * len(pairs.original), "Edge attribution", model.device)
         self.rows = _NUMBERS_AT_ONCE * (1 if model.device.type == "cpu" else _GPU_FACTOR) // numbers
 
     def runs(self, pairs: Pairs) -> Iterator[Contrast]:
@@ -69,25 +69,23 @@ class EdgeSearch:
     def patching(self, run: Contrast, patched: Float[Tensor, "#trajectory edge"]) -> Edits:
         return self.edges.patching(patched.to(run.one.model.device, run.one.model.dtype), run.theirs)
 
-    def _products(self, run: Contrast, points: int) -> tuple[Tensor, Tensor]:
-        edges = self.edges
-        changes = {writer: writer.written(run.change(writer.site)) for writer in edges.writers}
+    def _linearised(self, run: Contrast) -> Linearised:
+        changes = {
+            writer: writer.written(run.change(writer.site)).transpose(1, 2).contiguous()
+            for writer in self.edges.writers
+        }
         nudges = {}
-        for reader in edges.readers:
+        for reader in self.edges.readers:
             like = changes[reader.writers[0]]
-            nudges[reader] = like.new_zeros(()).expand(len(like), len(reader.nodes), *like.shape[2:]).requires_grad_()
-        gradients = run.gradients(nudges, edges.showing(nudges.__getitem__), points)
-        scaled = {reader: gradient.contiguous() for reader, gradient in gradients.scaled.items()}
-        others = {writer: shuffled(change) for writer, change in changes.items()}
-        found = edges.products(scaled, changes).double() * gradients.unit
-        control = edges.products(scaled, others).double() * gradients.unit
-        return found, control
+            shape = (*like.shape[:2], len(reader.nodes), *like.shape[3:])
+            nudges[reader] = like.new_zeros(()).expand(shape).requires_grad_()
+        return Linearised(nudges, self.edges.nudging(nudges), changes, self.edges.products)
 
     def rank(self, pairs: Pairs, points: int, exact: int) -> EdgeAttribution:
         def alone(run: Contrast, edge: int) -> Edits:
             return self.patching(run, (torch.arange(len(self.edges)) == edge)[None])
 
-        table = self.edges.table.assign(**estimated(pairs, self.runs(pairs), lambda run: self._products(run, points)))
+        table = self.edges.table.assign(**estimated(pairs, self.runs(pairs), self._linearised, points))
         return EdgeAttribution(checked(table, exact, pairs, self.runs(pairs), alone), self.edges.depths)
 
 
@@ -115,7 +113,7 @@ def attribute_edges(
 
     An edge leads from the embedding, a head or an MLP to a later head's Q, K or V, a later MLP, or the output. The
     change of what its writer writes, at all steps, is multiplied by the mean gradient at its reader over so many
-    `points` between the two runs; 1 is plain edge attribution. The `exact` largest are also patched, one at a time.
+    `points` between the two runs; 1 is plain edge attribution. The `exact` strongest are also patched, one at a time.
     Donors are as in `patch`.
 
     >>> import interp_physics as ip

@@ -1,21 +1,23 @@
 """Attribution to single heads, neurons and dictionary features."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import einops
 import pandas as pd
 import torch
 from torch import Tensor
 
 from interp_physics.analysis.circuits.contrast import POINTS, Contrast, check_count, contrasts, stream_end
-from interp_physics.analysis.circuits.ranking import EXACT, Ranking, checked, estimated
+from interp_physics.analysis.circuits.ranking import EXACT, ByToken, Linearised, Ranking, checked, estimated
 from interp_physics.analysis.core.passes import require_gradients
 from interp_physics.analysis.core.result import analysis
-from interp_physics.analysis.core.single_units import by_unit, unit_mask, unit_sites
+from interp_physics.analysis.core.single_units import unit_mask, unit_sites
 from interp_physics.analysis.core.window import Sites
-from interp_physics.analysis.intervene.pairs import Donors, Pairs, pair_up, shuffled
+from interp_physics.analysis.intervene.pairs import Donors, Pairs, pair_up
 from interp_physics.models.model import Edits, Model
+from interp_physics.models.sites import SiteSpec
 from interp_physics.worlds.trajectories import Trajectories
 
 
@@ -33,22 +35,24 @@ def patching_units(run: Contrast, site: str, units: Sequence[int]) -> Edits:
     return {site: lambda seen: seen.lerp(run.theirs[site], mask)}
 
 
+def _by_unit(spec: SiteSpec, values: Tensor) -> ByToken:
+    return einops.reduce(values.movedim(spec.unit_axis, 2), "b token unit ... -> b token unit", "sum")
+
+
 def rank_units(pairs: Pairs, sites: list[str], through: str | None, points: int) -> pd.DataFrame:
     specs = pairs.model.sites
     counts: dict[str, int] = {}
 
-    def products(run: Contrast) -> tuple[Tensor, Tensor]:
+    def products(gradients: Mapping[str, Tensor], changes: Mapping[str, Tensor]) -> list[ByToken]:
+        return [_by_unit(specs[site], gradients[site] * changes[site]) for site in sites]
+
+    def linearised(run: Contrast) -> Linearised:
+        counts.update({site: run.own[site].shape[specs[site].unit_axis] for site in sites})
         nudges = {site: torch.zeros_like(run.own[site], requires_grad=True) for site in sites}
         edits = {site: partial(torch.add, other=nudge) for site, nudge in nudges.items()}
-        gradients = run.gradients(nudges, edits, points)
-        found, controls = [], []
-        for site, gradient in gradients.scaled.items():
-            found.append(by_unit(specs[site], gradient * run.change(site)))
-            controls.append(by_unit(specs[site], gradient * shuffled(run.change(site))))
-            counts[site] = found[-1].shape[1]
-        return torch.cat(found, 1) * gradients.unit, torch.cat(controls, 1) * gradients.unit
+        return Linearised(nudges, edits, {site: run.change(site) for site in sites}, products)
 
-    columns = estimated(pairs, contrasts(pairs, sites, through), products)
+    columns = estimated(pairs, contrasts(pairs, sites, through), linearised, points)
     units = [(site, unit) for site in sites for unit in range(counts[site])]
     return pd.DataFrame(units, columns=["site", "unit"]).assign(**columns)
 
@@ -68,7 +72,7 @@ def attribute_units(
     """Estimate how much of the gap to the donor's prediction goes through each head, neuron or feature.
 
     By default the `sites` are every layer's heads and neurons, and any dictionary's features. A unit's change, at all
-    steps, is multiplied by its mean gradient over so many `points` between the two runs. The `exact` largest are also
+    steps, is multiplied by its mean gradient over so many `points` between the two runs. The `exact` strongest are also
     patched, one at a time. Donors are as in `patch`.
 
     >>> import interp_physics as ip

@@ -19,7 +19,7 @@ from interp_physics.models.pass_size import gathered
 from interp_physics.models.skipping import BlockOutputs
 from interp_physics.worlds.trajectories import Trajectories
 
-_FEWEST_ROWS = 4
+FEWEST_ROWS = 4
 """Controls pair the rows of a pass with one another."""
 
 Key = TypeVar("Key")
@@ -174,7 +174,7 @@ def require_gradients(model: Model, sites: Sequence[str], work: str) -> None:
 def passes(model: Model, trajectories: Trajectories, window: Window, sites: Sequence[str] = ()) -> Iterator[Pass]:
     """Passes of near-equal size, none of a single row unless that is all. `sites` are those to be hooked."""
     count = len(trajectories)
-    parts = -(-count // max(_FEWEST_ROWS, model.rows_in_a_pass(window.stop - window.start)))
+    parts = -(-count // max(FEWEST_ROWS, model.rows_in_a_pass(window.stop - window.start)))
     for part in range(parts):
         rows = slice(count * part // parts, count * (part + 1) // parts)
         inputs = model.encode(trajectories[rows, window.start : window.stop], sites)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from interp_physics.analysis.core.window import Sites, refuse_scores
@@ -53,8 +52,3 @@ def unit_mask(spec: SiteSpec, seen: Tensor, units: Sequence[int]) -> Tensor:
     mask = seen.new_zeros(seen.shape[spec.unit_axis])
     mask[list(units)] = 1
     return mask.view(-1, *[1] * (seen.ndim - 1 - spec.unit_axis))
-
-
-def by_unit(spec: SiteSpec, values: Tensor) -> Tensor:
-    """The sum over tokens and all else, as [trajectory, unit]."""
-    return values.movedim(spec.unit_axis, 1).flatten(2).sum(2, dtype=torch.float64)
