@@ -29,6 +29,7 @@ if experiment.trains:
     experiment.sweep("self_taught")
 STEP = 31
 SHIFT = 0.2
+COLUMNS = ("measure", "at", "value", "low", "high")
 # Orbits without close passes, whose few large changes would set every mean.
 world = ip.world("kepler", eccentricity=(0, 0.6), semi_major_axis=(0.8, 2), random_phase=True, noise=0.0)
 fitting, orbits = (world.sample(experiment.size(512, 48), seed)[:, : STEP + 2] for seed in (16, 17))
@@ -122,7 +123,7 @@ def measured():
         found = ip.find_circuit(model, kicked, donors=donors)
         rows, neuron = units(model)
         rows = [*edges(found), *least_area(model, found), *computed(model), *rows]
-        table = pd.DataFrame(rows, columns=["measure", "at", "value", "low", "high"])
+        table = pd.DataFrame([dict(zip(COLUMNS, row, strict=False)) for row in rows])
         scores.append(table.assign(run=run.label, seed=run.seed))
         if not pictures:
             top = found.kept(20)
