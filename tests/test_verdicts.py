@@ -125,7 +125,7 @@ def test_a_users_method_is_scored():
         ({"method": "probe"}, "Unknown method 'probe'"),
         ({"part": "test"}, "Unknown part 'test'"),
         ({"models": "late"}, "Unknown model 'late'"),
-        ({"models": []}, "names no model"),
+        ({"models": []}, "No model was picked"),
         ({"seeds": 0}, "at least one seed"),
     ],
 )

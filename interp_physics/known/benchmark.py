@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 
 from interp_physics import plotting
 from interp_physics.analysis.bars import INCONCLUSIVE, NO, NOT_FOUND, NOT_RUN, UNDEFINED, YES
+from interp_physics.analysis.core.names import listed, picked
 from interp_physics.analysis.core.result import Result
 from interp_physics.errors import InputError, Unsupported, unknown
 from interp_physics.known.cases import Case, KnownModel
@@ -73,7 +74,7 @@ def _as_answer(given: Any) -> Answer:
         used = YES if used else NO
     if not isinstance(used, str) or used not in (*_ANSWERS, NOT_FOUND, NOT_RUN, UNDEFINED):
         raise InputError(f'A method must answer "yes", "no", "inconclusive", True or False, got {used!r}.')
-    return Answer(used if used in _ANSWERS else INCONCLUSIVE, [sites] if isinstance(sites, str) else list(sites), law)
+    return Answer(used if used in _ANSWERS else INCONCLUSIVE, listed(sites), law)
 
 
 def _scored(method: Method, known: KnownModel) -> dict[str, Any]:
@@ -106,26 +107,16 @@ def _methods(given: Method | str | Sequence[str] | Mapping[str, Method]) -> Mapp
         return {getattr(given, "__name__", "method"): given}
     if isinstance(given, Mapping) and given and all(map(callable, given.values())):
         return given
-    names = [given] if isinstance(given, str) else given
-    if not isinstance(names, list | tuple) or not names:
+    if not isinstance(given, str | list | tuple):
         raise InputError("A method is a function of a model and trajectories, or the name of one of ours.")
-    for name in names:
-        if not isinstance(name, str) or name not in METHODS:
-            raise unknown("method", name, METHODS)
-    return {name: METHODS[name] for name in names}
+    return {name: METHODS[name] for name in picked("method", given, METHODS)}
 
 
 def _cases(part: Part, models: str | Sequence[str] | None) -> list[Case]:
     cases = cases_of(part)
     if models is None:
         return list(cases)
-    wanted = [models] if isinstance(models, str) else list(models)
-    if not wanted:
-        raise InputError("`models` names no model. Leave it out to run them all.")
-    known = [case.name for case in cases]
-    for name in wanted:
-        if name not in known:
-            raise unknown("model", name, known)
+    wanted = picked("model", models, listed(case.name for case in cases))
     return [case for case in cases if case.name in wanted]
 
 

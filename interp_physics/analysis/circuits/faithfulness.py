@@ -63,7 +63,7 @@ class Circuit(Result):
         return self.kept(self.size)
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        names = {name: f"{name} (area {area:.3f})" for name, area in self.areas.area.items()}
+        names = {name: f"{name} (area from 1: {area:.3f})" for name, area in self.areas.area.items()}
         rows = self.table.replace({"condition": names}).assign(share=100 * self.table.share)
         axes = {"xscale": "log", "xlabel": "edges kept (%)", "ylabel": "faithfulness"}
         ax = plotting.lines(rows, "share", "faithfulness", "condition", ax=ax, title="Faithfulness", **axes)

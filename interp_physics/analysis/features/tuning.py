@@ -11,6 +11,7 @@ from torch import Tensor
 
 from interp_physics import memory, plotting
 from interp_physics.analysis.circuits.contrast import check_count
+from interp_physics.analysis.core.names import listed
 from interp_physics.analysis.core.passes import passes
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.single_units import checked_units
@@ -53,7 +54,7 @@ def _quantities(trajectories: Trajectories, against: str | Sequence[str] | None)
         names = world.position_names[:2]
         return names, world.positions(world.observe(trajectories.state))[..., :2].cpu().double()
     names = []
-    for name in [against] if isinstance(against, str) else against:
+    for name in listed(against):
         is_single = name in trajectories[:1].quantities
         names += [name] if is_single else quantities_of(trajectories, name)
     if len(names) not in (1, 2):
