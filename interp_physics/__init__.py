@@ -31,7 +31,7 @@ _EXPORTS = {
     "models.forecasts": ["Forecast", "Binned", "Bins", "Quantiles"],
     "models.taps": ["Tap", "tapped"],
     "models.planted": ["planted"],
-    "models.adapters.wrapped": ["wrap"],
+    "models.adapters.wrap": ["wrap"],
     "models.adapters.nanogpt": ["from_nanogpt"],
     "training.recipe": ["recipe"],
     "training.pretrain": ["pretrain_gnn"],

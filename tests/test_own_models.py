@@ -174,6 +174,48 @@ def test_the_control_of_an_imported_nanogpt_is_unscaled_as_it_is(tmp_path):
     assert ip.load(tmp_path / "ours").untrained()(torch.full((1, 4, 1), 300.0)).abs().max() < 10
 
 
+class Swing(ip.System):
+    coordinates = ("theta",)
+    angles = ("theta",)
+    steps: int = 12
+
+    def start(self, draw):
+        return {"theta": draw(-1, 1), "velocity_theta": 0}
+
+    def acceleration(self, q):
+        return [-q["theta"].sin()]
+
+
+def test_a_nanogpt_and_its_control_read_an_angle_without_its_sine_and_cosine():
+    world = Swing()
+    weights = nanogpt_weights(world, True)
+    model = ip.from_nanogpt(weights, world, n_heads=3, activation="gelu", trained_at="last")
+    x = torch.linspace(-3, 3, 8).view(2, 4, 1)
+    assert_close(model(x), nanogpt_forward(weights, x, F.gelu), atol=1e-4, rtol=1e-4)
+    assert model.untrained().W_E.any(1).tolist() == [True, False, False]
+
+
+@pytest.mark.parametrize("edges", [(4.0, -4.0), (torch.zeros(3), torch.ones(3))])
+def test_bins_with_impossible_edges_are_refused(edges):
+    with pytest.raises(ip.InputError, match="a low edge below a high edge"):
+        ip.wrap(nn.Linear(2, 16), WORLD, bins=ip.Bins(*edges, 8))
+
+
+def test_a_model_is_saved_where_a_path_from_home_is_loaded(build, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    model = build()
+    ip.save(model, "~/mine")
+    assert_close(ip.load("~/mine").state_dict(), model.state_dict())
+
+
+def test_a_rollout_returns_none_of_the_later_observations_that_it_is_given(build, x):
+    model = build()
+    assert_close(model.rollout(x[:, :4], 3, later=x[:, 4:]), model.rollout(x[:, :4], 3))
+    with pytest.raises(ip.InputError, match=r"each generated step, \(5, 3, 2\), got \(5, 2, 2\)"):
+        model.rollout(x[:, :4], 3, later=x[:, 4:6])
+
+
 def as_nanogpt(model):
     ours = model.state_dict()
     names = {"ln_f": "ln_final", "read_in": "embed", "read_out": "unembed"}

@@ -52,9 +52,24 @@ def test_a_backbone_recomputes_only_some_tokens_at_every_site(name, kernel):
 @pytest.mark.parametrize("width", [1, 12])
 @torch.no_grad()
 def test_branches_may_be_shared_out_among_passes_in_any_way(build, width, monkeypatch):
-    monkeypatch.setattr(branching, "_WIDEST", width)
+    monkeypatch.setattr(branching.BranchingReplay, "widest", width)
     model = build(WORLD, context=10, n_layers=4, n_heads=2, position_encoding="relative")
     assert_branches_match_plain_hooks(model, model.sites_of("MLP output", "key")[2:])
+
+
+@pytest.mark.parametrize("name", ["gpt2", "llama"])
+def test_many_branches_in_one_pass_give_the_values_and_gradients_of_whole_passes(name):
+    world = ip.world(steps=21)
+    model = ip.wrap(around(name, 3), world)
+    inputs = model.encode(world.sample(2)[:, :-1])
+    site = "blocks.0.hook_mlp_out"
+    spans = [range(position, position + 1) for position in range(20)]
+    found = []
+    for replay in (ip.Replay.of(model, inputs, [site]), ip.Replay(model, inputs, [site])):
+        values = (5 * replay.activations[site].roll(1, 0)).requires_grad_()
+        predictions = replay.branches(site, spans, values)
+        found.append((predictions, *torch.autograd.grad(predictions.sum(), values)))
+    assert_close(*found, atol=1e-5, rtol=1e-4)
 
 
 def _from_an_inner_layer(module, x):
@@ -208,6 +223,22 @@ def test_a_backbones_faster_kernels_change_only_the_rounding_and_are_not_left_on
     found, _ = model.run(model.checked(x.repeat(3, 1, 1)).asking(range(9)))
     assert_close(found.mean[:900], module(x), atol=1e-5, rtol=1e-5)
     assert not any("forward" in vars(layer) for layer in module.modules())
+
+
+@torch.no_grad()
+def test_a_large_pass_skips_no_hook_inside_an_mlp():
+    module = around("gpt2", 1)
+    model = ip.wrap(module, WORLD, ["body.h.0.mlp.c_fc"])
+    x = torch.ones(600, 9, 2)
+    assert "body.h.0.mlp.c_fc" in model.run_with_cache(x, names_filter="body.h.0.mlp.c_fc")[1]
+    module.body.h[0].mlp.act.register_forward_hook(lambda _, __, out: -out)
+    assert_close(model(x), module(x), atol=1e-5, rtol=1e-5)
+
+
+def test_a_backbones_size_does_not_depend_on_which_kernels_a_trial_takes(monkeypatch):
+    plain = ip.wrap(around("gpt2", 1), WORLD).size
+    monkeypatch.setattr("interp_physics.models.kernels._FEWEST_NUMBERS", 2 * 9 * 64)
+    assert ip.wrap(around("gpt2", 1), WORLD).size == plain
 
 
 class Hungry(ip.Model):

@@ -8,7 +8,7 @@ from torch import nn
 from interp_physics import seeds
 from interp_physics.analysis.law.uses import USED_BY_VERDICT
 from interp_physics.known.trained import training_set
-from interp_physics.models.adapters.wrapped import wrap
+from interp_physics.models.adapters.wrap import wrap
 from interp_physics.models.model import Model
 from interp_physics.worlds.base import World
 from interp_physics.worlds.trajectories import Trajectories

@@ -10,7 +10,8 @@ from interp_physics.errors import Unsupported, unknown
 from interp_physics.known import lawful, lawless, trained
 from interp_physics.known.lawful import OneStep
 from interp_physics.known.parts import Force, Predictor
-from interp_physics.models.adapters.wrapped import Wrapped, wrap
+from interp_physics.models.adapters.wrap import wrap
+from interp_physics.models.adapters.wrapped import Wrapped
 from interp_physics.worlds.base import World
 from interp_physics.worlds.trajectories import Trajectories
 

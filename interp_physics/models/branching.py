@@ -23,10 +23,8 @@ if TYPE_CHECKING:
 Past = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """Joins a pass's keys and values, [batch, head, pos, d_head], to those of positions that it skips."""
 
-_TOKENS_WORTH_A_PASS = 768
-"""Of all trajectories together. In a smaller pass, the cost of calling each layer shows."""
-_NARROWEST, _WIDEST = 64, 256
-"""Limits on a trajectory's tokens in a pass of several branches. Attention's cost grows with their square."""
+_NARROWEST = 64
+"""A pass of several branches may always have so many tokens for each trajectory."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,8 @@ class Tokens:
     """How many of the tokens, counted from the end, need a prediction."""
     past: Sequence[Past] = ()
     """For each layer, the keys and values of the other positions."""
+    branches: Tensor | None = None
+    """Which branch each token belongs to. It sees no token of another."""
 
 
 def _after(kept: Mapping[int, tuple[Tensor, Tensor]], layer: int, count: int, k: Tensor, v: Tensor) -> tuple:
@@ -65,6 +65,10 @@ class BranchingReplay(Replay, ABC):
 
     keys_values: dict[int, tuple[Tensor, Tensor]]
     """By layer, from `first_block` on: [batch, head, pos, d_head]."""
+    tokens_worth_a_pass = 768
+    """Of all trajectories together. In a smaller pass, the cost of calling each layer shows."""
+    widest = 256
+    """The most tokens of a trajectory in a pass of several branches. Attention's cost grows with their square."""
 
     def __init__(self, model: "Model", inputs: Inputs, sites: Sequence[str], also: Sequence[str] = ()) -> None:
         """`also` are kept too, but only `sites` can be changed."""
@@ -113,7 +117,7 @@ class BranchingReplay(Replay, ABC):
 
         The result is the prediction at each branch's last position, or else the activation at `read`.
         """
-        width = min(max(_NARROWEST, _TOKENS_WORTH_A_PASS // len(values)), _WIDEST)
+        width = min(max(_NARROWEST, self.tokens_worth_a_pass // len(values)), self.widest)
         count = blocks_before(self.model, [site])
         results = []
         for pack in _packs(branches, width):
@@ -150,4 +154,4 @@ class BranchingReplay(Replay, ABC):
         sees_new = (owner == owner[:, None]) & (at <= at[:, None])
         mask = torch.where(torch.cat([sees_kept, sees_new], 1), 0, -math.inf)
         past = [partial(_after, self.keys_values, layer, count) for layer in range(len(self.blocks))]
-        return Tokens(at, mask, len(branches), past)
+        return Tokens(at, mask, len(branches), past, owner)

@@ -26,7 +26,7 @@ def _next_step_error(positions: Tensor, predictions: Tensor) -> Tensor:
     return (predictions[:, :-1] - positions[:, -scored:]).square().mean()
 
 
-def _one_pass(
+def _through_hooks(
     model: "Model",
     inputs: Inputs,
     *,
@@ -51,17 +51,29 @@ def _one_pass(
         return predictions.detach(), saved
 
 
+def _read(model: "Model", inputs: Inputs, names: list[str]) -> Cached:
+    saved = {}
+
+    def keep(name: str, activation: Tensor) -> Tensor:
+        saved[name] = activation.detach()
+        return activation
+
+    with model.diverted(names, keep):
+        return forward(model, inputs), saved
+
+
 def cached(model: "Model", inputs: Inputs, **options: Any) -> Cached:
-    """A large batch goes in several passes, unless a hook or an option needs it whole."""
+    """Without a hook or an option of TransformerLens's, the sites are read directly, and a large batch is split."""
     if options.keys() - {"names_filter"} or model.hooked:
-        return _one_pass(model, inputs, **options)
+        return _through_hooks(model, inputs, **options)
+    names = model.site_names(options.get("names_filter"))
     rows = model.size.quickest_rows(inputs.steps, model.device)
     if len(inputs) <= 2 * rows:
-        return _one_pass(model, inputs, **options)
+        return _read(model, inputs, names)
     predictions = []
 
     def activations(part: Inputs) -> dict[str, Tensor]:
-        prediction, seen = _one_pass(model, part, **options)
+        prediction, seen = _read(model, part, names)
         predictions.append(prediction)
         return seen
 

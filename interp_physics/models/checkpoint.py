@@ -92,7 +92,7 @@ def write_into(model: Model, folder: Path) -> None:
 
 def save(model: Network, folder: str | Path) -> None:
     """Save a model to a new or empty folder."""
-    with files.new_folder(Path(folder)) as draft:
+    with files.new_folder(Path(folder).expanduser()) as draft:
         write_into(model, draft)
 
 
@@ -181,7 +181,7 @@ def snapshots(
     folder: str | Path, device: str | torch.device = "cpu", *, world: World | str | None = None
 ) -> dict[int, Network]:
     """The snapshots of a training run by step, followed by its final model if it has finished."""
-    folder = SHIPPED / folder if folder in shipped_names() else Path(folder)
+    folder = SHIPPED / folder if folder in shipped_names() else Path(folder).expanduser()
     found = sorted(path.parent for path in folder.glob(f"{SNAPSHOTS}/step-*/{CONFIG}"))
     if not found:
         raise InputError(f"{folder} has no snapshots. Ask for them with `snapshots=` or `--snapshots`.")

@@ -14,7 +14,8 @@ from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
 
 FORMAT_VERSION = 1
-_CONFIG, _WEIGHTS = "dictionary.json", "dictionary.safetensors"
+_CONFIG = "dictionary.json"
+_WEIGHTS = "dictionary.safetensors"
 _TENSORS = ("centre", "encoder", "bias", "directions", "fitted_on")
 
 
@@ -74,7 +75,7 @@ class Dictionary:
     def save(self, folder: str | Path) -> None:
         """Write safetensors and a JSON config to a new or empty folder."""
         config = {"format_version": FORMAT_VERSION, "site": self.site, "active": self.active}
-        with files.new_folder(Path(folder)) as draft:
+        with files.new_folder(Path(folder).expanduser()) as draft:
             checkpoint.write_tensors(draft / _WEIGHTS, {name: getattr(self, name).clone() for name in _TENSORS})
             files.write(draft / _CONFIG, json.dumps(config | {"provenance": self.provenance}, indent=2) + "\n")
 

@@ -142,6 +142,20 @@ class Hooked(HookedRootModule):
         return inputs.spans_of(self.sites[site].stream)
 
     @contextmanager
+    def diverted(self, names: Sequence[str], intercept: Callable[[str, Tensor], Tensor]) -> Iterator[None]:
+        """Within it, these sites hand their name and their activation to `intercept`, and go on with its result."""
+        # A module's own way of setting an attribute is slow.
+        states = {name: vars(self.hook_dict[name]) for name in names}
+        before = {name: state["intercept"] for name, state in states.items()}
+        try:
+            for name, state in states.items():
+                state["intercept"] = partial(intercept, name)
+            yield
+        finally:
+            for name, state in states.items():
+                state["intercept"] = before[name]
+
+    @contextmanager
     def intercepting(self, inputs: Inputs, edits: Edits, read: Sequence[str] = ()) -> Iterator[dict[str, Tensor]]:
         """Within it, passes over these inputs are edited, and fill the dictionary that it gives."""
         seen: dict[str, Tensor] = {}
@@ -149,7 +163,8 @@ class Hooked(HookedRootModule):
 
         def intercept(name: str, activation: Tensor) -> Tensor:
             waiting.discard(name)
-            axis, spans = self.sites[name].token_axis, self.spans(inputs, name)
+            axis = self.sites[name].token_axis
+            spans = self.spans(inputs, name)
             tokens = activation.movedim(axis, 1)
             if tokens.shape[1] != spans.count and not inputs.last_only:
                 raise InputError(f"Site {name!r} has {tokens.shape[1]} tokens, and its spans count {spans.count}.")
@@ -160,15 +175,8 @@ class Hooked(HookedRootModule):
                 seen[name] = tokens
             return activation
 
-        points = {name: self.hook_dict[name] for name in (self.site_names(list(waiting)) if waiting else ())}
-        before = {name: point.intercept for name, point in points.items()}
-        try:
-            for name, point in points.items():
-                point.intercept = partial(intercept, name)
+        with self.diverted(self.site_names(list(waiting)) if waiting else [], intercept):
             yield seen
-        finally:
-            for name, point in points.items():
-                point.intercept = before[name]
         if waiting:
             raise InputError(f"The model declares {', '.join(sorted(waiting))}, but its pass never got there.")
 

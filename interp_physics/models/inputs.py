@@ -98,7 +98,7 @@ class Inputs:
     """Nothing is wanted of earlier steps, so a site may leave out tokens from the start."""
 
     def __len__(self) -> int:
-        return len(self.observations)
+        return self.observations.shape[0]
 
     @property
     def steps(self) -> int:
@@ -124,7 +124,8 @@ class Inputs:
         if not self.positions:
             return values[:, :0]
         skipped = self.steps - values.shape[1]
-        first, last = self.positions[0] - skipped, self.positions[-1] - skipped
+        first = self.positions[0] - skipped
+        last = self.positions[-1] - skipped
         if last - first + 1 == len(self.positions):
             return values[:, first : last + 1]
         return values[:, [position - skipped for position in self.positions]]

@@ -51,16 +51,21 @@ def causal_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Float[Ten
     return gathered
 
 
+def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+
+
 def linear(layer: nn.Linear, x: Tensor) -> Tensor:
     """`F.linear` calls MKL, which leaves AVX-512 unused on AMD's processors. oneDNN is twice as fast there."""
-    if _suits_onednn(x, layer.weight):
-        return torch.ops.mkldnn._linear_pointwise(x, layer.weight, layer.bias, "none", [], "")
-    return F.linear(x, layer.weight, layer.bias)
+    weight = layer.weight
+    product = _onednn_linear if _suits_onednn(x, weight) else F.linear
+    return product(x, weight, layer.bias)
 
 
 def _transposed_linear(layer: Any, x: Tensor) -> Tensor:
-    if _suits_onednn(x, layer.weight):
-        return torch.ops.mkldnn._linear_pointwise(x, layer.weight.T, layer.bias, "none", [], "")
+    weight = layer.weight
+    if _suits_onednn(x, weight):
+        return _onednn_linear(x, weight.T, layer.bias)
     return type(layer).forward(layer, x)
 
 
@@ -71,10 +76,27 @@ def _tanh_gelu(layer: Any, x: Tensor) -> Tensor:
     return type(layer).forward(layer, x)
 
 
+def _is_unseen(layer: nn.Module, quicker: Callable) -> bool:
+    """Whether the layer is still run by this function of ours, and has no hook that would miss a call."""
+    is_ours = getattr(vars(layer).get("forward"), "func", None) is quicker
+    on_every_module = nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks
+    return is_ours and not (layer._forward_hooks or layer._forward_pre_hooks or on_every_module)
+
+
+def _gpt2_mlp(mlp: Any, x: Tensor) -> Tensor:
+    """oneDNN takes the GELU of each block of the product while it is in the cache, in a quarter of PyTorch's time."""
+    up = mlp.c_fc
+    if _is_unseen(up, _transposed_linear) and _is_unseen(mlp.act, _tanh_gelu) and _suits_onednn(x, up.weight):
+        neurons = torch.ops.mkldnn._linear_pointwise.default(x, up.weight.T, up.bias, "gelu", [], "tanh")
+        return mlp.dropout(mlp.c_proj(neurons))
+    return type(mlp).forward(mlp, x)
+
+
 _BY_CLASS: dict[str, Callable[[Any, Tensor], Tensor]] = {
     "torch.nn.modules.linear.Linear": linear,
     "transformers.pytorch_utils.Conv1D": _transposed_linear,
     "transformers.activations.NewGELUActivation": _tanh_gelu,
+    "transformers.models.gpt2.modeling_gpt2.GPT2MLP": _gpt2_mlp,
 }
 
 

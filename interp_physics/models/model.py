@@ -1,7 +1,7 @@
 """The seam between models and analyses. An adapter subclasses `Model`, declares its sites and writes `forecast`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -25,6 +25,11 @@ from interp_physics.worlds.trajectories import Trajectories
 
 INPUT = "hook_input"
 """The site that every model has: the observations, before anything reads them."""
+
+
+def versions(weights: Iterable[Tensor]) -> list[int]:
+    """Counters that rise when a weight is changed in place."""
+    return [0 if weight.is_inference() else weight._version for weight in weights]
 
 
 class Model(Hooked, ABC):
@@ -118,8 +123,7 @@ class Model(Hooked, ABC):
         return self.named_parameters()
 
     def weight_versions(self) -> list[int]:
-        """Counters that rise when a weight is changed in place."""
-        return [0 if weight.is_inference() else weight._version for weight in self.parameters()]
+        return versions(self.parameters())
 
     @property
     def matrices(self) -> set[str]:

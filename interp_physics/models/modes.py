@@ -6,10 +6,22 @@ from contextlib import contextmanager
 from torch import nn
 
 
+def every_part(module: nn.Module) -> list[nn.Module]:
+    """Those of `module.modules()`, which is too slow to ask in every pass because it builds each one's name."""
+    found = [module]
+    seen = {module}
+    for part in found:
+        for child in part._modules.values():
+            if child is not None and child not in seen:
+                seen.add(child)
+                found.append(child)
+    return found
+
+
 @contextmanager
 def in_mode(module: nn.Module, training: bool) -> Iterator[None]:
     """Afterwards each submodule is back in its own mode, which need not be its parent's."""
-    before = {part: part.training for part in module.modules()}
+    before = {part: part.training for part in every_part(module)}
     if set(before.values()) == {training}:
         yield
         return

@@ -1,6 +1,6 @@
 """Models whose use of the force is known by construction, for checking a method before trusting it."""
 
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,8 @@ from interp_physics.models.sites import SiteSpec
 from interp_physics.worlds.orbits.kepler import KeplerWorld
 
 Kind = Literal["reader", "carrier", "shut"]
-_D_MODEL, _DISTRACTORS = 16, 8
+_D_MODEL = 16
+_DISTRACTORS = 8
 _SITES = {
     "hook_gnn_nodes": SiteSpec("GNN nodes", axes="batch token node feature"),
     "hook_embed": SiteSpec("embedding"),
@@ -39,7 +40,8 @@ class Planted(Model):
         self.kind = kind
         rng = seeds.generator(seed, "planted")
         rotation = torch.linalg.qr(torch.randn(_D_MODEL, _D_MODEL, generator=rng)).Q
-        self.write, self.read = nn.Parameter(rotation), nn.Parameter(rotation[:6].T.clone())
+        self.write = nn.Parameter(rotation)
+        self.read = nn.Parameter(rotation[:6].T.clone())
         self.frequencies = nn.Parameter(1.5 * torch.randn(2, _DISTRACTORS, generator=rng))
         self.gate = nn.Parameter(torch.tensor(0.0 if kind == "shut" else 1.0))
         self.eval()
@@ -77,6 +79,6 @@ def planted(kind: Kind, seed: int = 0) -> Planted:
     never reads the force. A "shut" model would read it, but its gate lets none in. Give them noise-free
     orbits: `model.world.sample(...)`.
     """
-    if kind not in ("reader", "carrier", "shut"):
-        raise unknown("planted model", kind, ("reader", "carrier", "shut"))
+    if kind not in get_args(Kind):
+        raise unknown("planted model", kind, get_args(Kind))
     return Planted(kind, seed)

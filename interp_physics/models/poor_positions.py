@@ -32,8 +32,8 @@ def poor_positions(
 
     A short history makes any model worse than at the last step, but it need not make one worse than copying.
     """
-    errors, copying = errors.mean(0), copying.mean(0)
-    is_poor = (errors > _TIMES_THE_LAST * errors[-1]) & (errors > _TIMES_COPYING * copying)
+    by_step = errors.mean(0)
+    is_poor = (by_step > _TIMES_THE_LAST * by_step[-1]) & (by_step > _TIMES_COPYING * copying.mean(0))
     poor = [step for step, flag in zip(steps, is_poor.tolist(), strict=True) if flag]
     if not poor:
         return None

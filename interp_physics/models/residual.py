@@ -97,7 +97,8 @@ class ResidualGraph:
         """The stream at a site by label: attention head by head, then the other terms, then attention's "bias"."""
         order: list[Role] = ["MLP output", "layer output", "embedding", "enrichment", "position embedding"]
         ranks = {role: rank for rank, role in enumerate(order, 1)}
-        parts, biases = {}, []
+        parts = {}
+        biases = []
         for term in sorted(self.terms(site), key=lambda name: ranks.get(self.sites[name].role, 0)):
             heads = self.heads(term)
             writes = None if heads is None else head_writes(heads, seen(heads))

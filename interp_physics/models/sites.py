@@ -23,11 +23,14 @@ STREAM_ROLES: tuple[Role, ...] = get_args(StreamRole)
 EMBEDDING_ROLES: tuple[Role, ...] = get_args(EmbeddingRole)
 OUTPUT_ROLES: tuple[Role, ...] = get_args(OutputRole)
 
-STEPS, TOKENS = "steps", "tokens"
-"""The stream of a site that has one entry for each step, and that of a model with one sequence of tokens."""
+STEPS = "steps"
+"""The stream of a site that has one entry for each step."""
+TOKENS = "tokens"
+"""The stream of a model with one sequence of tokens."""
 NEURONS = "MLP neurons"
 """The label by which a hidden site says that it holds an MLP's neurons."""
-BY_HEAD, PATTERN = "batch token head feature", "batch head token key"
+BY_HEAD = "batch token head feature"
+PATTERN = "batch head token key"
 
 
 @dataclass(frozen=True)

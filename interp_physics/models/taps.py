@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -15,6 +15,7 @@ from torch.nn.utils import rnn
 
 from interp_physics.models.model import Model
 from interp_physics.models.patterns import pattern_hooks
+from interp_physics.models.sites import SiteSpec
 
 Visit = Callable[[Tensor], Tensor]
 """It is shown an activation, and gives the one to go on with."""
@@ -22,10 +23,10 @@ Visit = Callable[[Tensor], Tensor]
 
 def parts_of(value: Any) -> dict[Any, Any]:
     """What a tuple, a mapping or a dataclass holds, by name if it has names. Anything else has no parts."""
-    if isinstance(value, Mapping):
-        return dict(value)
     if isinstance(value, tuple | list):
         return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+    if isinstance(value, Mapping):
+        return dict(value)
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return {}
@@ -61,7 +62,8 @@ def _through(visit: Visit, value: Any, index: int = 0) -> Any:
     if index >= len(parts):
         return value
     key, part = parts[index]
-    return _with_part(value, key, _through(visit, part))
+    visited = _through(visit, part)
+    return value if visited is part else _with_part(value, key, visited)
 
 
 @dataclass(frozen=True)
@@ -110,11 +112,19 @@ def on_copies(visit: Visit, dtype: torch.dtype, own: Tensor) -> Tensor:
 
 
 @contextmanager
-def tapped(model: Model, taps: Mapping[str, Tap], rows: int) -> Iterator[None]:
-    """Within it, a call of the network on so many trajectories passes through those sites that are hooked."""
+def tapping(
+    taps: Mapping[str, Tap], sites: Mapping[str, SiteSpec], visits: Mapping[str, Visit], rows: int
+) -> Iterator[None]:
+    """Within it, `visits` see their sites in a pass over so many trajectories."""
     with ExitStack() as stack:
         for name, tap in taps.items():
-            if model.hook_dict[name].hooked:
-                visit = partial(on_copies, partial(model.tap, name), model.dtype)
-                tap.hook(stack, partial(tap.show, visit, model.sites[name].axes, rows), rows)
+            if name in visits:
+                tap.hook(stack, partial(tap.show, visits[name], sites[name].axes, rows), rows)
         yield
+
+
+def tapped(model: Model, taps: Mapping[str, Tap], rows: int) -> AbstractContextManager:
+    """Within it, a call of the network on so many trajectories passes through those sites that are hooked."""
+    hooked = [name for name in taps if model.hook_dict[name].hooked]
+    visits = {name: partial(on_copies, partial(model.tap, name), model.dtype) for name in hooked}
+    return tapping(taps, model.sites, visits, rows)

@@ -85,8 +85,15 @@ def forward(model: "Model", inputs: Inputs) -> Tensor:
 
 def generate(model: "Model", given: Inputs, steps: int, later: Tensor | None, edits: "Edits") -> Tensor:
     """The graph of `given` covers the generated steps too."""
-    world, x = model.world, given.observations
-    x = torch.cat([x, world.continued(x, steps) if later is None else later.to(x)], 1)
+    world = model.world
+    if later is None:
+        later = world.continued(given.observations, steps)
+    elif later.ndim != 3 or later.shape[1] < steps or later.shape[::2] != given.observations.shape[::2]:
+        wanted = (len(given), steps, world.d_observation)
+        raise InputError(
+            f"`later` must hold an observation for each generated step, {wanted}, got {tuple(later.shape)}."
+        )
+    x = torch.cat([given.observations, later[:, :steps].to(given.observations)], 1)
     everything = Inputs(x, given.graph)
     next_position = model.stepper(len(x), edits)
     for step in range(given.steps, given.steps + steps):

@@ -11,13 +11,14 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.overrides import TorchFunctionMode
 
 from interp_physics.models.adapters.backbones import FINAL
+from interp_physics.models.adapters.branch_attention import QUERIES_AT_ONCE, BranchAttention
 from interp_physics.models.branching import BranchingReplay, Past, Tokens
 from interp_physics.models.inputs import Inputs
 from interp_physics.models.patterns import under_mode
 from interp_physics.models.skipping import standing_in
+from interp_physics.models.taps import tapping
 
 if TYPE_CHECKING:
     from interp_physics.models.adapters.wrapped import Wrapped
@@ -34,21 +35,6 @@ class _Cache:
 
     def update(self, keys: Tensor, values: Tensor, layer: int, *_: Any) -> tuple[Tensor, Tensor]:
         return self.past[layer](keys, values)
-
-
-class _LastQueries(TorchFunctionMode):
-    """The fused kernel attends from all queries but the first so many, which gather zeros."""
-
-    def __init__(self, unwanted: int) -> None:
-        super().__init__()
-        self.unwanted = unwanted
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is not F.scaled_dot_product_attention:
-            return func(*args, **(kwargs or {}))
-        queries, *others = args
-        options = kwargs | {"attn_mask": kwargs["attn_mask"][..., self.unwanted :, :]}
-        return F.pad(func(queries[..., self.unwanted :, :], *others, **options), (0, 0, self.unwanted, 0))
 
 
 def _agree(found: Tensor, kept: Tensor) -> bool:
@@ -76,6 +62,10 @@ class BackboneReplay(BranchingReplay):
         self.keys_values = {}
         self.inner = set(model.backbone.blocks.modules())
         self.final = self.activations[FINAL][:, -1:]
+        if model.backbone.has_fused_attention:
+            # There a token pays only for the keys near its own branch, so wide passes waste little.
+            self.tokens_worth_a_pass = 3072
+            self.widest = 512
 
     @cached_property
     @torch.no_grad()
@@ -98,7 +88,10 @@ class BackboneReplay(BranchingReplay):
         mask = self.final.new_full((steps, steps), -math.inf).triu(1)
         past = [partial(record, layer) for layer in range(len(self.blocks))]
         with self._skipping(self.first_block, positions):
-            return _agree(self._outputs(Tokens(positions, mask, steps, past)), self.activations[FINAL])
+            return _agree(
+                self._outputs(Tokens(positions, mask, steps, past, torch.zeros_like(positions))),
+                self.activations[FINAL],
+            )
 
     def branches(self, site: str, spans: Sequence[range], values: Tensor) -> Tensor:
         with self.model.runner.running(self.final), self.model.backbone.quickened():
@@ -120,7 +113,7 @@ class BackboneReplay(BranchingReplay):
         embedded = self.activations[_EMBEDDING][:, tokens.positions]
         assert isinstance(tokens.positions, Tensor)
         visits = {name: partial(model.tap, name) for name in model.runner.taps if model.hook_dict[name].hooked}
-        with model.runner.tapping(visits, len(embedded)), self._last_block_at(tokens):
+        with tapping(model.runner.taps, model.sites, visits, len(embedded)), self._sparing(tokens):
             returned = model.backbone.network(
                 inputs_embeds=embedded,
                 position_ids=tokens.positions[None],
@@ -132,14 +125,20 @@ class BackboneReplay(BranchingReplay):
         return returned.last_hidden_state[:, -tokens.outputs :]
 
     @contextmanager
-    def _last_block_at(self, tokens: Tokens) -> Iterator[None]:
-        """In the last block, tokens whose output is not wanted serve only as keys and values."""
+    def _sparing(self, tokens: Tokens) -> Iterator[None]:
+        """Attention leaves out hidden keys. In the last block, unwanted tokens serve only as keys and values."""
         unwanted = len(tokens.mask) - tokens.outputs
-        mlp = self.blocks[-1].get_submodule("mlp")
+        mixer = self.model.backbone.family.mixer
+        *earlier, last = self.blocks
         with ExitStack() as stack:
+            if tokens.outputs > 1 and len(tokens.mask) > QUERIES_AT_ONCE:
+                by_branch = BranchAttention(tokens, unwanted=0)
+                for block in earlier:
+                    under_mode(stack, block.get_submodule(mixer), by_branch)
+            if len(tokens.mask) > 1:
+                under_mode(stack, last.get_submodule(mixer), BranchAttention(tokens, unwanted))
             if unwanted:
-                attention = self.blocks[-1].get_submodule(self.model.backbone.family.mixer)
-                under_mode(stack, attention, _LastQueries(unwanted))
+                mlp = last.get_submodule("mlp")
                 stack.enter_context(mlp.register_forward_pre_hook(lambda _, given: given[0][:, unwanted:].clone()))
                 stack.enter_context(mlp.register_forward_hook(lambda _, __, out: F.pad(out, (0, 0, unwanted, 0))))
             yield

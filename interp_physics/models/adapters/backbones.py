@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from interp_physics.models.adapters.backbone_taps import BlockOutput, Embedding, Middle, Projected, Reader, Shared
 from interp_physics.models.kernels import quicker_layers
-from interp_physics.models.sites import BY_HEAD, PATTERN, Role, SiteSpec
+from interp_physics.models.sites import BY_HEAD, NEURONS, PATTERN, Role, SiteSpec
 from interp_physics.models.skipping import standing_in
 from interp_physics.models.taps import Tap
 
@@ -80,9 +80,17 @@ class Backbone:
             self._add_block(layer, block)
         self._add(FINAL, Tap(self.final_norm), SiteSpec(label="final norm"))
 
+    @property
+    def has_fused_attention(self) -> bool:
+        return self.network.config._attn_implementation == "sdpa"
+
     def quickened(self) -> AbstractContextManager:
         """Within it, large layers take faster kernels. One whose `forward` somebody has replaced keeps that."""
         return standing_in({layer: quick for layer, quick in self._quicker.items() if "forward" not in vars(layer)})
+
+    def unquickened(self) -> AbstractContextManager:
+        """Within it, `quickened` changes nothing."""
+        return standing_in({layer: layer.forward for layer in self._quicker})
 
     def _add(self, name: str, tap: Tap, spec: SiteSpec) -> None:
         name = name if spec.layer is None else f"blocks.{spec.layer}.{name}"
@@ -97,9 +105,7 @@ class Backbone:
             self._add_attention(layer, block)
             self._add("hook_resid_mid", Middle(part(family.mixer), block=block), SiteSpec("residual", layer))
             self._add("hook_mlp_in", Tap(part(family.second_norm), "input"), SiteSpec("reader", layer, label="MLP"))
-            self._add(
-                "mlp.hook_post", Tap(part(family.mlp_out), "input"), SiteSpec("hidden", layer, label="MLP neurons")
-            )
+            self._add("mlp.hook_post", Tap(part(family.mlp_out), "input"), SiteSpec("hidden", layer, label=NEURONS))
             self._add("hook_mlp_out", Tap(part("mlp")), SiteSpec("MLP output", layer))
         else:
             self._add("hook_mixer_in", Tap(part(family.first_norm), "input"), SiteSpec("reader", layer, label="mixer"))

@@ -24,7 +24,8 @@ from interp_physics.worlds.base import World
 
 SCALING = "hook_scaling"
 """Each channel's mean and standard deviation. They go round the network, which never sees them."""
-_AXES, _LAYOUT = "batch channel token feature", "(batch channel) token feature"
+_AXES = "batch channel token feature"
+_LAYOUT = "(batch channel) token feature"
 
 
 class _Sites:
@@ -101,9 +102,8 @@ class Chronos(Pretrained):
         config = network.chronos_config
         if config.input_patch_size != config.input_patch_stride or 0.5 not in config.quantiles:
             raise Unsupported(f"{source.name} has patches that overlap or no median, which is not supported.")
-        return cls(
-            network, source.name, world, chosen_window(window, world.steps - 1, config.context_length, source.name)
-        )
+        window = chosen_window(window, world.steps - 1, config.context_length, source.name)
+        return cls(network, source.name, world, window)
 
     @staticmethod
     @abstractmethod

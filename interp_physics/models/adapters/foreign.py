@@ -23,7 +23,9 @@ def positions_first(world: World) -> list[int]:
 
 def chosen_window(window: int | None, default: int, most: int, name: str) -> int:
     if most < FEWEST_STEPS:
-        raise InputError(f"The context of {name} is too short: it holds {most} of this world's steps, and needs 3.")
+        raise InputError(
+            f"The context of {name} is too short: it holds {most} of this world's steps, and needs {FEWEST_STEPS}."
+        )
     if window is None:
         return min(default, most)
     if type(window) is not int or not 1 <= window <= most:

@@ -12,7 +12,9 @@ from safetensors import SafetensorError
 
 from interp_physics.errors import InputError
 
-_CONFIG, _WEIGHTS, _INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
+_CONFIG = "config.json"
+_WEIGHTS = "model.safetensors"
+_INDEX = "model.safetensors.index.json"
 _FILES = ["*.json", "*.txt", "*.model", _WEIGHTS, "model-*.safetensors"]
 
 

@@ -128,8 +128,13 @@ class Language(Pretrained):
 
     def __init__(self, network: Any, name: str, world: World, window: int, scale: Scale, spelling: Spelling) -> None:
         backbone = backbone_of(network.base_model)
-        sites, taps = _blocks_of(network) if backbone is None else (backbone.sites, backbone.taps)
-        capabilities: list[Capability] = ["causal"] if backbone is None else ["causal", "residual graph"]
+        capabilities: list[Capability] = ["causal"]
+        if backbone is None:
+            sites, taps = _blocks_of(network)
+        else:
+            sites = backbone.sites
+            taps = backbone.taps
+            capabilities.append("residual graph")
         super().__init__(network, name, world, window, sites, capabilities)
         self.backbone = backbone
         self.taps = taps

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from interp_physics import seeds
 from interp_physics.errors import InputError
@@ -92,7 +93,7 @@ def from_nanogpt(
     With `trained_at="last"`, only a window's last forecast is scored.
     """
     check_trained_at(trained_at)
-    saved = _read(Path(weights)) if isinstance(weights, str | Path) else weights
+    saved = _read(Path(weights).expanduser()) if isinstance(weights, str | Path) else weights
     theirs = _state_dict(saved)
     settings = {
         "n_heads": _setting(saved, "n_head", "n_heads", n_heads),
@@ -110,9 +111,11 @@ def from_nanogpt(
         return take(name, (f"{ours}.weight", f"{ours}.bias"))
 
     state = {"W_pos": take("wpe", ("W_pos", ""))["W_pos"]} | take("ln_f", ("ln_final.w", "ln_final.b"))
-    layers, (context, d_model) = sum(key.endswith(".c_attn.weight") for key in theirs), state["W_pos"].shape
+    layers = sum(key.endswith(".c_attn.weight") for key in theirs)
+    context, d_model = state["W_pos"].shape
     for layer in range(layers):
-        source, block = f"h.{layer}", f"blocks.{layer}"
+        source = f"h.{layer}"
+        block = f"blocks.{layer}"
         for n in "12":
             state |= take(f"{source}.ln_{n}", (f"{block}.ln{n}.w", f"{block}.ln{n}.b"))
         for name, ours in _IN_A_BLOCK.items():
@@ -127,9 +130,10 @@ def from_nanogpt(
 
     config = ModelConfig(context=min(context, world.steps), n_layers=layers, d_model=d_model, **settings)
     model = Transformer(config, world)
-    # It was trained on the observations as they are.
+    # It was trained on the observations as they are: unscaled, and without the sine and cosine of an angle.
     model.centre.zero_()
     model.spread.fill_(1)
+    state["embed.weight"] = F.pad(state["embed.weight"], (0, model.embed.in_features - world.d_observation))
     try:
         model.load_state_dict(model.state_dict() | state | {"W_pos": state["W_pos"][: model.window]})
     except RuntimeError as error:

@@ -8,7 +8,8 @@ from interp_physics.models.adapters.hub import Source
 from interp_physics.models.model import Model
 from interp_physics.worlds.base import World
 
-_BOLT, _CHRONOS_2 = "ChronosBoltModelForForecasting", "Chronos2Model"
+_BOLT = "ChronosBoltModelForForecasting"
+_CHRONOS_2 = "Chronos2Model"
 
 
 def _adapters(module: str, library: str, extra: str, name: str) -> Any:

@@ -17,16 +17,16 @@ from interp_physics.models.adapters.wrapping import checks, names
 from interp_physics.models.adapters.wrapping.fresh import UnknownStart, is_constant, started_afresh
 from interp_physics.models.adapters.wrapping.outputs import Picked
 from interp_physics.models.adapters.wrapping.runner import Runner
-from interp_physics.models.adapters.wrapping.survey import WHOLE_WINDOW, Survey, looks_ahead, on_other_module, survey
+from interp_physics.models.adapters.wrapping.survey import WHOLE_WINDOW, Survey, looks_ahead, on_other_module
 from interp_physics.models.capabilities import Capability
-from interp_physics.models.forecasts import Bins, Forecast
+from interp_physics.models.forecasts import Forecast
 from interp_physics.models.inputs import Inputs, Spans
-from interp_physics.models.model import Edits, Model
-from interp_physics.models.poor_positions import TrainedAt, check_trained_at
+from interp_physics.models.model import Edits, Model, versions
+from interp_physics.models.pass_size import Size
+from interp_physics.models.poor_positions import TrainedAt
 from interp_physics.models.replay import Replay
 from interp_physics.models.sites import OUTPUT_ROLES
 from interp_physics.models.taps import on_copies
-from interp_physics.worlds.base import World
 
 OUTSIDE = "outside the backbone"
 """In direct attribution: the head's bias, and whatever reaches the prediction by another way."""
@@ -71,9 +71,10 @@ class Wrapped(Model):
             # Nothing depends on later steps, so it does not matter what fills the window.
             x = torch.cat([x, x[:, -1:].expand(-1, self.found.length - steps, -1)], 1)
         hooked = [name for name in self.runner.taps if self.hook_dict[name].hooked]
+        visits = {name: partial(self._visit, name, inputs, x.dtype) for name in hooked}
         is_plain = self.backbone is None or torch.is_grad_enabled()
         with nullcontext() if is_plain else self.backbone.quickened():
-            whole = self.runner(x, {name: partial(self._visit, name, inputs, x.dtype) for name in hooked})
+            whole = self.runner(x, visits)
         positions = list(inputs.positions) if next_step is None else [next_step] * len(inputs.positions)
         if type(whole) is Forecast:
             return Forecast(whole.mean[:, positions])
@@ -81,7 +82,7 @@ class Wrapped(Model):
 
     def _visit(self, name: str, inputs: Inputs, dtype: torch.dtype, own: Tensor) -> Tensor:
         """A site shows the window's own steps, and none that fill it."""
-        if len(own) != len(inputs):
+        if own.shape[0] != len(inputs):
             raise InputError(f"The module splits a batch of {len(inputs)}, so {name!r} sees only {len(own)} at once.")
         steps = inputs.steps
         tap = partial(on_copies, partial(self.tap, name), dtype)
@@ -93,15 +94,21 @@ class Wrapped(Model):
         changed[index] = tap(own[index])
         return changed
 
+    @cached_property
+    def size(self) -> Size:
+        """The faster kernels make fewer tensors than a pass with gradients keeps."""
+        with nullcontext() if self.backbone is None else self.backbone.unquickened():
+            return Size.of(self)
+
     def _like(self) -> Tensor:
         return self.runner.like()
 
     @torch.no_grad()
     def _weights_now(self) -> list[float]:
         """An edit through `.data` leaves a tensor's version as it was, and one that moves numbers leaves its norm."""
-        tensors = list(self.runner.tensors().values())
+        tensors = self.runner.tensors()
         norms = torch.stack(torch._foreach_norm(tensors)).nan_to_num().tolist() if tensors else []
-        return [*self.weight_versions(), *norms]
+        return [*versions(tensor for tensor in tensors if isinstance(tensor, nn.Parameter)), *norms]
 
     def _check_again(self) -> None:
         """A module may learn to use a later step that it had ignored."""
@@ -162,12 +169,15 @@ class Wrapped(Model):
     @torch.inference_mode(False)
     def reinitialised(self, seed: int) -> Self:
         with seeds.isolated(seeds.derive(seed, "untrained"), self.device):
-            module = started_afresh(self.module, self._constant) if self.make_untrained is None else self._made()
+            if self.make_untrained is None:
+                module = started_afresh(self.module, self._constant)
+            else:
+                module = self._made(self.make_untrained)
             runner = on_other_module(self.runner, self.found, module.to(self.device))
         return type(self)(runner, self.found, self.make_untrained, self.trained_at)
 
-    def _made(self) -> nn.Module:
-        module = self.make_untrained and self.make_untrained()
+    def _made(self, make: Callable[[], nn.Module]) -> nn.Module:
+        module = make()
         if not isinstance(module, nn.Module):
             raise InputError(f"`untrained` must give a torch.nn.Module, got {type(module).__name__}.")
         if {weight for weight in module.parameters() if weight.requires_grad} & set(self.parameters()):
@@ -251,46 +261,3 @@ class Wrapped(Model):
             "untrained": control,
         }
         return super().describe() | {"model": described}
-
-
-def wrap(
-    module: nn.Module,
-    world: World,
-    sites: str | Sequence[str] | None = None,
-    context: int | None = None,
-    *,
-    untrained: Callable[[], nn.Module] | None = None,
-    output: Callable[[Any], Any] | None = None,
-    bins: Bins | None = None,
-    trained_at: TrainedAt = "every",
-) -> Wrapped:
-    """Hook a module that maps [batch, step, observation] to the next positions, after every step or after the last.
-
-    `sites` are names as in `named_modules`, or globs; "NAME.hook_in" is a submodule's input. They are by default its
-    layers. A GPT-2, Llama or Mamba inside it also gets TransformerLens's sites. `context` is the most steps to read.
-    `untrained` builds a new module, as the control. `output` picks the forecast out of what the module returns, and
-    `bins` says that it is logits. With `trained_at="last"`, only a window's last forecast is scored.
-    The module is put in evaluation mode, and is otherwise left as it is.
-
-    >>> import interp_physics as ip
-    >>> mine = nn.Sequential(nn.Linear(2, 8), nn.Tanh(), nn.Linear(8, 2))
-    >>> ip.wrap(mine, ip.world("kepler"), ["1"]).run_with_cache(torch.ones(4, 9, 2))[1]["1"].shape
-    torch.Size([4, 9, 8])
-    """
-    if not isinstance(module, nn.Module) or not isinstance(world, World):
-        raise InputError("`wrap` takes a torch.nn.Module, and a world (`trajectories.world`).")
-    if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
-        raise InputError("TorchScript takes no hooks. Wrap the module that it was made from.")
-    if context is not None and context < 1:
-        raise InputError(f"The context must be at least 1, got {context}.")
-    if untrained is not None and (isinstance(untrained, nn.Module) or not callable(untrained)):
-        raise InputError("`untrained` is a function that builds a new module, such as `lambda: MyModel(width=32)`.")
-    if bins is not None and not isinstance(bins, Bins):
-        raise InputError("`bins` must be an `ip.Bins(low, high, count)`.")
-    check_trained_at(trained_at)
-    patterns = [sites] if isinstance(sites, str) else sites
-    if patterns is not None and not all(isinstance(pattern, str) for pattern in patterns):
-        raise InputError('`sites` are names or globs, such as ["embed", "blocks.*.mlp"].')
-    runner = Runner(module, world, output, bins)
-    window = min(context or world.steps, world.steps - 1)
-    return Wrapped(runner, survey(runner, patterns, window, may_shrink=context is None), untrained, trained_at)

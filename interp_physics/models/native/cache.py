@@ -74,7 +74,7 @@ class TransformerCache(ActivationCache):
     def _stack(
         self, terms: dict[str, Tensor], layer: int, mlp_input: bool, positions: Any, norm: bool, labels: bool
     ) -> Any:
-        positions = Slice.unwrap(positions) if not isinstance(positions, int) else Slice(positions)
+        positions = Slice(positions) if isinstance(positions, int) else Slice.unwrap(positions)
         stack = positions.apply(torch.stack(list(terms.values())), dim=-2)
         if norm:
             stack = self.apply_ln_to_stack(stack, layer, mlp_input, positions, has_batch_dim=self.has_batch_dim)

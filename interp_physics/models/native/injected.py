@@ -42,7 +42,8 @@ class Injected(Network):
         self.hook_enrich = Site("enrichment")
 
     def _build_bottleneck(self) -> None:
-        config, world = self.config, self.world
+        config = self.config
+        world = self.world
         if not config.bottleneck:
             return
         coordinates = len(world.position_columns)

@@ -70,7 +70,8 @@ class Network(Model):
         return () if config.bins or config.pixels or config.inputs == "differences" else self.world.angle_columns
 
     def _build_embedding(self) -> None:
-        config, world = self.config, self.world
+        config = self.config
+        world = self.world
         width = world.d_observation * (config.bins or 1)
         if config.inputs == "both":
             width += len(world.position_columns)
@@ -111,7 +112,8 @@ class Network(Model):
 
     def read(self, x: Tensor, at: slice | Tensor) -> Tensor:
         """The token embeddings at some positions of a window."""
-        config, world = self.config, self.world
+        config = self.config
+        world = self.world
         if config.bins:
             bins, tables = self.bin_embeddings()
             columns = zip(bins.index(x[:, at]).unbind(-1), tables, strict=True)
@@ -123,9 +125,14 @@ class Network(Model):
             features = x[:, at] if world.natural_units else (x[:, at] - self.centre) / self.spread
         if config.inputs != "positions":
             moves = world.moves(x)[:, at] / self.step
-            others = [features[..., c : c + 1] for c in range(x.shape[-1]) if c not in world.position_columns]
-            features = torch.cat([moves, *([features] if config.inputs == "both" else others)], -1)
-        if angles := [x[:, at, column, None] for column in self._angle_columns]:
+            if config.inputs == "differences":
+                others = [column for column in range(x.shape[-1]) if column not in world.position_columns]
+                beside = [features[..., column, None] for column in others]
+            else:
+                beside = [features]
+            features = torch.cat([moves, *beside], -1)
+        if self._angle_columns:
+            angles = [x[:, at, column, None] for column in self._angle_columns]
             features = torch.cat([features, *map(torch.sin, angles), *map(torch.cos, angles)], -1)
         # bf16 cannot hold a coordinate, so the maps in and out stay in full precision.
         with torch.autocast(x.device.type, enabled=False):
@@ -133,11 +140,11 @@ class Network(Model):
 
     def output_frame(self, x: Tensor) -> tuple[Tensor, Tensor | float]:
         """A prediction is origin + scale · output, with an origin for each step of the window."""
-        config, world = self.config, self.world
+        config = self.config
+        world = self.world
         if config.bottleneck:
-            return world.positions(x) + world.moves(x), config.bottleneck_unit(world) * (
-                1 if world.natural_units else self.step
-            )
+            typical = 1 if world.natural_units else self.step
+            return world.positions(x) + world.moves(x), config.bottleneck_unit(world) * typical
         if config.residual_output:
             return world.positions(x), _STEP_SHARE * self.step
         return world.positions(self.centre).expand(1, x.shape[1], -1), world.positions(self.spread)
@@ -160,10 +167,13 @@ class Network(Model):
         return super().describe() | {"model": self.config.model_dump(mode="json")}
 
     def reinitialised(self, seed: int) -> Self:
-        """It has this model's scales, which for imported weights are not the world's."""
+        """It reads what this model reads. Imported weights have their own scales, and no sine or cosine."""
         fresh = type(self)(self.config, self.world, self.seed + seed, self.gnn).to(self.centre)
         for name in ("centre", "spread", "step"):
             fresh.get_buffer(name).copy_(self.get_buffer(name))
+        waves = slice(self.embed.in_features - 2 * len(self._angle_columns), None)
+        if not self.embed.weight[:, waves].any():
+            fresh.embed.weight.data[:, waves] = 0
         return fresh
 
     @property

@@ -19,7 +19,7 @@ Pin = tuple[Tensor, Tensor] | None
 def _pinned(state: Tensor, pin: Pin, step: int) -> Tensor:
     if pin is None:
         return state
-    edited, original = pin[0][:, step], pin[1][:, step]
+    edited, original = (states[:, step] for states in pin)
     # Where nothing was edited the difference is zero, but a gradient still passes through it.
     return torch.where((edited != original).any(-1, keepdim=True), edited, state + (edited - original))
 
@@ -38,13 +38,18 @@ class RecurrentLayer(nn.Module):
     def _unroll(self, x: Tensor, hidden_pin: Pin = None, cell_pin: Pin = None) -> tuple[Tensor, Tensor]:
         """Step by step, which torch's fused layers do not show."""
         hidden = cell = torch.zeros_like(x[:, 0])
-        hiddens, cells, weights = [], [], self.cell
+        hiddens = []
+        cells = []
+        weights = self.cell
         for step, given in enumerate(F.linear(x, weights.weight_ih_l0, weights.bias_ih_l0).unbind(1)):
             total = given + F.linear(hidden, weights.weight_hh_l0, weights.bias_hh_l0)
             if self.gated:
                 enter, keep, new, leave = total.chunk(4, -1)
                 cell = _pinned(keep.sigmoid() * cell + enter.sigmoid() * new.tanh(), cell_pin, step)
-            hidden = _pinned(leave.sigmoid() * cell.tanh() if self.gated else total.tanh(), hidden_pin, step)
+                hidden = leave.sigmoid() * cell.tanh()
+            else:
+                hidden = total.tanh()
+            hidden = _pinned(hidden, hidden_pin, step)
             hiddens.append(hidden)
             cells.append(cell)
         return torch.stack(hiddens, 1), torch.stack(cells, 1)
@@ -78,7 +83,8 @@ class Recurrent(Network):
         return None if name.startswith("blocks.") else super()._starting_std(name, weight)
 
     def forecast(self, inputs: Inputs) -> Forecast:
-        x, everything = inputs.observations, slice(None)
+        x = inputs.observations
+        everything = slice(None)
         hidden = self.read(x, everything)
         with torch.autocast(x.device.type, enabled=False):
             for block in self.blocks:

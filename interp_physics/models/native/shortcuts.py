@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from interp_physics.models.branching import BranchingReplay, Tokens
-from interp_physics.models.branching import Past as Past
 from interp_physics.models.inputs import Inputs
 from interp_physics.models.model import Edits
 from interp_physics.models.skipping import blocks_before

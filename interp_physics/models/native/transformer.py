@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from interp_physics.models import kernels
+from interp_physics.models.branching import Past, Tokens
 from interp_physics.models.forecasts import Forecast
 from interp_physics.models.hooks import Site
 from interp_physics.models.inputs import Inputs
@@ -20,8 +21,8 @@ from interp_physics.models.native.config import ModelConfig
 from interp_physics.models.native.cross_attention import CrossAttention
 from interp_physics.models.native.lens import Heads, LensConfig, LensNetwork
 from interp_physics.models.native.linear import Linear
-from interp_physics.models.native.shortcuts import CachedStepper, Past, Tokens, TransformerReplay
-from interp_physics.models.sites import BY_HEAD, PATTERN
+from interp_physics.models.native.shortcuts import CachedStepper, TransformerReplay
+from interp_physics.models.sites import BY_HEAD, NEURONS, PATTERN
 
 _LAG_RATE = 10
 """The lag biases are stored divided by this, so that they learn this much faster than other weights."""
@@ -95,7 +96,7 @@ class MLP(nn.Module):
         self.out = Linear(cfg.d_mlp, cfg.d_model)
         self.activation = getattr(F, cfg.act_fn)
         self.hook_pre = Site(label="MLP pre-activations")
-        self.hook_post = Site(label="MLP neurons")
+        self.hook_post = Site(label=NEURONS)
 
     W_in = property(lambda self: self.up.weight.T)
     W_out = property(lambda self: self.out.weight.T)

@@ -36,9 +36,8 @@ def _moved(before: Tensor, after: Tensor, by_coordinate: bool = False) -> Tensor
     before, after = (side.nan_to_num(0, 0, 0).flatten(2) for side in (before, after))
     gaps = (after - before).abs()
     axes = (1,) if by_coordinate else (1, 2)
-    return (gaps > _LEAK * gaps.amax(axes, keepdim=True) + 8 * precision * before.abs().amax(axes, keepdim=True)).any(
-        -1
-    )
+    rounding = _LEAK * gaps.amax(axes, keepdim=True) + 8 * precision * before.abs().amax(axes, keepdim=True)
+    return (gaps > rounding).any(-1)
 
 
 def check_rows(runner: Runner, steps: int, weights: dict[str, Tensor]) -> None:

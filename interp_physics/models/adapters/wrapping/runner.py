@@ -14,9 +14,9 @@ from interp_physics import seeds
 from interp_physics.errors import InputError
 from interp_physics.models.adapters.wrapping.outputs import Path, WrongOutput, as_forecast, find_forecast, part_at
 from interp_physics.models.forecasts import Bins, Forecast
-from interp_physics.models.modes import in_mode
+from interp_physics.models.modes import every_part, in_mode
 from interp_physics.models.sites import SiteSpec
-from interp_physics.models.taps import Tap, Visit
+from interp_physics.models.taps import Tap, Visit, tapping
 from interp_physics.worlds.base import World
 
 ROWS = 3
@@ -50,9 +50,14 @@ class Runner:
         self.path: Path | None = None
         self._lengths: dict[int, bool] = {}
 
-    def tensors(self) -> dict[str, Tensor]:
-        named = itertools.chain(self.module.named_parameters(), self.module.named_buffers())
-        return {name: tensor for name, tensor in named if tensor.is_floating_point()}
+    def tensors(self) -> list[Tensor]:
+        """The weights and buffers of real numbers. Every pass asks, and `parameters()` with `buffers()` is slow."""
+        stores = [store for part in every_part(self.module) for store in (part._parameters, part._buffers) if store]
+        distinct = {id(own): own for store in stores for own in store.values() if own is not None}
+        return [own for own in distinct.values() if own.is_floating_point()]
+
+    def _is_halved(self) -> bool:
+        return any(tensor.dtype in _HALF for tensor in self.tensors())
 
     def like(self) -> Tensor:
         """Of the device and the precision of inputs."""
@@ -81,18 +86,11 @@ class Runner:
                 stack.enter_context(torch.backends.cudnn.flags(enabled=False))
             yield
 
-    @contextmanager
-    def tapping(self, visits: Mapping[str, Visit], rows: int) -> Iterator[None]:
-        """Within it, `visits` see their sites in a pass over so many trajectories."""
-        with ExitStack() as stack:
-            for name, tap in self.taps.items():
-                if name in visits:
-                    tap.hook(stack, partial(tap.show, visits[name], self.sites[name].axes, rows), rows)
-            yield
-
     def _call(self, x: Tensor, weights: Weights, hooked: bool) -> Any:
-        if self.widens:
-            current = self.tensors() | dict(weights)
+        if self.widens and self._is_halved():
+            current = dict(
+                itertools.chain(self.module.named_parameters(), self.module.named_buffers(), weights.items())
+            )
             weights = {**weights, **{name: own.float() for name, own in current.items() if own.dtype in _HALF}}
         module = self.module
         # Its replicas would each pass through a site, with a part of the batch.
@@ -108,7 +106,7 @@ class Runner:
         self, x: Tensor, visits: Mapping[str, Visit] | None = None, weights: Weights | None = None
     ) -> Forecast:
         """All that the module forecasts. `visits` see their sites, and `weights` stand in for the module's own."""
-        with self.tapping(visits or {}, len(x)):
+        with tapping(self.taps, self.sites, visits or {}, len(x)):
             returned = self._call(x, weights or {}, bool(visits))
         if self.output is not None:
             returned = self.output(returned)
@@ -152,7 +150,7 @@ class Runner:
 
     def _likely_lengths(self) -> set[int]:
         """A module of limited length has a table of that many rows, or a layer that reads so many steps at once."""
-        values = [*self.tensors().values(), *(value for part in self.module.modules() for value in vars(part).values())]
+        values = [*self.tensors(), *(value for part in self.module.modules() for value in vars(part).values())]
         sizes = {value for value in values if type(value) is int}
         sizes |= {size for value in values if isinstance(value, Tensor) for size in value.shape}
         sizes |= {size // self.world.d_observation for size in sizes}
@@ -169,8 +167,8 @@ class Runner:
         if may_shrink:
             lengths += sorted((size for size in likely if size < window), reverse=True)
         # A module that casts to half precision by itself needs its weights as they are.
-        halved = any(tensor.dtype in _HALF for tensor in self.tensors().values())
-        for steps, self.widens in itertools.product(lengths, [True, False][: 1 + halved]):
+        choices = [True, False] if self._is_halved() else [True]
+        for steps, self.widens in itertools.product(lengths, choices):
             if self._failure(steps) is None:
                 return steps
         if isinstance(failure, WrongOutput) and isinstance(plainer := self._failure(_SHORT), WrongOutput):
