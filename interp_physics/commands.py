@@ -136,7 +136,7 @@ def predict(args: argparse.Namespace) -> Output:
     found |= {key: getattr(result, key) for key in ("rollout_error", "next_step_error", "constant_velocity_error")}
     lines = [f"{key.replace('_', ' '):25}{_shown(value)}" for key, value in found.items()]
     scale = f"a semi-major axis of {orbit.scaled_semi_major_axis:.4g}"
-    text = "\n".join([*lines, "", f"Errors are in model units, with {scale}.", *orbit.notes])
+    text = "\n".join([*lines, "", f"Errors are in model units, with {scale}.", *model.remarks, *orbit.notes])
     return {**found, "arcs": [asdict(arc) for arc in orbit.arcs], "notes": orbit.notes}, text
 
 

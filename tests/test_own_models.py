@@ -5,6 +5,7 @@ import os
 import pytest
 import safetensors.torch
 import torch
+from foreign import Of
 from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
@@ -193,6 +194,19 @@ def test_a_nanogpt_and_its_control_read_an_angle_without_its_sine_and_cosine():
     x = torch.linspace(-3, 3, 8).view(2, 4, 1)
     assert_close(model(x), nanogpt_forward(weights, x, F.gelu), atol=1e-4, rtol=1e-4)
     assert model.untrained().W_E.any(1).tolist() == [True, False, False]
+
+
+def test_a_real_orbit_is_scored_only_where_the_model_was_trained():
+    model = ip.wrap(nn.Identity(), WORLD, [], context=5, trained_at="last")
+    result = ip.predict(model)
+    moves = result.trajectories.positions[0].diff(dim=0).norm(dim=-1)
+    assert result.next_step_error == pytest.approx(float(moves[4:].mean()), rel=1e-5)
+
+
+def test_a_path_that_runs_away_leaves_the_true_one_in_sight():
+    ax = ip.predict(ip.wrap(Of(lambda _, x: 2 * x), WORLD, [])).plot()
+    assert max(map(abs, ax.dataLim.extents)) < 6
+    assert ax.get_legend_handles_labels()[1] == ["true", "next step", "rollout (runs off the plot)"]
 
 
 @pytest.mark.parametrize("edges", [(4.0, -4.0), (torch.zeros(3), torch.ones(3))])

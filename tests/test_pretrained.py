@@ -78,6 +78,12 @@ def test_a_chronos_stream_is_the_sum_of_its_terms_and_with_the_scaling_gives_the
             assert not torch.allclose(model.run_with_hooks(x, fwd_hooks=[(site, lambda a, hook: 0 * a)]), prediction)
 
 
+def test_a_real_orbit_is_in_no_training_range_of_a_pretrained_model():
+    orbit = ip.predict(model_of("bolt"), semi_major_axis=9).orbit
+    assert orbit.in_training_range is None
+    assert not any("outside the training range" in note for note in orbit.notes)
+
+
 def test_a_constant_channel_is_forecast_as_it_is_and_has_finite_gradients(x):
     x = torch.stack([x[..., 0], torch.full_like(x[..., 1], 0.3)], -1).requires_grad_()
     prediction = model_of("bolt")(x)

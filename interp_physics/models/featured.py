@@ -29,6 +29,7 @@ class Featured(Model):
         self.recipe = inner.recipe
         self.trained_on = inner.trained_on
         self.remarks = inner.remarks
+        self.trained_elsewhere = inner.trained_elsewhere
         self.hook_input = inner.hook_input
         label = f"features of {site_words(inner.sites)[dictionary.site]}"
         spec = replace(inner.sites[dictionary.site], role="features", layer=None, axes=SiteSpec.axes, label=label)

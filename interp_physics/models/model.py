@@ -38,6 +38,8 @@ class Model(Hooked, ABC):
     cache_type: type[ActivationCache] = ActivationCache
     remarks: tuple[str, ...] = ()
     """What a reader of results should know about how this model reads and predicts."""
+    trained_elsewhere = False
+    """Whether it learned from other data than its world's, so that the world's ranges are not what it saw."""
 
     def __init__(
         self,

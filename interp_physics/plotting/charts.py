@@ -17,6 +17,8 @@ from interp_physics.plotting.words import literal, words
 
 _MOST_SLANTED = 14
 _MOST_NUMBERS = 12
+_FARTHEST_PATH = 4
+"""In radii of the true path. A prediction that runs further away would shrink that path to a dot."""
 
 
 def series(table: pd.DataFrame, hue: str | None, ax: Axes) -> Iterator[tuple[int, str, pd.DataFrame]]:
@@ -191,8 +193,11 @@ def paths(table: pd.DataFrame, *, ax: Axes | None = None, title: str = "", legen
     ax = prepare(ax, title)
     true = table[table["path"] == "true"]
     ax.plot(true["x"], true["y"], ".-", color="0.7", linewidth=0.6, markersize=3, label="true")
+    reach = _FARTHEST_PATH * np.hypot(true["x"], true["y"]).max()
     for index, name, part in series(table[table["path"] != "true"], "path", ax):
-        ax.plot(part["x"], part["y"], marker(index), color=colour(index), markersize=2.5, label=name)
+        near = part[np.hypot(part["x"], part["y"]) <= reach]
+        label = name if len(near) == len(part) else f"{name} (runs off the plot)"
+        ax.plot(near["x"], near["y"], marker(index), color=colour(index), markersize=2.5, label=label)
     ax.plot(0, 0, "*", color="k", markersize=8)
     ax.set(xlabel="x", ylabel="y")
     ax.set_aspect("equal", adjustable="datalim")

@@ -71,17 +71,19 @@ def predict(
     1.52
     """
     mix = (model.recipe or {}).get("mix", ())
-    orbit = load_orbit(model.world, file, length_unit, mix, semi_major_axis=semi_major_axis, from_row=from_row)
+    scaling = {"semi_major_axis": semi_major_axis, "from_row": from_row, "trained_elsewhere": model.trained_elsewhere}
+    orbit = load_orbit(model.world, file, length_unit, mix, **scaling)
     real = model.world.orbit_trajectories(torch.tensor(orbit.positions), torch.tensor(orbit.velocities))
     paths = [path_table("true", real.positions[0])]
     rollout = None
     next_step = None
     straight = None
-    if real.steps > 2:
+    # No predictor has seen a velocity at the first step, and some models were trained only at later ones.
+    first = max(1, model.first_trained_position)
+    if real.steps > first + 1:
         guesses = next_steps(model, real[:, :-1])
-        # The first prediction is left out, since no predictor has seen a velocity yet.
         next_step, straight = (
-            float((guess - real.positions[:, 1:])[:, 1:].norm(dim=-1).mean())
+            float((guess - real.positions[:, 1:])[:, first:].norm(dim=-1).mean())
             for guess in (guesses, constant_velocity(real)[:, :-1])
         )
         paths.append(path_table("next step", guesses[0], 1))

@@ -36,8 +36,8 @@ class RealOrbit:
     eccentricity: float
     """The median osculating value over the table."""
     retrograde: bool
-    in_training_range: bool
-    """Whether the eccentricity, the scaled semi-major axis and the start are ones that the model saw."""
+    in_training_range: bool | None
+    """Whether the eccentricity, the scaled semi-major axis and the start are ones that the model saw, if known."""
     arcs: tuple[Arc, ...]
     """One, or several if kicks change the orbit."""
     kick_rows: tuple[int, ...]
@@ -54,11 +54,13 @@ def to_model_units(
     semi_major_axis: float | None = None,
     from_row: int | None = None,
     mix: Sequence[TrainingRange] = (),
+    trained_elsewhere: bool = False,
 ) -> RealOrbit:
     """Scale an orbit to `semi_major_axis` and GM = 1, and sample it as the training orbits were.
 
     With `from_row`, the steps are instead the table's own rows from that one on, and their spacing sets the scale.
-    If the model trained on a `mix` of other worlds, an orbit is in range when it fits any one of them.
+    If the model trained on a `mix` of other worlds, an orbit is in range when it fits any one of them. If it was
+    `trained_elsewhere`, `training` gives only the scale and the steps.
 
     >>> from interp_physics.data.ephemerides import read_orbit
     >>> mars = to_model_units(read_orbit(), TrainingRange(20 / 99, 100, (0, 0.8), (0.5, 2), True, True))
@@ -108,6 +110,8 @@ def to_model_units(
     outside = min((seen.departures(eccentricities, semi_major_axis, odd_start) for seen in mix or [training]), key=len)
 
     notes = [f"The orbit is outside the training range: {reason}." for reason in outside]
+    if trained_elsewhere:
+        notes = ["The model was not trained in this world, so it has no known training range."]
     if retrograde:
         mirrored = ", and is mirrored to run counter-clockwise" if training.counter_clockwise else ""
         notes.append(f"The orbit is retrograde{mirrored}.")
@@ -133,7 +137,7 @@ def to_model_units(
         semi_major_axis_au=whole.semi_major_axis_au,
         eccentricity=whole.eccentricity,
         retrograde=retrograde,
-        in_training_range=not outside,
+        in_training_range=None if trained_elsewhere else not outside,
         arcs=tuple(parts),
         kick_rows=tuple(int(arc.start) - 1 for arc in arcs[1:]),
         notes=(*notes, *motion.notes, *ephemeris.notes),

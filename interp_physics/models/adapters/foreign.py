@@ -36,6 +36,8 @@ def chosen_window(window: int | None, default: int, most: int, name: str) -> int
 class Pretrained(Model):
     """Around a network of transformers's kind, which can be built afresh from its config."""
 
+    trained_elsewhere = True
+
     def __init__(
         self,
         network: Any,
