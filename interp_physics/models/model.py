@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -17,6 +18,7 @@ from interp_physics.models.capabilities import NEEDS, Capability
 from interp_physics.models.forecasts import Bins, Forecast
 from interp_physics.models.hooks import Edits, Hooked, Site
 from interp_physics.models.inputs import Inputs, checked_inputs
+from interp_physics.models.modes import in_mode
 from interp_physics.models.pass_size import Size
 from interp_physics.models.replay import Replay
 from interp_physics.models.sites import OUTPUT_ROLES, STEPS, STREAM_ROLES, SiteSpec
@@ -167,6 +169,10 @@ class Model(Hooked, ABC):
         """Those that are declared, and those that the sites show."""
         shown: dict[Capability, list[str]] = {"attention": self.sites_of("pattern"), "GNN branch": self.gnn_sites}
         return self.declared | {capability for capability, sites in shown.items() if sites}
+
+    def learning(self) -> AbstractContextManager[None]:
+        """Training mode, for as long as it is trained."""
+        return in_mode(self, True)
 
     def require(self, capability: Capability, work: str) -> None:
         if capability not in self.capabilities:

@@ -1,9 +1,12 @@
-"""Training mode and evaluation mode, for a while."""
+"""The modes that a module runs in: training or evaluation, and with or without gradients."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import torch
 from torch import nn
+
+from interp_physics.errors import Unsupported
 
 
 def every_part(module: nn.Module) -> list[nn.Module]:
@@ -31,3 +34,10 @@ def in_mode(module: nn.Module, training: bool) -> Iterator[None]:
     finally:
         for part, mode in before.items():
             part.training = mode
+
+
+def require_autograd(work: str, module: nn.Module | None = None) -> None:
+    if torch.is_inference_mode_enabled():
+        raise Unsupported(f"{work} needs gradients, which `torch.inference_mode` rules out. Call it outside that.")
+    if module is not None and any(weight.is_inference() for weight in module.parameters()):
+        raise Unsupported(f"{work} needs gradients, and the model was made in `torch.inference_mode`. Load it outside.")

@@ -3,31 +3,30 @@
 import itertools
 import time
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import torch
-from torch import Tensor
 from tqdm.auto import tqdm
 
 from interp_physics import files, interrupts, memory, seeds
 from interp_physics.errors import InputError
 from interp_physics.models import checkpoint
-from interp_physics.models.adapters.wrapped import Wrapped
 from interp_physics.models.model import Model
-from interp_physics.models.modes import in_mode
+from interp_physics.models.modes import require_autograd
 from interp_physics.models.native.network import Network
 from interp_physics.models.native.transformer import Transformer
 from interp_physics.training import identity
 from interp_physics.training.batches import Batches
-from interp_physics.training.cuda_graphs import Recorded, Step, own_stream
+from interp_physics.training.compiled import CompiledStepper, can_compile_whole
+from interp_physics.training.cuda_graphs import own_stream
 from interp_physics.training.recipe import Recipe
 from interp_physics.training.run import LOG_EVERY, Run, check_snapshots
 from interp_physics.training.stack import Stack
+from interp_physics.training.stepper import Stepper
 from interp_physics.worlds.landmarks import landmarks
 from interp_physics.worlds.trajectories import Trajectories
 
@@ -42,28 +41,34 @@ class Trained:
     """Every 25 steps: the mean training loss, and the opening of each gate."""
 
 
-def _stacks(runs: list[Run], recipe: Recipe, compile: bool) -> list[Stack]:
+def _stacks(runs: list[Run], recipe: Recipe) -> list[Stack]:
     """Transformers of one config that have come equally far are stacked. `vmap` has no fused recurrent layers."""
-    groups = defaultdict(list)
-    for run in (run for run in runs if run.step < recipe.steps):
-        model = run.model
-        groups[(model.config, run.step) if isinstance(model, Transformer) and not model.hooked else run].append(run)
-    stacks = [Stack(group, recipe, compile) for group in groups.values()]
+    groups: dict[Hashable, list[Run]] = defaultdict(list)
+    for run in runs:
+        if run.step == recipe.steps:
+            continue
+        if isinstance(run.model, Transformer) and not run.model.hooked:
+            groups[run.model.config, run.step].append(run)
+        else:
+            groups[run].append(run)
+    stacks = [Stack(group, recipe) for group in groups.values()]
     # Cross-attention goes first: it needs the whole graph, which then serves the others too.
     return sorted(stacks, key=lambda stack: not stack.runs[0].gates)
 
 
-def _stepper(stacks: list[Stack], names: list[str]) -> Step:
-    """A function from the learning rate and each stack's batch, laid flat, to each stack's outcome."""
+def _is_plain(model: Model) -> bool:
+    """Whether its steps may be repeated without its Python, which a hook or a user's own module may count on."""
+    return isinstance(model, Network) and not model.hooked
 
-    def step(inputs: list[Tensor]) -> list[Tensor]:
-        rate, parts = inputs[0], iter(inputs[1:])
-        embeddings: dict[Any, Any] = {}
-        return [stack.advance({name: next(parts) for name in names}, rate, embeddings) for stack in stacks]
 
-    # A replay runs no Python, which a hook or a user's own module may count on, as SOAP's schedule does.
-    plain = all(isinstance(stack.model, Network) and not stack.model.hooked for stack in stacks)
-    return Recorded(step) if plain and stacks[0].recipe.optimizer != "soap" else step
+def _stepper(stacks: Sequence[Stack], batches: Batches, compile: bool, context: ExitStack) -> Stepper:
+    is_plain = all(_is_plain(stack.model) for stack in stacks)
+    if compile and is_plain and all(can_compile_whole(stack.model) for stack in stacks):
+        return CompiledStepper(stacks, batches, context)
+    if compile:
+        for stack in stacks:
+            stack.compile_loss()
+    return Stepper(stacks, batches, recorded=is_plain and stacks[0].optimizer.is_repeatable)
 
 
 def _check_memory(models: Sequence[Model], batches: Batches) -> None:
@@ -75,36 +80,50 @@ def _check_memory(models: Sequence[Model], batches: Batches) -> None:
     memory.require(sum(sizes), f"Training on batches of {batches.size:,}", batches.device)
 
 
-def _run(stacks: list[Stack], batches: Batches, snapshots: Collection[int], bar: tqdm) -> None:
-    recipe, device, steppers = batches.recipe, batches.device, {}
-    rates, save_at = recipe.rates().to(device), time.monotonic() + SAVE_AFTER_SECONDS
-    for step in range(min(stack.step for stack in stacks), recipe.steps + 1):
-        due = tuple(stack for stack in stacks if stack.step == step)
-        for stack in due if step in snapshots else ():
-            stack.update_models()
-            for run in stack.runs:
-                run.snapshot(step)
-        if step == recipe.steps:
-            break
-        drawn = [batches.at(step, stack.seeds) for stack in due]
-        if due not in steppers:
-            steppers = {due: _stepper(list(due), list(drawn[0]))}
-        inputs = [rates[step], *itertools.chain(*(batch.values() for batch in drawn))]
-        for stack, outcome in zip(due, steppers[due](inputs), strict=True):
+def _snapshot(stacks: Sequence[Stack]) -> None:
+    for stack in stacks:
+        stack.update_models()
+        for run in stack.runs:
+            run.snapshot(stack.step)
+
+
+def _advance(stepper: Stepper, until: int, snapshots: Collection[int], bar: tqdm) -> None:
+    stacks = stepper.stacks
+    last = stepper.batches.recipe.steps
+    record_every = _RECORD_EVERY[stepper.batches.device.type]
+    save_at = time.monotonic() + SAVE_AFTER_SECONDS
+    for step in range(stacks[0].step, until):
+        if step in snapshots:
+            _snapshot(stacks)
+        for stack, outcome in zip(stacks, stepper(step), strict=True):
             stack.note(outcome)
         bar.update()
         interrupts.check()
-        finished = step + 1 == recipe.steps
-        if finished or (step + 1) % _RECORD_EVERY[device.type] == 0:
-            for stack in due:
-                stack.record()
-            bar.set_postfix_str(f"loss {' '.join(f'{stack.runs[0].rows[-1][1]:.3g}' for stack in due)}", refresh=False)
-            # The last snapshot comes before the last save, which marks the run as finished.
-            if not finished and (began := time.monotonic()) > save_at:
-                for stack in due:
-                    stack.save()
-                # Saving never takes more than a twentieth of the time.
-                save_at = time.monotonic() + SAVE_AFTER_SECONDS * max(1, 7 * (time.monotonic() - began))
+        if step + 1 < last and (step + 1) % record_every:
+            continue
+        for stack in stacks:
+            stack.record()
+        losses = " ".join(f"{stack.runs[0].rows[-1][1]:.3g}" for stack in stacks)
+        bar.set_postfix_str(f"loss {losses}", refresh=False)
+        now = time.monotonic()
+        if step + 1 < last and now > save_at:
+            for stack in stacks:
+                stack.save()
+            # Saving never takes more than a twentieth of the time.
+            save_at = time.monotonic() + SAVE_AFTER_SECONDS * max(1, 7 * (time.monotonic() - now))
+
+
+def _run(stacks: list[Stack], batches: Batches, snapshots: Collection[int], compile: bool, bar: tqdm) -> None:
+    """Resumed runs may have come unequally far. Each joins in when the others reach its step."""
+    last = batches.recipe.steps
+    starts = sorted({stack.step for stack in stacks})
+    for start, until in itertools.pairwise([*starts, last]):
+        due = [stack for stack in stacks if stack.step == start]
+        with ExitStack() as context:
+            _advance(_stepper(due, batches, compile, context), until, snapshots, bar)
+    # The last snapshot comes before the last save, which marks the run as finished.
+    if last in snapshots:
+        _snapshot(stacks)
     for stack in stacks:
         stack.save()
 
@@ -151,7 +170,7 @@ def _remember(models: Sequence[Model], data: Trajectories) -> None:
 def _start_learning(context: ExitStack, model: Model, seed: int) -> None:
     """Other people's layers may have dropout, which draws from torch's global stream. Ours have one mode."""
     if not isinstance(model, Network):
-        context.enter_context(model.learning() if isinstance(model, Wrapped) else in_mode(model, True))
+        context.enter_context(model.learning())
         context.enter_context(seeds.isolated(seeds.derive(seed, "dropout"), model.device))
 
 
@@ -177,6 +196,7 @@ def train_together(
     """
     for model in models:
         model.require("trainable", "Training")
+        require_autograd("Training", model)
     first = models[0]
     if len({(model.world, model.window, model.device) for model in models}) > 1:
         raise InputError("Models that train together need the same world, context and device.")
@@ -206,8 +226,9 @@ def train_together(
         runs = [Run(model, work, place) for model, work, place in zip(models, works, places, strict=True)]
         for run in runs:
             _start_learning(context, run.model, run.seed)
-        if stacks := _stacks(runs, recipe, compile):
+        stacks = _stacks(runs, recipe)
+        if stacks:
             start = min(stack.step for stack in stacks)
             with tqdm(desc="train", total=recipe.steps, initial=start, disable=not progress) as bar:
-                _run(stacks, batches, snapshots, bar)
+                _run(stacks, batches, snapshots, compile, bar)
     return [Trained(run.model, run.log) for run in runs]

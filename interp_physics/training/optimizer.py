@@ -39,6 +39,8 @@ class Optimizer:
         ]
         self.on_gpu = next(iter(weights.values())).is_cuda
         adamw = torch.optim.AdamW(groups, betas=recipe.betas, weight_decay=0.0, fused=True, capturable=self.on_gpu)
+        self.is_repeatable = recipe.optimizer != "soap"
+        """Whether every step runs the same operations, so that one can be recorded. SOAP turns its axes at some."""
         self.parts: list[torch.optim.Optimizer] = [adamw]
         chosen = [weight for name, weight in weights.items() if name in matrices]
         if chosen and recipe.optimizer == "soap":
@@ -47,8 +49,8 @@ class Optimizer:
             self.parts.append(Muon(chosen, recipe.learning_rate))
 
     def step(self, rate: Tensor) -> None:
-        """`rate` is one of the recipe's `rates`. On a GPU it stays a tensor, which a recorded step can follow."""
-        learning_rate = rate.float() if self.on_gpu else rate.item()
+        """`rate` is one of the recipe's `rates`. It stays a tensor, which a recorded or compiled step can follow."""
+        learning_rate = rate.float() if self.on_gpu else rate
         for part in self.parts:
             for group in part.param_groups:
                 group["lr"] = learning_rate * group.get("multiple", 1)
@@ -62,6 +64,19 @@ class Optimizer:
             for weight, state in part.state_dict()["state"].items()
             for key, value in state.items()
         }
+
+    def started(self) -> dict[str, Tensor]:
+        """The `tensors`, which torch otherwise makes only at a weight's first step. They start at zero."""
+        before = {key: tensor.clone() for key, tensor in self.tensors().items()}
+        for part in self.parts:
+            for group in part.param_groups:
+                for weight in group["params"]:
+                    weight.grad = torch.zeros_like(weight)
+        self.step(torch.zeros((), dtype=torch.float64))
+        state = self.tensors()
+        for key, tensor in state.items():
+            tensor.copy_(before.get(key, torch.zeros(())))
+        return state
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
         states: list[dict[int, dict[str, Tensor]]] = [defaultdict(dict) for _ in self.parts]

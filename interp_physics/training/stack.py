@@ -32,22 +32,23 @@ def _side_by_side(loss: Loss, weights: dict[str, Tensor], batch: Batch) -> Tenso
     return vmap(lambda own, rows: functional_call(loss, own, (rows,)))(weights, batch)
 
 
-def _compiled(step: Callable[..., Any], compile: bool) -> Callable[..., Any]:
-    """Only the training step is compiled, never the model, so hooks added later fire as usual."""
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     # A sweep's worker meets many variants and shapes, and past the default of 8 it would stop compiling.
-    return torch._dynamo.config.patch(recompile_limit=256)(torch.compile(step, dynamic=False)) if compile else step
+    return torch._dynamo.config.patch(recompile_limit=256)(torch.compile(function, dynamic=False))
 
 
 class Stack:
     """A stack of one trains its model's own weights, with no `vmap`."""
 
-    def __init__(self, runs: list[Run], recipe: Recipe, compile: bool) -> None:
+    def __init__(self, runs: list[Run], recipe: Recipe) -> None:
         self.runs = runs
         self.recipe = recipe
         self.model = runs[0].model
         self.step = runs[0].step
         self.seeds = tuple(run.seed for run in runs)
         self.alone = len(runs) == 1
+        # Gradients that the user left on a model must not join those of training.
+        self.model.zero_grad()
         self.weights: dict[str, Tensor] = dict(runs[0].weights)
         everything: dict[str, Tensor] = dict(self.model.named_parameters())
         if not self.alone:
@@ -62,9 +63,19 @@ class Stack:
         self._bf16 = recipe.bf16 and has_native_bf16(self.model.device)
         self._module = Loss(self.model, recipe.loss)
         self._pending: list[Tensor] = []
-        self._loss = _compiled(_alone if self.alone else _side_by_side, compile)
-        self._embed = _compiled(_embed, compile)
-        self._good = self._trusted = self._copy_weights()
+        self._loss: Callable[..., Tensor] = _alone if self.alone else _side_by_side
+        self._embed: Callable[..., Embedding] = _embed
+        self._good = self._copy_weights()
+        self._trusted = self._good
+
+    def compile_loss(self) -> None:
+        """The model itself is never compiled, so hooks added later fire as usual."""
+        self._loss = _compiled(_alone if self.alone else _side_by_side)
+        self._embed = _compiled(_embed)
+
+    def tensors(self) -> list[Tensor]:
+        """All that the loss reads besides the batch."""
+        return [*self._everything.values(), *self._module.buffers()]
 
     def _join(self, key: str) -> Tensor:
         parts = [run.optimizer_state[key] for run in self.runs]
@@ -73,8 +84,8 @@ class Stack:
     def _share(self, tensors: dict[str, Tensor], index: int) -> dict[str, Tensor]:
         return {key: value if self.alone or key.endswith("/step") else value[index] for key, value in tensors.items()}
 
-    def advance(self, batch: Batch, rate: Tensor, embeddings: dict[Any, Embedding]) -> Tensor:
-        """One step, with no wait for the device. It gives each run's loss and gates: [run, 1 + gate].
+    def backward(self, batch: Batch, embeddings: dict[Any, Embedding]) -> Tensor:
+        """Each run's loss. Its gradients are left on the weights.
 
         `embeddings` holds the GNN passes that other stacks have made of this step's batches.
         """
@@ -88,9 +99,14 @@ class Stack:
             else:
                 losses = self._loss(self._module, self._everything, batch)
         (losses.sum() / self._module.typical).backward()
+        return losses
+
+    @torch.no_grad()
+    def descend(self, losses: Tensor, rate: Tensor) -> Tensor:
+        """Update the weights, with no wait for the device. It gives each run's loss and gates: [run, 1 + gate]."""
         self.optimizer.step(rate)
-        with torch.no_grad():
-            return torch.stack([losses, *(gate.tanh() for gate in self._gates)], -1).view(len(self.runs), -1)
+        columns = [losses, *(gate.tanh() for gate in self._gates)]
+        return torch.stack([column.reshape(-1) for column in columns], 1)
 
     def note(self, outcome: Tensor) -> None:
         self._pending.append(outcome)

@@ -15,6 +15,7 @@ from interp_physics.errors import Unsupported
 from interp_physics.models.forecasts import Forecast, Points
 from interp_physics.models.inputs import Inputs, Spans
 from interp_physics.models.model import Edits, Model
+from interp_physics.models.modes import require_autograd
 from interp_physics.models.pass_size import gathered
 from interp_physics.models.skipping import BlockOutputs
 from interp_physics.worlds.trajectories import Trajectories
@@ -162,10 +163,7 @@ class Pass:
 
 def require_gradients(model: Model, sites: Sequence[str], work: str) -> None:
     model.require("differentiable", work)
-    if torch.is_inference_mode_enabled():
-        raise Unsupported(f"{work} needs gradients, which `torch.inference_mode` rules out. Call it outside that.")
-    if any(weight.is_inference() for weight in model.parameters()):
-        raise Unsupported(f"{work} needs gradients, and the model was made in `torch.inference_mode`. Load it outside.")
+    require_autograd(work, model)
     for site in sites:
         if not model.sites[site].differentiable:
             raise Unsupported(f"{work} needs gradients, and none gets from the prediction back to {site}.")
