@@ -68,7 +68,7 @@ def train(args: argparse.Namespace) -> Output:
     _check_one_source(args)
     source: Any
     if args.data:
-        source = training_part(_read(args), Path(args.out))
+        source = training_part(_read(args), Path(args.out).expanduser())
         world = source.world
     else:
         world = ip.world(args.world or usual_world(args.variant))

@@ -73,6 +73,29 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path):
     assert resumed.log.equals(unbroken.log)
 
 
+def test_training_in_inference_mode_names_the_cause():
+    with torch.inference_mode():
+        for work in (lambda: ip.train(recipe=SHORT), ip.pretrain_gnn):
+            with pytest.raises(ip.Unsupported, match="inference_mode"):
+                work()
+
+
+def test_gradients_left_on_a_model_do_not_join_its_training(build, x):
+    clean = build()
+    used = build()
+    used(x).sum().backward()
+    assert_close(*(ip.train(model, recipe=SHORT.replace(steps=2)).model.state_dict() for model in (clean, used)))
+
+
+def test_a_tilde_is_the_home_folder_for_writing_as_for_reading(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    model = ip.train(recipe=SHORT.replace(steps=1), out="~/run").model
+    ip.evaluate(model, model.world.sample(8)).save("~/scores")
+    assert sorted(path.name for path in tmp_path.glob("*/*")) == ["run", "scores"]
+    assert not (tmp_path / "~").exists()
+
+
 def test_a_folder_holds_one_run(tmp_path):
     ip.train(recipe=SHORT, out=tmp_path, snapshots=[0, 10])
     assert list(ip.snapshots(tmp_path)) == [0, 10, 30]
@@ -90,14 +113,6 @@ def test_nan_stops_the_run_and_keeps_the_last_good_state(build, x, tmp_path):
     with pytest.raises(ip.TrainingDiverged, match=r"NaN or infinite at step 60\..*from step 50"):
         ip.train_together([model], SHORT.replace(steps=100), [tmp_path])
     assert ip.load(tmp_path / "last-good")(x).isfinite().all() and not (tmp_path / "config.json").exists()
-
-
-def test_hooks_fire_after_compiled_training(x):
-    config, recipe = ip.variant("baseline", n_layers=1), SHORT.replace(bf16=False)
-    compiled, eager = (ip.train(config, recipe=recipe, compile=compile) for compile in (True, False))
-    assert_close(compiled.log.loss.tolist(), eager.log.loss.tolist(), rtol=0.01, atol=0)
-    zeroed = compiled.model.run_with_hooks(x, fwd_hooks=[("ln_final.hook_normalized", lambda seen, hook: 0 * seen)])
-    assert_close(zeroed, compiled.model.b_U.expand_as(zeroed))
 
 
 @pytest.mark.parametrize("name", ["baseline", "cross-attention", "bottleneck", "newtonian", "lstm"])

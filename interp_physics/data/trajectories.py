@@ -212,6 +212,6 @@ def read_trajectories(
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"Give a file or a DataFrame, got {type(path).__name__}. For arrays, use `ip.from_arrays`.")
     try:
-        return _trajectories(_recordings(Path(path), options), options, f"{path}: ")
+        return _trajectories(_recordings(Path(path).expanduser(), options), options, f"{path}: ")
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

@@ -84,4 +84,4 @@ def save(canvas: Figure, path: str | Path) -> None:
     kind = Path(path).suffix.removeprefix(".").lower()
     if kind not in FORMATS:
         raise unknown("picture format", kind, FORMATS)
-    files.write(Path(path), render(canvas, kind))
+    files.write(Path(path).expanduser(), render(canvas, kind))

@@ -159,7 +159,7 @@ def drift(
 
     `world` is as for `ip.load`: checkpoints of your own world need its "file.py:Class".
     """
-    folder = Path(out) if out else files.unused(Path("runs") / "drift")
+    folder = Path(out).expanduser() if out else files.unused(Path("runs") / "drift")
     files.require_empty(folder)
     given = [checkpoints] if isinstance(checkpoints, str | Path) else checkpoints
     models = _load(given or [name for name in checkpoint.shipped_names() if name.startswith("context/")], device, world)

@@ -98,7 +98,7 @@ def explain(
     own choice. `name` is the page's title.
     """
     name = name or model_name(model)
-    folder = Path(out) if out else files.unused(Path("runs") / f"explain-{re.sub(r'[ :]', '-', name)}")
+    folder = Path(out).expanduser() if out else files.unused(Path("runs") / f"explain-{re.sub(r'[ :]', '-', name)}")
     files.require_empty(folder)
     given = None if trajectories is None or isinstance(trajectories, int) else trajectories
     if not isinstance(model, Model):

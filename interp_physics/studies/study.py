@@ -77,7 +77,7 @@ def study(
     """
     if not 1 <= seeds <= MAX_SEEDS:
         raise InputError(f"A study takes 1 to {MAX_SEEDS} seeds, got {seeds}.")
-    out = Path(out)
+    out = Path(out).expanduser()
     target = checkpoint.resolve_device(device)
     pool = Workers.of(workers, target.type)
     place = world if isinstance(world, World) else user_files.world(world)
@@ -98,7 +98,7 @@ def study(
         measures = injections.IN_ANY_WORLD
         settings["world"] = label
     else:
-        measures = injections.of_orbits(None if orbit is None else Path(orbit).resolve())
+        measures = injections.of_orbits(None if orbit is None else Path(orbit).expanduser().resolve())
         settings["orbit"] = real.name
         settings["orbit_digest"] = hashlib.blake2b(real.positions.round(6).tobytes(), digest_size=8).hexdigest()
     runs = plan_variants({name: name for name in VARIANTS}, place, seeds, measures, shared)

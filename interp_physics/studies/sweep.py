@@ -86,8 +86,8 @@ def sweep(
     it is gathered afresh each time from the runs' own results, which are never overwritten.
     With `slurm`, a mapping of submitit's options that may be empty, the runs go to the cluster as a job array.
     """
-    file = Path(file)
-    out = Path(out or Path("runs") / file.stem)
+    file = Path(file).expanduser()
+    out = Path(out or Path("runs") / file.stem).expanduser()
     target = checkpoint.resolve_device(device, here=slurm is None)
     plans = read_sweep(file, overrides)
     pool = Workers.of(workers, target.type, None if slurm is None else cluster(out / "slurm", target.type, slurm))

@@ -15,7 +15,8 @@ from interp_physics.worlds.trajectories import Trajectories
 Batch = dict[str, Tensor]
 """`x`; `targets`, the clean next positions after every step or only the last; and `graph` and `weights` if any."""
 
-_TOKENS_IN_A_BLOCK, _STEPS_IN_A_BLOCK = 2**20, 100
+_TOKENS_IN_A_BLOCK = 2**20
+_STEPS_IN_A_BLOCK = 100
 _QUIETEST = 0.01
 """The least noise in a noisy trajectory of mixed noise, as a share of the world's."""
 
@@ -58,25 +59,33 @@ class Batches:
         return self._sample(0 if self.recipe.shared_data else seed)
 
     def _draw(self, seed: int, number: int) -> Batch:
-        states, device = self.states(seed), self.device
-        rng, shape = seeds.generator(seed, "batch", number, device=device), (self.block * self.size, 1)
+        states = self.states(seed)
+        device = self.device
+        rng = seeds.generator(seed, "batch", number, device=device)
+        shape = (self.block * self.size, 1)
         rows = torch.randint(len(states), shape, generator=rng, device=device)
         start = torch.randint(states.shape[1] - self.window, shape, generator=rng, device=device)
         windows = self.world.trajectories(states[rows, start + torch.arange(self.window + 1, device=device)])
         batch = {"targets": self.world.positions(windows.observations)[:, -1 if self.last_only else 1 :]}
-        seen, level = replace(windows, state=windows.state[:, :-1], observations=windows.observations[:, :-1]), None
+        seen = replace(windows, state=windows.state[:, :-1], observations=windows.observations[:, :-1])
+        noise = None
         if self.recipe.clean_share is not None:
             loudness, chance = torch.rand((2, *shape, 1), generator=rng, device=device)
             level = _QUIETEST**loudness * (chance >= self.recipe.clean_share)
             batch["weights"] = _QUIETEST / (level[..., 0] + _QUIETEST)
+            noise = level * self.world.noise
         if self.world.noise or self.world.graph_noise is not None:
-            seen = seen.noisy(seeds.derive(seed, number), None if level is None else level * self.world.noise, device)
-        batch |= {"x": seen.observations} | ({} if (graph := seen.graph) is None else {"graph": graph})
+            seen = seen.noisy(seeds.derive(seed, number), noise, device)
+        batch["x"] = seen.observations
+        graph = seen.graph
+        if graph is not None:
+            batch["graph"] = graph
         return {name: part.unflatten(0, (self.block, -1)) for name, part in batch.items()}
 
     def at(self, step: int, run_seeds: Sequence[int]) -> Batch:
         """Each tensor is [seed, trajectory, ...]."""
-        key, (number, index) = tuple(run_seeds), divmod(step, self.block)
+        key = tuple(run_seeds)
+        number, index = divmod(step, self.block)
         if key not in self._blocks or self._blocks[key][0] != number:
             drawn = [self._draw(seed, number) for seed in key]
             self._blocks[key] = number, {name: torch.stack([one[name] for one in drawn], 1) for name in drawn[0]}

@@ -48,9 +48,8 @@ class Loss(nn.Module):
         targets = batch["targets"]
         positions = self.model.forecast_positions(inputs.steps)
         inputs = inputs.asking_last() if targets.shape[1] == 1 else inputs.asking(positions)
-        return (
-            self.model.predict(inputs).loss(inputs.wanted(targets), partial(self._penalty, batch.get("weights"))).mean()
-        )
+        penalty = partial(self._penalty, batch.get("weights"))
+        return self.model.predict(inputs).loss(inputs.wanted(targets), penalty).mean()
 
     def _penalty(self, weights: Tensor | None, miss: Tensor) -> Tensor:
         if self.stretch is not None:

@@ -41,9 +41,15 @@ def swap_law(
     if not isinstance(model, Network) or model.gnn is None:
         raise InputError("Swapping the law needs a model whose GNN knows force.")
     check_swappable(model.gnn.config, model.world, world)
-    config = model.gnn.config.suited_to(world).replace(**({} if steps is None else {"steps": steps}))
-    options = {"seed": seed, "device": model.device, "progress": progress}
-    gnn = like.gnn if like and like.gnn else pretrain_gnn(config, world=world, compatible_with=model.gnn, **options).gnn  # type: ignore[arg-type]
+    config = model.gnn.config.suited_to(world)
+    if steps is not None:
+        config = config.replace(steps=steps)
+    if like is not None and like.gnn is not None:
+        gnn = like.gnn
+    else:
+        gnn = pretrain_gnn(
+            config, world=world, compatible_with=model.gnn, seed=seed, device=model.device, progress=progress
+        ).gnn
     swapped = build_model(model.config.replace(gnn=gnn.config), world, model.seed, gnn).to(model.device)
     swapped.load_state_dict(dict(model.own_parameters()), strict=False)
     swapped.recipe = model.recipe

@@ -24,9 +24,11 @@ from interp_physics.worlds.trajectories import Trajectories
 
 def default_gnn(config: GraphConfig, world: World, seed: int, device: torch.device, progress: bool) -> GraphNetwork:
     """A shipped GNN where the config and the law are its own; otherwise one pre-trained now."""
-    for name in ("enrichment", "newtonian") if isinstance(world, KeplerWorld) else ():
-        if config == VARIANTS[name].gnn and (shipped := checkpoint.load(name).gnn) is not None:
-            return shipped
+    if isinstance(world, KeplerWorld):
+        for name in ("enrichment", "newtonian"):
+            shipped = checkpoint.load(name).gnn if config == VARIANTS[name].gnn else None
+            if shipped is not None:
+                return shipped
     return pretrain_gnn(config, world=world, seed=seed, device=device, progress=progress).gnn
 
 
@@ -117,7 +119,7 @@ def train(
     >>> list(trained.log.step)
     [25, 50]
     """
-    folders = None if out is None else [Path(out)]
+    folders = None if out is None else [Path(out).expanduser()]
     if isinstance(model, Model):
         return _train_built(model, seed, folders, **options)[0]
     return _train_new(model, [seed or 0], folders, **options)[0]
@@ -137,5 +139,5 @@ def train_seeds(
     chosen = list(dict.fromkeys(seeds)) if isinstance(seeds, Iterable) else []
     if not chosen or isinstance(model, Model):
         raise InputError("`train_seeds` takes a variant or a config, and seeds such as range(32).")
-    folders = None if out is None else [Path(out) / f"seed-{seed}" for seed in chosen]
+    folders = None if out is None else [Path(out).expanduser() / f"seed-{seed}" for seed in chosen]
     return _train_new(model, chosen, folders, **options)

@@ -22,7 +22,7 @@ def animate(model: Model, trajectories: Trajectories, path: str | Path | None = 
     check_subjects(model, trajectories)
     trajectories.world.require("scene")
     require(trajectories[:1], 1, "an animation")
-    if path is not None and Path(path).exists():
+    if path is not None and Path(path).expanduser().exists():
         raise InputError(f"{path} exists, and nothing is overwritten. Choose a new name.")
     one = trajectories[:1].to("cpu")
     points = {"true": one.positions[:, 1:], "model": next_steps(model, one[:, :-1])}
@@ -36,5 +36,5 @@ def animate(model: Model, trajectories: Trajectories, path: str | Path | None = 
     ]
     gif = discs(pd.DataFrame(rows), scene.obstacles, scene.size)
     if path is not None:
-        files.write(Path(path), gif)
+        files.write(Path(path).expanduser(), gif)
     return gif

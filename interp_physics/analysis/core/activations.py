@@ -106,7 +106,7 @@ def cache(
     sizes = _sizes(shapes)
     size = sizes.megabytes.sum() * 1e6
     if path is not None:
-        with files.new_folder(Path(path)) as draft:
+        with files.new_folder(Path(path).expanduser()) as draft:
             if size > (free := shutil.disk_usage(draft).free):
                 raise InputError(f"The cache needs {size / 1e9:.1f} GB, and the disk has {free / 1e9:.1f} free.")
             _write(model, trajectories, window, shapes, draft)
@@ -151,7 +151,7 @@ def open_cache(path: str | Path, device: str | torch.device = "cpu", *, model: M
 
     The untrained control needs the model. A cache holds a copy of one that can be stored; give any other as `model`.
     """
-    folder = Path(path)
+    folder = Path(path).expanduser()
     index = files.read_versioned(folder / _INDEX, FORMAT_VERSION)
     try:
         store = {site: folder / f"{site}.npy" for site in index["sites"]}

@@ -98,7 +98,7 @@ class Result(ABC):
 
     def save(self, folder: str | Path) -> None:
         """Write table.csv, provenance.json and the figure as PNG, SVG and PDF to a new folder."""
-        with files.new_folder(Path(folder)) as draft:
+        with files.new_folder(Path(folder).expanduser()) as draft:
             files.write_table(draft / "table.csv", self.table)
             files.write(draft / "provenance.json", json.dumps(self.provenance, indent=2) + "\n")
             for kind in plotting.FORMATS:

@@ -45,7 +45,7 @@ def read_orbit(path: str | Path | None = None, *, length_unit: str | None = None
     """
     if length_unit is not None and length_unit.lower() not in KILOMETRES:
         raise unknown("length unit", length_unit, KILOMETRES)
-    file = MARS_TABLE if path is None else Path(path)
+    file = MARS_TABLE if path is None else Path(path).expanduser()
     try:
         table = _read(file)
     except InputError as error:

@@ -1,6 +1,7 @@
 """Triplet-GMPNN (Ibarz et al., arXiv:2209.11142) on the complete graph of the bodies, with self-loops."""
 
 import math
+from abc import ABC, abstractmethod
 
 import einops
 import torch
@@ -65,13 +66,18 @@ class TripletRound(nn.Module):
         super().__init__()
         d = config.d_hidden
         self.messages = Messages(d_node, config)
-        self.O1, self.O2 = nn.Linear(d_node, d, bias=False), nn.Linear(d, d)
-        self.norm, self.activation = nn.LayerNorm(d), _activation(config)
-        self.G1, self.G2, self.G3 = nn.Linear(d_node, d, bias=False), nn.Linear(d, d), nn.Linear(d, d)
+        self.O1 = nn.Linear(d_node, d, bias=False)
+        self.O2 = nn.Linear(d, d)
+        self.norm = nn.LayerNorm(d)
+        self.activation = _activation(config)
+        self.G1 = nn.Linear(d_node, d, bias=False)
+        self.G2 = nn.Linear(d, d)
+        self.G3 = nn.Linear(d, d)
         nn.init.constant_(self.G3.bias, -3.0)
 
     def forward(self, z: Tensor, hidden: Tensor | None, e: Tensor, g: Tensor, receivers: int) -> Tensor:
-        m, z = self.messages(z, e, g, receivers), z[:, :receivers]
+        m = self.messages(z, e, g, receivers)
+        z = z[:, :receivers]
         proposal = self.norm(self.activation(self.O1(z) + self.O2(m)))
         gate = self.G3(self.activation(self.G1(z) + self.G2(m))).sigmoid()
         return gate * proposal if hidden is None else torch.lerp(hidden[:, :receivers], proposal, gate)
@@ -88,13 +94,14 @@ class TripletEdges(nn.Module):
         self.O3 = nn.Linear(config.d_triplet, config.d_hidden)
 
     def forward(self, z: Tensor, e: Tensor, g: Tensor) -> Tensor:
-        (t1, t2, t3), (e1, e2, e3) = self.T(z).chunk(3, -1), self.E(e).chunk(3, -1)
+        t1, t2, t3 = self.T(z).chunk(3, -1)
+        e1, e2, e3 = self.E(e).chunk(3, -1)
         with_i = (t1[:, :, None] + e1)[:, :, :, None] + e2[:, :, None]
         triplets = with_i.amax(1) + t2[:, :, None] + t3[:, None] + e3 + self.G(g)[:, None, None]
         return self.O3(einops.rearrange(triplets, "graph j k d -> graph (j k) d")).relu_()
 
 
-class GraphNetwork(nn.Module):
+class GraphNetwork(nn.Module, ABC):
     """Embeds bodies, each given as its position and attributes. Edge `sender · bodies + receiver` joins two."""
 
     centre: Tensor
@@ -125,9 +132,9 @@ class GraphNetwork(nn.Module):
             return nodes
         return F.pad((nodes - self.centre) / self.scale, (0, 0, 0, 1))
 
+    @abstractmethod
     def embed(self, nodes: Tensor, first: int | None) -> tuple[Tensor, Tensor | None]:
         """The `first` nodes' embeddings alone; or, given None, all nodes' and edges'."""
-        raise NotImplementedError
 
     def forward(
         self, nodes: Float[Tensor, "*graph node feature"], everything: bool = True, first: int = 1
@@ -137,12 +144,12 @@ class GraphNetwork(nn.Module):
         graphs = nodes.reshape(-1, *nodes.shape[-2:])
         chunk = _GRAPHS_IN_CACHE if nodes.is_cpu and not torch.compiler.is_compiling() else len(graphs)
         parts = [self.embed(part, None if everything else first) for part in graphs.split(chunk)]
-        hidden, edges = (
-            None if column[0] is None else torch.cat(column).view(*nodes.shape[:-2], *column[0].shape[1:])
-            for column in zip(*parts, strict=True)
-        )
-        assert hidden is not None
-        return hidden, edges
+        hidden = torch.cat([own for own, _ in parts])
+        hidden = hidden.view(*nodes.shape[:-2], *hidden.shape[1:])
+        if not everything:
+            return hidden, None
+        edges = torch.cat([own for _, own in parts if own is not None])
+        return hidden, edges.view(*nodes.shape[:-2], *edges.shape[1:])
 
 
 class TripletGMPNN(GraphNetwork):
@@ -157,7 +164,8 @@ class TripletGMPNN(GraphNetwork):
 
     def embed(self, nodes: Tensor, first: int | None) -> tuple[Tensor, Tensor | None]:
         bodies = nodes.shape[1]
-        z = attributes = nodes[..., self.config.d_space :]
+        attributes = nodes[..., self.config.d_space :]
+        z = attributes
         e = edge_features(nodes, self.config.smooth, self.config.d_space)
         g = attributes.sum(1)
         receivers = [bodies] * (self.config.rounds - 1) + [first or bodies]

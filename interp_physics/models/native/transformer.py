@@ -50,7 +50,9 @@ class LayerNorm(nn.Module):
         if self.hook_scale.hooked or not self.rescale:
             centred = x - x.mean(-1, keepdim=True)
             scale = self.scale(centred)
-            if (edited := self.hook_scale(scale)) is not scale or not self.rescale:
+            edited = self.hook_scale(scale)
+            # A hook that only reads leaves the result as the fused operation rounds it.
+            if edited is not scale or not self.rescale:
                 return self.hook_normalized(centred / edited * self.w + self.b)
         return self.hook_normalized(self.fused(x))
 
