@@ -3,8 +3,9 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import pandas as pd
 import torch
@@ -91,7 +92,7 @@ def _sample_rows(model: Model, noisy: Trajectories, window: Window, sites: list[
     )
     points = noisy.world.trajectories(noisy.state[rows, steps].flatten(0, 1)[:, None])
     points = points.with_quantities(**{name: values[rows, steps].flatten() for name, values in noisy.labels.items()})
-    activations = {site: torch.cat(part).double() for site, part in parts.items()}
+    activations = {site: torch.cat(part) for site, part in parts.items()}
     return _Rows(activations, points.to(model.device), position, position - before)
 
 
@@ -113,9 +114,8 @@ def _erasers(rows: _Rows, site: str, quantities: tuple[str, ...], seed: int) -> 
     concept, held = rows.concept(quantities)
     rng = seeds.generator(seed, "erasure")
     kept = usual(concept)
-    x, concept, position, recent = (
-        values[kept] for values in (rows.activations[site], concept, rows.points.positions[:, 0], held)
-    )
+    x = rows.activations[site][kept].double()
+    concept, position, recent = (values[kept] for values in (concept, rows.points.positions[:, 0], held))
     position = standardised(position) / math.sqrt(rows.points.world.bodies)
     waves = torch.randn(position.shape[1] + 1, len(quantities), generator=rng).to(position)
     other = (1.5 * position @ waves[1:] + 2 * waves[0]).cos()
@@ -125,6 +125,25 @@ def _erasers(rows: _Rows, site: str, quantities: tuple[str, ...], seed: int) -> 
         "other function": _leace(x, _left_over(other, torch.cat([recent, concept], 1)), rng),
         "random subspace": LeaceEraser(basis, basis.T, x.mean(0)),
     }
+
+
+def _fit_all(
+    rows: _Rows, wanted: Mapping[str, tuple[str, ...]], seed: int
+) -> dict[tuple[str, str], dict[str, LeaceEraser]]:
+    """By concept and site, and then by what is erased."""
+    pairs = itertools.product(wanted, rows.activations)
+    return {(concept, site): _erasers(rows, site, wanted[concept], seed) for concept, site in pairs}
+
+
+def _joined(rows: _Rows, sites: Sequence[str], erasers: Mapping[str, LeaceEraser]) -> Tensor:
+    """The sites' activations side by side in float64, each after its eraser if it has one."""
+    widths = [rows.activations[site].shape[1] for site in sites]
+    joined = rows.position.new_empty(len(rows.position), sum(widths))
+    for site, columns in zip(sites, joined.split(widths, 1), strict=True):
+        columns.copy_(rows.activations[site])
+        if site in erasers:
+            columns.copy_(erasers[site](columns))
+    return joined
 
 
 def _refitted_r2(x: Tensor, rows: _Rows, quantities: tuple[str, ...], scored: Trajectories, seed: int) -> Tensor:
@@ -187,22 +206,22 @@ def erase(
     fit, score = sampling.split_rows(trajectories, (1, 1), seed)
     noisy = trajectories.noisy(seed)
     scored = noisy[score]
-    fitting, scoring = (_sample_rows(model, part, window, names, seed) for part in (noisy[fit], scored))
+    erasers = _fit_all(_sample_rows(model, noisy[fit], window, names, seed), wanted, seed)
+    scoring = _sample_rows(model, scored, window, names, seed)
     bootstrap = Bootstrap(scored, seed)
 
     draws: dict[_Key, dict[str, Tensor]] = defaultdict(dict)
     changes = {}
     found = {}
     for (concept, quantities), (label, group) in itertools.product(wanted.items(), groups.items()):
-        erasers = {site: _erasers(fitting, site, quantities, seed) for site in group}
         for site in group:
-            found[concept, site] = Eraser(erasers[site]["concept"], model.sites[site].token_axis)
-        whole = torch.cat([scoring.activations[site] for site in group], 1)
-        draws[concept, label, "nothing"]["r2"] = _refitted_r2(whole, scoring, quantities, scored, seed)
-        for erased in erasers[group[0]]:
-            left = torch.cat([erasers[site][erased](scoring.activations[site]) for site in group], 1)
-            draws[concept, label, erased]["r2"] = _refitted_r2(left, scoring, quantities, scored, seed)
-            changes[concept, label, erased] = {site: AtLastTokens(Eraser(erasers[site][erased])) for site in group}
+            found[concept, site] = Eraser(erasers[concept, site]["concept"], model.sites[site].token_axis)
+        refitted = partial(_refitted_r2, rows=scoring, quantities=quantities, scored=scored, seed=seed)
+        draws[concept, label, "nothing"]["r2"] = refitted(_joined(scoring, group, {}))
+        for erased in erasers[concept, group[0]]:
+            chosen = {site: erasers[concept, site][erased] for site in group}
+            draws[concept, label, erased]["r2"] = refitted(_joined(scoring, group, chosen))
+            changes[concept, label, erased] = {site: AtLastTokens(Eraser(chosen[site])) for site in group}
 
     intact = []
     losses = defaultdict(list)
