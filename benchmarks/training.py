@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -38,32 +39,58 @@ def _compiling_seconds():
     return first - eager, later - eager
 
 
+def _paper_seconds():
+    paper = ip.recipe("paper")
+    return _for_steps(lambda steps: ip.train(recipe=paper.replace(steps=steps)), paper.steps, 5, 55)
+
+
+def _tracing_seconds():
+    """What each call of `train` takes to find its compiled code again."""
+    jobs = [partial(ip.train, recipe=ip.recipe("fast", steps=2), compile=compile) for compile in (False, True)]
+    eager, compiled = in_turns(jobs, 3)
+    return compiled.seconds - eager.seconds
+
+
+def _median(runs):
+    return runs[0]._replace(seconds=statistics.median(run.seconds for run in runs))
+
+
 def _three_seeds(steps, compile, target):
-    """Their median time and worst loss, or None as soon as one misses the target."""
-    held_out, recipe = ip.world("kepler").sample(20_000)[:2000], ip.recipe("fast", steps=steps)
-    runs, worst = [], 0
+    """The paper recipe's median time, theirs, and their worst loss; or None as soon as one misses the target.
+
+    The machine's speed drifts, so the paper recipe is timed again after each seed.
+    """
+    held_out = ip.world("kepler").sample(20_000)[:2000]
+    recipe = ip.recipe("fast", steps=steps)
+    theirs = []
+    ours = []
+    worst = 0
     for seed in range(3):
-        runs.append(timed(lambda seed=seed: ip.train(recipe=recipe, seed=seed, compile=compile).model, 1))
-        worst = max(worst, ip.evaluate(runs[-1].result, held_out).noisy_mse)
+        ours.append(timed(partial(ip.train, recipe=recipe, seed=seed, compile=compile), 1))
+        worst = max(worst, ip.evaluate(ours[-1].result.model, held_out).noisy_mse)
         if worst > target:
             return None
-    return runs[0]._replace(seconds=statistics.median(run.seconds for run in runs)), worst
+        theirs.append(_paper_seconds())
+    return _median(theirs), _median(ours), worst
 
 
 def training():
     """The shortest fast recipe at which three seeds all match the paper recipe's held-out loss."""
-    target, paper = _paper_loss(), ip.recipe("paper")
-    ip.train(recipe=paper.replace(steps=2))
-    theirs = _for_steps(lambda steps: ip.train(recipe=paper.replace(steps=steps)), paper.steps)
+    target = _paper_loss()
+    ip.train(recipe=ip.recipe("paper", steps=2))
     for compile in (False, True):
         ip.train(recipe=ip.recipe("fast", steps=2), compile=compile)
         tries = ((steps, _three_seeds(steps, compile, target)) for steps in (1250, 1500, 1750, 2000, 3000, 5000))
-        steps, (ours, worst) = next(found for found in tries if found[1])
-        reached = f"MSE ≤ {worst:.5f} in {steps:,} steps, against {target:.5f}"
-        if compile:
-            reached += "; compiling adds {:.0f} s the first time, and {:.0f} s later".format(*_compiling_seconds())
+        steps, (theirs, ours, worst) = next(found for found in tries if found[1])
         job = "Train to the paper's loss" + ", compiled" * compile
-        yield row(job, "paper recipe, eager fp32 (step time × steps)", theirs, ours, reached)
+        peer = "paper recipe, eager fp32 (step time × steps)"
+        yield row(job, peer, theirs, ours, f"MSE ≤ {worst:.5f} in {steps:,} steps, against {target:.5f}")
+        if compile:
+            training_only = ours._replace(seconds=ours.seconds - _tracing_seconds())
+            waits = "in a new process, compiling adds {:.0f} s the first time, and {:.1f} s later"
+            yield row(
+                "The same, without any compiling", peer, theirs, training_only, waits.format(*_compiling_seconds())
+            )
 
 
 def steps():

@@ -101,5 +101,9 @@ class CompiledStepper(Stepper):
         parts = self._cut(self.draw(step))
         own, *others = (parts[worker :: self.workers] for worker in range(self.workers))
         theirs = self.pool.map(self._gradients_of_each, others)
-        found = self._gradients_of_each(own)
-        return self.update([self.rates[step], *found, *itertools.chain(*theirs)])
+        found = [*self._gradients_of_each(own), *itertools.chain(*theirs)]
+        # The update takes one core, so another draws the next batches, which `Batches` keeps.
+        drawing = self.pool.submit(self.draw, step + 1)
+        outcomes = self.update([self.rates[step], *found])
+        drawing.result()
+        return outcomes
