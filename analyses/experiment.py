@@ -30,9 +30,11 @@ class Experiment:
         parser.add_argument("--recording", type=Path, help="pendulum.mat, for the question that needs it")
         self.args = parser.parse_args()
         self.device = self.args.device
-        self.quick, self.trains = self.args.quick, self.args.quick or self.args.retrain
+        self.quick = self.args.quick
+        self.trains = self.args.quick or self.args.retrain
         self.runs = self.args.runs or HERE.parent / "runs" / ("quick" if self.quick else "findings")
-        self.root, self.checkpoints = self.runs if self.quick else HERE.parent, {}
+        self.root = self.runs if self.quick else HERE.parent
+        self.checkpoints = {}
 
     def size(self, full, quick):
         return quick if self.quick else full

@@ -25,7 +25,8 @@ def made_up_table():
 
 
 def measure():
-    file, paths = made_up_table() if experiment.quick else experiment.args.orbit, []
+    file = made_up_table() if experiment.quick else experiment.args.orbit
+    paths = []
     for name in ("baseline", "kepler-best", "newtonian", "self-taught", "any-law"):
         model = ip.load(name)
         last_row_before = ip.predict(model, file).orbit.kick_rows[0]

@@ -7,13 +7,15 @@ import interp_physics as ip
 from interp_physics import files, plotting
 
 experiment = Experiment(__doc__)
-model, after_10 = ip.load("balls-best", experiment.device), range(10, 49)
+model = ip.load("balls-best", experiment.device)
+after_10 = range(10, 49)
 GRID = {"speed": [5, 15, 25, 35, 45], "gravity": [0, 5, 10, 20, 40], "elasticity": [0.3, 0.75, 1]}
 
 
 def targets():
     """With one option changed, and the others drawn from the training ranges."""
-    test, parts = model.world.sample(experiment.size(2000, 4), seed=11), []
+    test = model.world.sample(experiment.size(2000, 4), seed=11)
+    parts = []
     for label, grid in {"set 2": {"noise": [0]}, "speed 45": {"speed": [45]}, "gravity 20": {"gravity": [20]}}.items():
         table = ip.error_map(model, test, grid=grid, positions=after_10, seed=11).table
         parts.append(table.assign(measure=f"{label}, " + table.metric, label=table.predictor))

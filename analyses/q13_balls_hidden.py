@@ -7,16 +7,15 @@ import interp_physics as ip
 from interp_physics import plotting
 
 experiment = Experiment(__doc__)
-model, HIDDEN = ip.load("balls-best", experiment.device), ["gravity", "elasticity"]
+model = ip.load("balls-best", experiment.device)
+HIDDEN = ["gravity", "elasticity"]
 SITES = [f"blocks.{site}" for site in ("1.hook_resid_pre", "2.hook_resid_pre", "2.hook_attn_out", "3.hook_resid_pre")]
 SITES.append("blocks.3.hook_attn_out")
 
 
 def probes():
-    test, steps = (
-        model.world.sample(experiment.size(4000, 40), seed=11),
-        experiment.size([0, 1, 2, 3, 4, 6, 10, 20, 40], [1, 4]),
-    )
+    test = model.world.sample(experiment.size(4000, 40), seed=11)
+    steps = experiment.size([0, 1, 2, 3, 4, 6, 10, 20, 40], [1, 4])
     tables = [
         ip.probe(model, test, targets=HIDDEN, sites=SITES, positions=step).table.assign(frames=step + 1)
         for step in steps
@@ -26,7 +25,8 @@ def probes():
 
 def patches():
     """Give a sequence another one's estimate at frame 10, in the one direction that a search finds for it."""
-    test, sites = model.world.sample(experiment.size(2400, 60), seed=11), SITES[experiment.size(0, -1) :]
+    test = model.world.sample(experiment.size(2400, 60), seed=11)
+    sites = SITES[experiment.size(0, -1) :]
     return ip.align(model, test, hypotheses="hidden parameters", sites=sites, positions=experiment.size(10, 2)).table
 
 

@@ -8,7 +8,8 @@ from interp_physics import plotting
 
 experiment = Experiment(__doc__)
 METHODS = ["verdict", "probes", "ΔN", "erasure", "steering", "alignment"]
-WHETHER, WHERE = ["wrong", "inconclusive"], ["site named", "carrier named", "other site named"]
+WHETHER = ["wrong", "inconclusive"]
+WHERE = ["site named", "carrier named", "other site named"]
 
 
 def held_out():

@@ -62,7 +62,8 @@ def steered(model, orbits):
 
 def patched(model, orbits):
     """Two histories end at one state, under exponents 0.4 apart. Which site's last token carries the difference?"""
-    world, last = orbits.world, orbits.state[:COUNT, 60]
+    world = orbits.world
+    last = orbits.state[:COUNT, 60]
     last = last[last[:, -1].abs() < 2.4]
     states = [world.states_from(last + last.new_tensor([0, 0, 0, 0, 0, shift]), -40).flip(1) for shift in (0, 0.4)]
     whole = (states[0] + states[1]).isfinite().all(2).all(1)

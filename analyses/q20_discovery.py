@@ -26,7 +26,8 @@ def changed_physics():
     for run in runs.to_dict("records"):
         model = ip.load(run["folder"], experiment.device)
         for change, orbits in changes.items():
-            seen, truth = orbits.positions[:, :50], orbits.positions[:, 50:60]
+            seen = orbits.positions[:, :50]
+            truth = orbits.positions[:, 50:60]
             straight = seen[:, -1:] + seen.diff(dim=1)[:, -1:] * seen.new_tensor(range(1, 11))[:, None]
             guesses = (model.rollout(seen, 10, orbits.graph[:, :60]).cpu(), straight)
             own, naive = ((guess - truth).norm(dim=-1).mean(1) for guess in guesses)

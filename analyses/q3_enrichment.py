@@ -9,7 +9,8 @@ experiment = Experiment(__doc__)
 results = experiment.sweep("enrichment")
 results["label"] += results.enrichment_width.map(" to {:g}".format, na_action="ignore").fillna("")
 runs = by_run(results, ["label"])
-baseline, middle = runs.loc["baseline"], "blocks.1.hook_resid_pre"
+baseline = runs.loc["baseline"]
+middle = "blocks.1.hook_resid_pre"
 after_kick = by_run(results[results["at"] == 3].assign(at=None), ["label"])
 
 # What passes straight through is there before training, and before the first layer.

@@ -11,7 +11,8 @@ TARGETS = {"rollout_error": None, "model recovery": 3, "model force_gain": 0, "m
 
 
 def shipped():
-    world, parts = ip.world("kepler"), []
+    world = ip.world("kepler")
+    parts = []
     few = world.sample(experiment.size(2000, 40), seed=11)
     weighted = ip.weighted_sample(world, experiment.size(8000, 200), seed=11)
     for name in ("baseline", "enrichment", "kepler-best", "newtonian"):
@@ -40,7 +41,8 @@ def against_bayes():
     return pd.concat([best.replace("model", "kepler-best"), published.replace("model", "baseline")])
 
 
-table, by_step = experiment.stored("shipped_newtonian", shipped), experiment.stored("bayes", against_bayes)
+table = experiment.stored("shipped_newtonian", shipped)
+by_step = experiment.stored("bayes", against_bayes)
 floor = by_step.groupby("predictor").value.mean().rename_axis("label").reset_index().assign(measure="mean MSE by step")
 runs = experiment.sweep("newtonian").fillna({"at": -1}).assign(label="newtonian, over seeds")
 runs = runs.set_index(["metric", "at", "label", "seed"]).value.sort_index()
@@ -52,7 +54,8 @@ plotting.dots(scores, "measure", hue="label", ax=axes[0], title="Less is better"
     xscale="log"
 )
 laws = table[table.measure == "error after a kick"]
-title, scale = "The first step after a kick", "error over constant velocity's"
+title = "The first step after a kick"
+scale = "error over constant velocity's"
 plotting.dots(laws, "label", ax=axes[1], title=title, axis=scale, marks=(1,)).set(xscale="log")
 swaps = table[table.measure.str.endswith(" rollout_error")].replace(" rollout_error", "", regex=True)
 plotting.dots(swaps, "measure", hue="label", ax=axes[2], title="A swapped law", axis="20-step rollout error", marks=())

@@ -13,7 +13,8 @@ from interp_physics.housekeeping import keep_freed_memory
 
 
 def cpu_seconds():
-    model, x = ip.load("baseline"), ip.world("kepler").sample(1000).observations[:, :-1]
+    model = ip.load("baseline")
+    x = ip.world("kepler").sample(1000).observations[:, :-1]
     recipe = ip.recipe("fast", steps=100, trajectories=500)
     jobs = {
         "Forward pass, batch 1,000": lambda: model(x),

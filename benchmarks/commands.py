@@ -18,7 +18,8 @@ LARGE = (
 
 
 def measured(name, *arguments, folder=None):
-    start, peak = time.perf_counter(), 0
+    start = time.perf_counter()
+    peak = 0
     with tempfile.TemporaryDirectory() as own, tempfile.TemporaryFile() as log:
         cold = os.environ | {"INTERP_PHYSICS_CACHE": (folder := folder or own)}
         process = psutil.Popen(

@@ -12,7 +12,9 @@ from transformer_lens.tools.analysis.attribution_patching import EdgeAttribution
 
 import interp_physics as ip
 
-LAYERS, STEPS, PAIRS = 4, 24, 8
+LAYERS = 4
+STEPS = 24
+PAIRS = 8
 
 
 class Forecaster(nn.Module):

@@ -33,7 +33,8 @@ def gpu_seeds():
 
 
 def gpu_analyses():
-    orbits, models = ip.world("kepler").sample(8000, 11), [ip.load("enrichment", at) for at in ("cpu", "cuda")]
+    orbits = ip.world("kepler").sample(8000, 11)
+    models = [ip.load("enrichment", at) for at in ("cpu", "cuda")]
     jobs = {
         "`delta_n`, 8,000 orbits": lambda model: ip.delta_n(model, orbits).table.value,
         "`patch`, 300 orbits": lambda model: ip.patch(model, orbits[:300]).table.effect,
@@ -41,7 +42,8 @@ def gpu_analyses():
     }
     for name, job in jobs.items():
         job(models[1])
-        theirs, ours = timed(lambda j=job: j(models[0]), 1), _on_gpu(lambda j=job: j(models[1]))
+        theirs = timed(lambda j=job: j(models[0]), 1)
+        ours = _on_gpu(lambda j=job: j(models[1]))
         yield row(name, "that machine's CPU", theirs, ours, f"within {(ours.result - theirs.result).abs().max():.0e}")
 
 

@@ -11,16 +11,26 @@ from transformer_lens.hook_points import HookPoint
 
 import interp_physics as ip
 
-WORLD, SEED, KINDS = ip.world("kepler"), 11, ["resid_pre", "attn_out", "mlp_out"]
+WORLD = ip.world("kepler")
+SEED = 11
+KINDS = ["resid_pre", "attn_out", "mlp_out"]
 SITES = [f"blocks.{layer}.hook_{kind}" for kind in KINDS for layer in range(2)]
 
 
 class Block(nn.Module):
     def __init__(self, ours, point):
         super().__init__()
-        self.query, self.key, self.value, self.out = ours.attn.query, ours.attn.key, ours.attn.value, ours.attn.out
-        self.up, self.down, self.ln1, self.ln2 = ours.mlp.up, ours.mlp.out, ours.ln1.fused, ours.ln2.fused
-        self.hook_resid_pre, self.hook_attn_out, self.hook_mlp_out = point(), point(), point()
+        self.query = ours.attn.query
+        self.key = ours.attn.key
+        self.value = ours.attn.value
+        self.out = ours.attn.out
+        self.up = ours.mlp.up
+        self.down = ours.mlp.out
+        self.ln1 = ours.ln1.fused
+        self.ln2 = ours.ln2.fused
+        self.hook_resid_pre = point()
+        self.hook_attn_out = point()
+        self.hook_mlp_out = point()
 
     def forward(self, x, mask):
         h = self.ln1(x := self.hook_resid_pre(x))
@@ -35,14 +45,13 @@ class Plain(HookedRootModule):
     def __init__(self, point):
         super().__init__()
         ours = ip.load("baseline")
-        self.embed, self.unembed, self.norm, self.W_pos, self.mask = (
-            ours.embed,
-            ours.unembed,
-            ours.ln_final.fused,
-            ours.W_pos,
-            ours.mask,
-        )
-        self.blocks, self.cfg = nn.ModuleList(Block(block, point) for block in ours.blocks), ours.cfg
+        self.embed = ours.embed
+        self.unembed = ours.unembed
+        self.norm = ours.ln_final.fused
+        self.W_pos = ours.W_pos
+        self.mask = ours.mask
+        self.blocks = nn.ModuleList(Block(block, point) for block in ours.blocks)
+        self.cfg = ours.cfg
         self.setup()
         self.eval()
 
@@ -76,7 +85,9 @@ def _nnsight_cache(model, points, x):
 
 
 def forward():
-    ours, stripped, bare = ip.load("baseline"), ip.load("baseline"), Plain(lambda: _no_point)
+    ours = ip.load("baseline")
+    stripped = ip.load("baseline")
+    bare = Plain(lambda: _no_point)
     for name in stripped.sites:
         owner, _, attribute = name.rpartition(".")
         delattr(stripped.get_submodule(owner), attribute)
@@ -91,7 +102,9 @@ def forward():
 
 
 def caching():
-    ours, lens, (traced, points) = ip.load("baseline"), Plain(HookPoint), _traced()
+    ours = ip.load("baseline")
+    lens = Plain(HookPoint)
+    (traced, points) = _traced()
     for count in (64, 640):
         x = WORLD.sample(count, SEED).observations[:, :-1]
         jobs = [lambda m=model, x=x: m.run_with_cache(x, names_filter=SITES)[1] for model in (ours, lens)]
@@ -103,25 +116,28 @@ def caching():
 
 def patches():
     """The donors are other orbits, so every position differs and no patch can be skipped."""
-    ours, lens, (traced, points), both = ip.load("baseline"), Plain(HookPoint), _traced(), WORLD.sample(128, SEED)
+    ours = ip.load("baseline")
+    lens = Plain(HookPoint)
+    (traced, points) = _traced()
+    both = WORLD.sample(128, SEED)
     x, donor = both.observations[:, :-1].split(64)
     own = lens(x)[:, -1]
-    gap, index = (
-        lens(donor)[:, -1] - own,
-        pd.DataFrame([(n, p) for n in range(2) for p in range(99)], columns=["layer", "pos"]),
-    )
+    gap = lens(donor)[:, -1] - own
+    index = pd.DataFrame([(n, p) for n in range(2) for p in range(99)], columns=["layer", "pos"])
 
     def metric(y):
         return ((y[:, -1] - own) * gap).sum() / gap.square().sum()
 
     def by_lens():
-        cache, setter = ActivationCache(lens.run_with_cache(donor)[1], lens), patching.layer_pos_patch_setter
+        cache = ActivationCache(lens.run_with_cache(donor)[1], lens)
+        setter = patching.layer_pos_patch_setter
         return torch.cat(
             [patching.generic_activation_patch(lens, x, cache, metric, setter, k, index_df=index) for k in KINDS]
         )
 
     def by_nnsight():
-        cache, effects = _nnsight_cache(traced, points, donor), []
+        cache = _nnsight_cache(traced, points, donor)
+        effects = []
         for site in SITES:
             for position in range(99):
                 with traced.trace(x):

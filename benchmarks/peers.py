@@ -15,7 +15,8 @@ from timing import row, timed
 
 import interp_physics as ip
 
-WORLD, SEED = ip.world("kepler"), 11
+WORLD = ip.world("kepler")
+SEED = 11
 
 
 def orbits():
@@ -25,7 +26,8 @@ def orbits():
         return vx, vy, -x / cube, -y / cube
 
     def integrate():
-        times, starts = np.linspace(0, 20, 100), made.state[:100, 0, :4].numpy()
+        times = np.linspace(0, 20, 100)
+        starts = made.state[:100, 0, :4].numpy()
         return np.stack([solve_ivp(motion, (0, 20), s, t_eval=times, rtol=1e-8, atol=1e-8).y[:2].T for s in starts])
 
     ours = timed(lambda: WORLD.sample(10_000, SEED), 7)
@@ -39,11 +41,13 @@ def orbits():
 
 
 def linear_probes():
-    model, data = ip.load("baseline"), WORLD.sample(1000, SEED)
+    model = ip.load("baseline")
+    data = WORLD.sample(1000, SEED)
     names = WORLD.group("published")
 
     def one_fit_each():
-        cache, scores = model.run_with_cache(data.observations[:, :-1], names_filter=model.probe_sites)[1], []
+        cache = model.run_with_cache(data.observations[:, :-1], names_filter=model.probe_sites)[1]
+        scores = []
         for steps in (slice(None), slice(-1, None)):
             values = data[:, :-1].stack(names)[:, steps].flatten(0, 1).numpy()
             for x in (cache[site][:, steps].flatten(0, 1).numpy() for site in model.probe_sites):
@@ -53,7 +57,8 @@ def linear_probes():
     def together():
         return [ip.probe(model, data, positions=at, protocol="paper", controls=False) for at in ("all", "last")]
 
-    theirs, ours = timed(one_fit_each, 1), timed(together, 5)
+    theirs = timed(one_fit_each, 1)
+    ours = timed(together, 5)
     gap = np.median(np.abs(np.concatenate([probes.table.r2 for probes in ours.result]) - theirs.result))
     job = f"Probe {len(names)} targets at 13 sites, all and last positions"
     yield row(job, "a scikit-learn fit for each pair", theirs, ours, f"median R² gap {gap:.0e}")
@@ -61,10 +66,13 @@ def linear_probes():
 
 def ridge_probes():
     """From one cache, each target choosing among 6 strengths. The peers score on the last quarter, as we do."""
-    model, strengths = ip.load("baseline"), np.array([1e-10, 1e-8, 1e-6, 1e-4, 1e-2, 1.0])
+    model = ip.load("baseline")
+    strengths = np.array([1e-10, 1e-8, 1e-6, 1e-4, 1e-2, 1.0])
     for count in (4000, 40_000):
-        data, split = WORLD.sample(count, SEED), 3 * count // 4
-        cached, y = ip.cache(model, data), data[:, 98].stack(WORLD.group("published"))[:, 0].double().numpy()
+        data = WORLD.sample(count, SEED)
+        split = 3 * count // 4
+        cached = ip.cache(model, data)
+        y = data[:, 98].stack(WORLD.group("published"))[:, 0].double().numpy()
 
         def each_site(ridge, cached=cached, y=y, split=split):
             inputs = (StandardScaler().fit_transform(cached[site][:, 0].double().numpy()) for site in model.probe_sites)
@@ -88,10 +96,8 @@ def fields():
         return *state[2:], *((offsets**2).sum(1) ** -1.5 / 2 @ offsets)
 
     def integrate():
-        options, starts = (
-            {"t_eval": np.linspace(0, 20, 100), "rtol": 1e-8, "atol": 1e-8},
-            ours.result.state[:50, 0, :4].numpy(),
-        )
+        options = {"t_eval": np.linspace(0, 20, 100), "rtol": 1e-8, "atol": 1e-8}
+        starts = ours.result.state[:50, 0, :4].numpy()
         return np.stack([solve_ivp(motion, (0, 20), s, "DOP853", **options).y[:2].T for s in starts])
 
     world = ip.world("two-suns")
@@ -107,14 +113,16 @@ def fields():
 
 
 def rollouts():
-    model, given = ip.load("baseline"), WORLD.sample(500, SEED).observations[:, :50]
+    model = ip.load("baseline")
+    given = WORLD.sample(500, SEED).observations[:, :50]
 
     def recompute(x=given):
         for _ in range(50):
             x = torch.cat([x, model(x)[:, -1:]], 1)
         return x[:, 50:]
 
-    theirs, ours = timed(recompute), timed(lambda: model.rollout(given, 50), 7)
+    theirs = timed(recompute)
+    ours = timed(lambda: model.rollout(given, 50), 7)
     yield row(
         "Roll out 500 orbits",
         "recomputing the prefix",
@@ -126,11 +134,14 @@ def rollouts():
 
 def mlp_probes():
     """The peer fits all of a site's targets in one network, as we do, from the same cache and splits."""
-    model, data = ip.load("baseline"), WORLD.sample(4000, SEED)
-    cached, names = ip.cache(model, data), (*WORLD.group("newton"), *WORLD.group("kepler"))
+    model = ip.load("baseline")
+    data = WORLD.sample(4000, SEED)
+    cached = ip.cache(model, data)
+    names = (*WORLD.group("newton"), *WORLD.group("kepler"))
 
     def one_site_at_a_time():
-        scores, y = [], StandardScaler().fit_transform(data[:, 98].stack(names)[:, 0])
+        scores = []
+        y = StandardScaler().fit_transform(data[:, 98].stack(names)[:, 0])
         for site in model.probe_sites:
             x = StandardScaler().fit_transform(cached[site][:, 0].numpy())
             mlp = MLPRegressor(

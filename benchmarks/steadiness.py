@@ -8,7 +8,8 @@ from interp_physics.studies import explain_plan
 
 LARGE = 160_000
 REFERENCES = {"baseline": 12, "enrichment": 2}
-SEEDS, SAMPLES = 20, 100
+SEEDS = 20
+SAMPLES = 100
 TARGETS = ("force", "force_x", "semi_major_axis")
 
 
@@ -23,7 +24,8 @@ def references(name):
 
 
 def _row(score, sample, large, found):
-    values, truth = [value for value, _, _ in found], statistics.mean(large)
+    values = [value for value, _, _ in found]
+    truth = statistics.mean(large)
     return {
         "score": score,
         "sample": sample,
@@ -42,7 +44,8 @@ def _r2(result, target):
 
 def steadiness():
     """At the defaults of `probe`, and of `explain` and `study`, which draw alike. Controls change no trained score."""
-    world, models = ip.world("kepler"), {name: ip.load(name) for name in ("baseline", "enrichment")}
+    world = ip.world("kepler")
+    models = {name: ip.load(name) for name in ("baseline", "enrichment")}
     for sample, count in {"`probe`": 8000, "`explain`, `study`": explain_plan.TRAJECTORIES}.items():
         found = {name: [] for name in models}
         for seed in range(SEEDS):
@@ -56,7 +59,8 @@ def steadiness():
 
 
 def coverage():
-    model, large = ip.load("baseline"), references("baseline")
+    model = ip.load("baseline")
+    large = references("baseline")
     samples = {
         "4,000 weighted": lambda seed: ip.weighted_sample(model.world, 4000, seed=seed),
         "4,000 plain": lambda seed: model.world.sample(4000, seed),

@@ -13,14 +13,16 @@ from timing import timed
 import interp_physics as ip
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
 
-TRACKS, FRAMES = 5000, 1000
+TRACKS = 5000
+FRAMES = 1000
 TRIALS = 400
 
 
 def write_tracks(file):
     """As a tracker saves them: frame by frame, on a rounded clock, with one row in a thousand dropped."""
     rng = np.random.default_rng(0)
-    rates, phases = rng.uniform(0.02, 0.1, TRACKS), rng.uniform(0, 6, TRACKS)
+    rates = rng.uniform(0.02, 0.1, TRACKS)
+    phases = rng.uniform(0, 6, TRACKS)
     with file.open("w") as stream:
         stream.write("particle,time (s),x,y\n")
         for frame in range(FRAMES + 1):

@@ -22,7 +22,8 @@ def timed(job, repeats=3):
     Path("/proc/self/clear_refs").write_text("5")
     times = []
     for _ in range(repeats):
-        start, result = time.perf_counter(), job()
+        start = time.perf_counter()
+        result = job()
         times.append(time.perf_counter() - start)
     peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
     return Timed(statistics.median(times), peak, result)
@@ -30,12 +31,14 @@ def timed(job, repeats=3):
 
 def in_turns(jobs, rounds):
     """For short jobs that are to be told apart by a few percent: any drift of the machine then falls on all alike."""
-    firsts, times = [timed(job, 1) for job in jobs], [[] for _ in jobs]
+    firsts = [timed(job, 1) for job in jobs]
+    times = [[] for _ in jobs]
     order = random.Random(0)
     for _ in range(rounds):
         # A job is slower after one that has emptied the caches, so no job always follows the same one.
         for job, taken in order.sample(list(zip(jobs, times, strict=True)), len(jobs)):
-            start, _ = time.perf_counter(), job()
+            start = time.perf_counter()
+            job()
             taken.append(time.perf_counter() - start)
     return [first._replace(seconds=statistics.median(taken)) for first, taken in zip(firsts, times, strict=True)]
 

@@ -18,7 +18,8 @@ def by_argmax():
 
 
 def tokenised():
-    model, orbits = ip.load("tokenised"), ip.world("kepler").sample(4000, seed=11)
+    model = ip.load("tokenised")
+    orbits = ip.world("kepler").sample(4000, seed=11)
     argmax = ip.evaluate(by_argmax(), orbits).where(predictor="model").assign(predictor="model, by argmax")
     for scores in (ip.evaluate(model, orbits).table, argmax):
         scores = scores[scores.metric.isin(["rollout_error", "log_likelihood"])]

@@ -18,7 +18,8 @@ from interp_physics.training.optimizer import has_native_bf16
 
 def _for_steps(job, steps, few=20, more=170):
     """Two short runs give the time of a step, without that of setting up."""
-    short, long = timed(lambda: job(few), 1), timed(lambda: job(more), 1)
+    short = timed(lambda: job(few), 1)
+    long = timed(lambda: job(more), 1)
     return long._replace(seconds=(long.seconds - short.seconds) / (more - few) * steps)
 
 
@@ -94,7 +95,8 @@ def training():
 
 
 def steps():
-    recipe, models = ip.recipe("fast", steps=100, trajectories=200), map(ip.load, ["baseline", "enrichment"])
+    recipe = ip.recipe("fast", steps=100, trajectories=200)
+    models = map(ip.load, ["baseline", "enrichment"])
     plain, enriched = in_turns([lambda m=model: ip.train(m.untrained(), recipe=recipe) for model in models], 5)
     square = torch.randn(2048, 2048).to(torch.bfloat16 if has_native_bf16(torch.device("cpu")) else torch.float32)
     peak = 2 * 2048**3 / timed(lambda: square @ square, 15).seconds
@@ -105,7 +107,9 @@ def steps():
 
 
 def newtonian():
-    config, recipe, gnn = ip.variant("newtonian"), ip.recipe("newtonian"), ip.load("newtonian").gnn
+    config = ip.variant("newtonian")
+    recipe = ip.recipe("newtonian")
+    gnn = ip.load("newtonian").gnn
     pretraining = _for_steps(lambda n: ip.pretrain_gnn(config.gnn.replace(steps=n)), config.gnn.steps, 20, 1020)
     ours = _for_steps(lambda n: ip.train(config, gnn=gnn, recipe=recipe.replace(steps=n)), recipe.steps, 20, 320)
     ours = ours._replace(seconds=ours.seconds + pretraining.seconds)
