@@ -3,6 +3,7 @@
 The resamples depend only on the trajectories and the seed, so differences between draws are paired.
 """
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -21,6 +22,8 @@ from interp_physics.worlds.origins import FEWEST_GROUPS, Origins
 from interp_physics.worlds.trajectories import Trajectories
 
 RESAMPLES = 400
+_COUNTS_AT_ONCE = 2**16
+"""For medians. Callers keep hundreds of small results, each of which can pin the memory of a block that was freed."""
 _ROWS_AT_ONCE = 4096
 
 
@@ -119,10 +122,16 @@ class Bootstrap:
         """NaNs are left out."""
         ordered, order = values.detach().cpu().double().sort()
         defined = int((~ordered.isnan()).sum())
+        medians = torch.full((1 + RESAMPLES,), torch.nan, dtype=torch.float64)
         if not defined:
-            return torch.full((1 + RESAMPLES,), torch.nan, dtype=torch.float64)
-        reached = self.multiples(order[:defined]).cumsum_(1)
-        return ordered[torch.searchsorted(reached, reached[:, -1:] / 2)[:, 0]]
+            return medians
+        families = self.families[order[:defined]]
+        weights = self.weights[order[:defined]]
+        size = math.ceil(_COUNTS_AT_ONCE / defined)
+        for counts, found in zip(self._counts.split(size), medians.split(size), strict=True):
+            reached = (counts.index_select(1, families) * weights).cumsum_(1)
+            found.copy_(ordered[torch.searchsorted(reached, reached[:, -1:] / 2)[:, 0]])
+        return medians
 
 
 def fraction_along(change: Tensor, reference: Tensor) -> Tensor:

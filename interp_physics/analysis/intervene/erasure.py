@@ -9,14 +9,14 @@ from functools import partial
 
 import pandas as pd
 import torch
-from concept_erasure import LeaceEraser
+from concept_erasure import LeaceEraser, LeaceFitter
 from matplotlib.axes import Axes
 from torch import Tensor
 
 from interp_physics import plotting, seeds
 from interp_physics.analysis.behaviour.accuracy import roll_out, roll_out_or_note, rollout_errors
 from interp_physics.analysis.core.linear import regress, standardised
-from interp_physics.analysis.core.passes import passes
+from interp_physics.analysis.core.passes import Pass, passes
 from interp_physics.analysis.core.result import Result, analysis
 from interp_physics.analysis.core.statistics import Bootstrap, estimate
 from interp_physics.analysis.core.window import Positions, Sites, Window, ready, sites_in, window_at
@@ -32,10 +32,12 @@ from interp_physics.analysis.intervene.reuse import Eraser
 from interp_physics.errors import InputError
 from interp_physics.models.inputs import AtLastTokens
 from interp_physics.models.model import Edits, Model
+from interp_physics.models.pass_size import gathered
 from interp_physics.worlds import sampling
 from interp_physics.worlds.trajectories import Trajectories
 
 _STEPS_FITTED = 8
+_ROWS_AT_ONCE = 2048
 _Key = tuple[str, str, str]
 """The concept, the site, and what was erased."""
 
@@ -80,10 +82,12 @@ def _sample_rows(model: Model, noisy: Trajectories, window: Window, sites: list[
         picks = torch.randint(len(window.steps), (len(noisy), _STEPS_FITTED), generator=seeds.generator(seed, "steps"))
     else:
         picks = torch.arange(len(window.steps)).expand(len(noisy), -1)
-    parts = defaultdict(list)
-    for one in passes(model, noisy, window, sites):
-        for site, seen in one.read(sites).items():
-            parts[site].append(seen.flatten(2)[torch.arange(len(seen))[:, None], picks[one.rows]].flatten(0, 1))
+
+    def picked(one: Pass) -> dict[str, Tensor]:
+        own = picks[one.rows]
+        return {site: seen.flatten(2)[torch.arange(len(own))[:, None], own] for site, seen in one.read(sites).items()}
+
+    found = gathered(map(picked, passes(model, noisy, window, sites)), len(noisy))
     rows = torch.arange(len(noisy))[:, None]
     steps = torch.tensor(window.steps)[picks]
     both = torch.cat([noisy.world.positions(noisy.observations), noisy.positions], -1)
@@ -92,7 +96,7 @@ def _sample_rows(model: Model, noisy: Trajectories, window: Window, sites: list[
     )
     points = noisy.world.trajectories(noisy.state[rows, steps].flatten(0, 1)[:, None])
     points = points.with_quantities(**{name: values[rows, steps].flatten() for name, values in noisy.labels.items()})
-    activations = {site: torch.cat(part) for site, part in parts.items()}
+    activations = {site: seen.flatten(0, 1) for site, seen in found.items()}
     return _Rows(activations, points.to(model.device), position, position - before)
 
 
@@ -106,8 +110,13 @@ def _left_over(values: Tensor, known: Tensor) -> Tensor:
 
 def _leace(x: Tensor, z: Tensor, rng: torch.Generator) -> LeaceEraser:
     # A little jitter keeps the whitening from magnifying directions that hold only rounding.
-    jitter = 1e-4 * x.std(0).mean() * torch.randn(x.shape, generator=rng).to(x)
-    return LeaceEraser.fit(x + jitter, z, shrinkage=False, constrain_cov_trace=False, svd_tol=1e-3)
+    jitter = 1e-4 * x.std(0).mean()
+    fitter = LeaceFitter(
+        x.shape[1], z.shape[1], device=x.device, dtype=x.dtype, shrinkage=False, constrain_cov_trace=False, svd_tol=1e-3
+    )
+    for rows, values in zip(x.split(_ROWS_AT_ONCE), z.split(_ROWS_AT_ONCE), strict=True):
+        fitter.update(rows + jitter * torch.randn(rows.shape, generator=rng).to(rows), values)
+    return fitter.eraser
 
 
 def _erasers(rows: _Rows, site: str, quantities: tuple[str, ...], seed: int) -> dict[str, LeaceEraser]:
@@ -141,8 +150,10 @@ def _joined(rows: _Rows, sites: Sequence[str], erasers: Mapping[str, LeaceEraser
     joined = rows.position.new_empty(len(rows.position), sum(widths))
     for site, columns in zip(sites, joined.split(widths, 1), strict=True):
         columns.copy_(rows.activations[site])
-        if site in erasers:
-            columns.copy_(erasers[site](columns))
+        if site not in erasers:
+            continue
+        for block in columns.split(_ROWS_AT_ONCE):
+            block.copy_(erasers[site](block))
     return joined
 
 
@@ -153,10 +164,20 @@ def _refitted_r2(x: Tensor, rows: _Rows, quantities: tuple[str, ...], scored: Tr
     z = x.new_zeros(concept.shape).index_put([kept], _left_over(concept[kept], held[kept]))
     x, z, kept = (values.unflatten(0, (len(scored), -1)) for values in (x, z, kept))
     fit, score = sampling.split_rows(scored, (1, 1), seed)
-    decoder = regress(x[fit][kept[fit]], z[fit][kept[fit]], ridge=1e-4)
+    row, step = kept[fit].nonzero(as_tuple=True)
+    row = fit.to(row.device)[row]
+    decoder = regress(x[row, step], z[row, step], ridge=1e-4)
     miss = (decoder(x[score]) - z[score]) * kept[score][..., None]
     bootstrap = Bootstrap(scored[score], seed)
     return 1 - bootstrap.means(miss.square().mean((1, 2))) / bootstrap.means(z[score].square().mean((1, 2)))
+
+
+def _losses(one: Pass, changes: Mapping[_Key, Edits]) -> dict[_Key | None, Tensor]:
+    """The intact model's are under None."""
+    losses: dict[_Key | None, Tensor] = {None: one.loss()}
+    for key, change in changes.items():
+        losses[key] = one.loss(change)
+    return losses
 
 
 def _rollout_errors_added(
@@ -223,14 +244,9 @@ def erase(
             draws[concept, label, erased]["r2"] = refitted(_joined(scoring, group, chosen))
             changes[concept, label, erased] = {site: AtLastTokens(Eraser(chosen[site])) for site in group}
 
-    intact = []
-    losses = defaultdict(list)
-    for one in passes(model, scored, window, names):
-        intact.append(one.loss())
-        for key, change in changes.items():
-            losses[key].append(one.loss(change) - intact[-1])
+    losses = gathered((_losses(one, changes) for one in passes(model, scored, window, names)), len(scored))
     for key in changes:
-        draws[key]["loss_added"] = bootstrap.means(torch.cat(losses[key]))
+        draws[key]["loss_added"] = bootstrap.means(losses[key] - losses[None])
     if rollouts:
         rolled = sampling.subsample(trajectories[score], rollouts, seed)
         for key, added in _rollout_errors_added(model, rolled, changes, seed).items():
@@ -245,4 +261,4 @@ def erase(
         for (concept, label, erased), metrics in draws.items()
         for metric, values in metrics.items()
     ]
-    return Erasure(pd.DataFrame(table), float(bootstrap.means(torch.cat(intact))[0]), found)
+    return Erasure(pd.DataFrame(table), float(bootstrap.means(losses[None])[0]), found)
