@@ -1,12 +1,10 @@
 """Every analysis at about the size that `explain` gives it, or at a small one, and at ten times that."""
 
-import multiprocessing
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from timing import timed
+from timing import in_a_fresh_process, timed
 
 import interp_physics as ip
 
@@ -79,8 +77,7 @@ def measured(sizes):
 def scaling():
     """The memory is that of the whole process, with the trajectories."""
     for sizes in GROUPS:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            yield from process.submit(measured, sizes).result()
+        yield from in_a_fresh_process(measured, sizes)
 
 
 JOBS = [scaling]

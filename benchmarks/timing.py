@@ -1,10 +1,12 @@
 """Time and peak memory of a job in this process. Peak memory is read from Linux's /proc."""
 
 import ctypes
+import multiprocessing
 import random
 import re
 import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,6 +43,12 @@ def in_turns(jobs, rounds):
             job()
             taken.append(time.perf_counter() - start)
     return [first._replace(seconds=statistics.median(taken)) for first, taken in zip(firsts, times, strict=True)]
+
+
+def in_a_fresh_process(job, *arguments):
+    """One that holds neither the peers' libraries nor anything of earlier jobs."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(job, *arguments).result()
 
 
 def row(job, peer, theirs, ours, agreement=""):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 import torch
-from timing import in_turns, row, timed
+from timing import in_a_fresh_process, in_turns, row, timed
 
 import interp_physics as ip
 from interp_physics.training.optimizer import has_native_bf16
@@ -75,8 +75,8 @@ def _three_seeds(steps, compile, target):
     return _median(theirs), _median(ours), worst
 
 
-def training():
-    """The shortest fast recipe at which three seeds all match the paper recipe's held-out loss."""
+def _to_the_papers_loss():
+    rows = []
     target = _paper_loss()
     ip.train(recipe=ip.recipe("paper", steps=2))
     for compile in (False, True):
@@ -85,13 +85,18 @@ def training():
         steps, (theirs, ours, worst) = next(found for found in tries if found[1])
         job = "Train to the paper's loss" + ", compiled" * compile
         peer = "paper recipe, eager fp32 (step time × steps)"
-        yield row(job, peer, theirs, ours, f"MSE ≤ {worst:.5f} in {steps:,} steps, against {target:.5f}")
+        rows.append(row(job, peer, theirs, ours, f"MSE ≤ {worst:.5f} in {steps:,} steps, against {target:.5f}"))
         if compile:
             training_only = ours._replace(seconds=ours.seconds - _tracing_seconds())
-            waits = "in a new process, compiling adds {:.0f} s the first time, and {:.1f} s later"
-            yield row(
-                "The same, without any compiling", peer, theirs, training_only, waits.format(*_compiling_seconds())
-            )
+            first, later = _compiling_seconds()
+            waits = f"in a new process, compiling adds {first:.0f} s the first time, and {later:.1f} s later"
+            rows.append(row("The same, without the time to compile", peer, theirs, training_only, waits))
+    return rows
+
+
+def training():
+    """The shortest fast recipe at which three seeds all match the paper recipe's held-out loss."""
+    return in_a_fresh_process(_to_the_papers_loss)
 
 
 def steps():
