@@ -276,6 +276,16 @@ def test_a_wheel_is_unwrapped_before_it_is_thinned_and_its_windows_stay_near_zer
     assert (data.state.diff(dim=1) == 250).all() and data.state[:, 0].abs().max() <= 360
 
 
+@pytest.mark.parametrize(
+    "angle",
+    [4.5 * np.cos(0.1 * np.arange(2000)), 4.5 * np.cos(0.9 * np.arange(2000)), 0.7 * np.arange(2000)],
+    ids=["a small swing in degrees", "the same in long steps", "a wheel in radians that was unwrapped already"],
+)
+def test_an_angle_that_never_wraps_stays_as_it_is(angle):
+    plain = ip.from_arrays({"x": angle}, steps=20)
+    assert torch.equal(ip.from_arrays({"x": angle}, angles="x", steps=20).state, plain.state)
+
+
 def test_an_npz_takes_dt_from_its_clock(stored):
     x = PATHS[..., 0]
     for clock in ({"t": FRAMES / 4}, {"Time": np.tile(FRAMES / 4, (3, 1))}, {"frame": FRAMES, "dt": 0.25}):

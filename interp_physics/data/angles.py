@@ -3,9 +3,7 @@
 import math
 
 import numpy as np
-import torch
-from jaxtyping import Float
-from torch import Tensor
+from numpy.typing import NDArray
 
 from interp_physics.data.clock import runs
 from interp_physics.data.recordings import Array, Indices
@@ -18,42 +16,50 @@ _SMOOTHER = 0.2
 """Jumps are wraps if unwrapping leaves under this share of the kinks that they make."""
 
 
-def _unwrapped(values: Tensor, turn: float) -> Tensor:
-    return torch.from_numpy(np.unwrap(values.numpy(), period=turn, axis=1))
+def _kinks(values: Array) -> Array:
+    """How much each move differs from the moves before and after it."""
+    changes = np.pad(np.abs(np.diff(values, n=2)), [(0, 0), (1, 1)])
+    return changes[:, :-1] + changes[:, 1:]
+
+
+def _kinks_left(values: Array, jumps: NDArray[np.bool_], turn: float) -> float:
+    """The usual share of a jump's kinks that is left after unwrapping. There is a row for each trajectory."""
+    after = _kinks(np.unwrap(values, period=turn))[jumps]
+    before = _kinks(values)[jumps]
+    # A long step in an even motion has no kink to begin with.
+    return float(np.median(np.divide(after, before, out=np.full_like(after, np.inf), where=before > 0)))
 
 
 def unwrap(values: Array, recording: Indices, picks: Indices) -> Array:
     """The windows `picks` of an angle that is unwrapped along each recording, before any thinning can hide a turn.
 
     It is in radians, or in degrees if the values span more than wrapped radians can. Each window starts within a turn
-    of its recording's first value, so a wheel's late windows are like its early ones.
+    of its recording's first value, so a wheel's late windows are like its early ones. Only a wrap shows how large a
+    turn is, so an angle that has none stays as it is.
     """
     turn = _TURNS["2π"] if np.ptp(values) < 3 * math.pi else _TURNS["360"]
-    turns = np.append(0, -np.round(np.diff(values) / turn).cumsum())
-    firsts, lengths = runs(np.diff(recording) != 0)
+    is_new = np.diff(recording) != 0
+    wraps = np.round(np.diff(values) / turn)
+    jumps = (wraps != 0) & ~is_new
+    if not jumps.any() or _kinks_left(values[None], jumps[None], turn) >= 1:
+        return values[picks]
+    turns = np.append(0, -wraps.cumsum())
+    firsts, lengths = runs(is_new)
     first = firsts.repeat(lengths)[picks[:, :1]]
     turns = turns[picks] - turns[first]
     turns -= np.trunc(turns[:, :1] + (values[picks[:, :1]] - values[first]) / turn)
     return values[picks] + turn * turns
 
 
-def _kinks(values: Tensor) -> Tensor:
-    """How much each move differs from the moves before and after it."""
-    changes = torch.nn.functional.pad(values.diff(n=2, dim=1).abs(), (1, 1))
-    return changes[:, :-1] + changes[:, 1:]
-
-
-def refuse_wraps(name: str, values: Float[Tensor, "trajectory step"]) -> None:
-    extent = float(values.max() - values.min())
+def refuse_wraps(name: str, values: Array) -> None:
+    """`values` are [trajectory, step]."""
+    extent = np.ptp(values)
     for label, turn in _TURNS.items():
         if not turn / 2 < extent <= _WIDEST * turn:
             continue
-        jumps = values.diff(dim=1).abs() > turn / 2
-        if not jumps.any():
-            continue
-        left = _kinks(_unwrapped(values, turn))[jumps] / _kinks(values)[jumps]
-        if left.median() < _SMOOTHER:
-            row, step = jumps.nonzero()[0].tolist()
+        jumps = np.abs(np.diff(values)) > turn / 2
+        if jumps.any() and _kinks_left(values, jumps, turn) < _SMOOTHER:
+            row, step = np.argwhere(jumps)[0]
             raise InputError(
                 f"{name!r} jumps by about {label}, first after step {step} of trajectory {row}, as an angle does "
                 f"when it wraps. If it is one, give angles=[{name!r}] (--angles) to unwrap it. If the jumps are real, "

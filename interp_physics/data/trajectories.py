@@ -66,7 +66,7 @@ def _trajectories(recordings: Recordings, options: Options, source: str = "") ->
     coordinates = recordings.coordinates
     for name in coordinates:
         if name not in (*angles, *jumps):
-            refuse_wraps(name, torch.from_numpy(columns[name]))
+            refuse_wraps(name, columns[name])
     seen = [*coordinates, *recordings.inputs]
     hidden = sorted(columns.keys() - seen)
     state = torch.from_numpy(np.stack([columns.pop(name) for name in (*seen, *hidden)], -1))
