@@ -178,6 +178,18 @@ def test_a_units_patch_is_a_hook_on_it_and_the_estimates_sum_to_its_sites(name):
     assert best.exact == pytest.approx(share(model, [(site, one_neuron)]), rel=1e-3)
 
 
+@pytest.mark.parametrize("shape", ["two branches", "composed heads", "shallow", "tall"])
+def test_the_units_of_a_planted_circuit_rank_first(shape):
+    known = ip.planted_circuit(shape, seed=9)
+    orbits = known.model.world.sample(64)
+    heads = known.model.sites_of("heads")
+    table = ip.attribute_units(known.model, orbits[:32], donors=orbits[32:], sites=heads, exact=0).table
+    names = [f"L{heads.index(site)}H{unit}" for site, unit in zip(table.site, table.unit, strict=True)]
+    writers = {writer for writer, _, _ in known.edges}
+    planted = np.isin(names, list(writers))
+    assert table.strength[planted].min() > table.strength[~planted].max()
+
+
 def test_ablating_a_unit_is_ablating_its_site_if_no_other_is_read():
     model, heads, neurons = native(), "blocks.0.attn.hook_z", "blocks.1.mlp.hook_post"
     with torch.no_grad():
