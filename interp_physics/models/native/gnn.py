@@ -7,6 +7,7 @@ import einops
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.nn import functional as F
 
 from interp_physics import seeds
@@ -142,7 +143,8 @@ class GraphNetwork(nn.Module, ABC):
         """Node and edge embeddings; or, without `everything`, only those of the `first` nodes, which costs less."""
         nodes = self.prepared(nodes)
         graphs = nodes.reshape(-1, *nodes.shape[-2:])
-        chunk = _GRAPHS_IN_CACHE if nodes.is_cpu and not torch.compiler.is_compiling() else len(graphs)
+        is_compiled = torch.compiler.is_compiling() or get_proxy_mode() is not None
+        chunk = _GRAPHS_IN_CACHE if nodes.is_cpu and not is_compiled else len(graphs)
         parts = [self.embed(part, None if everything else first) for part in graphs.split(chunk)]
         hidden = torch.cat([own for own, _ in parts])
         hidden = hidden.view(*nodes.shape[:-2], *hidden.shape[1:])
