@@ -137,7 +137,9 @@ def test_architectures_are_compared_at_any_noise_and_within_a_worlds_own_bounds(
     errors = ip.evaluate(ip.load(made.checkpoints["rnn"][0]), world.sample(200), positions=range(1, 7))
     distance = made.summary.set_index(["variant", "metric"]).value["rnn", "distance"]
     assert distance == pytest.approx(errors.row(predictor="model", metric="distance").value, rel=1e-4)
-    assert set(pd.read_csv(tmp_path / "shifts.csv").query("option == 'gravity'")["at"]) == {5, 10}
+    tried = pd.read_csv(tmp_path / "shifts.csv").groupby("option")["at"].unique()
+    assert set(tried["gravity"]) == {5, 10}
+    assert sorted(tried["noise"])[-2:] == pytest.approx([min(world.units().step) / 4, world.noise], rel=0.05)
 
 
 def test_an_edited_file_reuses_nothing(spring):

@@ -32,8 +32,10 @@ from interp_physics.worlds.trajectories import Trajectories
 
 Rows = Iterable[tuple[str, float | None, float]]
 _POSITIONS = (0, 1, 4, 9, 19, 49, 98)
+_NOISES = (0, 0.02, 0.1, 0.3, 0.62, 1.25, 2.5)
+_STEP_OF_A_BALL = 10
+"""The move that those noises were chosen for."""
 SHIFTS: Mapping[str, Sequence[float]] = {
-    "noise": (0, 0.02, 0.1, 0.3, 0.62, 1.25, 2.5),
     "speed": (5, 15, 25, 35, 45),
     "gravity": (0, 5, 10, 20, 40, 69),
     "elasticity": (0.3, 0.5, 0.75, 0.9, 1),
@@ -181,6 +183,14 @@ def _by_step(run: Subject) -> Iterator:
         yield f"{row.predictor} distance", row.step, row.value
 
 
+def noises(world: World) -> list[float]:
+    """The levels to try. In a user's units they are the same shares of a move as for balls."""
+    if world.is_built_in():
+        return list(_NOISES)
+    scale = min(world.units().step) / _STEP_OF_A_BALL
+    return [float(f"{noise * scale:.2g}") for noise in _NOISES]
+
+
 def _allows(world: World, option: str, value: float) -> bool:
     """A user's world may have an option of the same name with other bounds."""
     try:
@@ -206,7 +216,8 @@ def shifts(model: Network, trajectories: Trajectories, options: Mapping[str, Seq
 
 
 def _shifts(run: Subject) -> Iterator:
-    for row in shifts(run.model, run.sample(500), SHIFTS).itertuples():
+    options = {"noise": noises(run.model.world), **SHIFTS}
+    for row in shifts(run.model, run.sample(500), options).itertuples():
         yield f"{row.option} {row.predictor} {row.metric}", row.at, row.value
 
 
