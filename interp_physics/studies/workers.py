@@ -69,7 +69,8 @@ class Workers:
 
 
 def new_worker() -> loky.ProcessPoolExecutor:
-    return loky.ProcessPoolExecutor(1, initializer=_start, initargs=(os.getpid(),), env=_ENVIRONMENT)
+    environment = _ENVIRONMENT | housekeeping.allocator_variables()
+    return loky.ProcessPoolExecutor(1, initializer=_start, initargs=(os.getpid(),), env=environment)
 
 
 @contextmanager
