@@ -12,7 +12,8 @@ for recipe in ("fast", "paper"):
     results.loc[results.label == "fp32", "variant"] = "baseline in fp32"
     runs = by_run(results, ["variant"])
     # Variants of one seed saw the same batches, so they are compared seed by seed.
-    baseline, wide = runs.loc["baseline"], runs.loc["enrichment"]
+    baseline = runs.loc["baseline"]
+    wide = runs.loc["enrichment"]
     for protocol, prefix in {"held-out": "", "in-sample": "paper "}.items():
         delta_n = f"{prefix}trained delta_n"
         measures = {
@@ -30,8 +31,7 @@ for recipe in ("fast", "paper"):
         }
         ablated = summarise({"loss ablated / intact": 1 + runs["reliance gnn"] / runs["loss gnn"]}, geometric=True)
         tables.append(pd.concat([summarise(measures), ablated]).assign(recipe=recipe, protocol=protocol))
-    if recipe == "fast":
-        tables.append(summarise(law_by_run(results, ["variant"])).assign(recipe=recipe, protocol="held-out"))
+    tables.append(summarise(law_by_run(results, ["variant"])).assign(recipe=recipe, protocol="held-out"))
 table = pd.concat(tables)
 
 figure, axes = plotting.figure(2, size=(5.6, 4.4))
