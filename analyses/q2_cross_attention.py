@@ -7,11 +7,15 @@ import interp_physics as ip
 from interp_physics import plotting
 
 experiment = Experiment(__doc__)
-results = experiment.sweep("cross_attention").fillna({"context": 100})
-runs = by_run(results.query("variant == 'cross-attention'"), ["label", "world", "context"])
+fast = experiment.sweep("cross_attention")
+paper = experiment.sweep("cross_attention_paper")
+results = pd.concat([fast, paper.assign(label="paper recipe: " + paper.label)]).fillna({"context": 100})
+setting = ["recipe", "world", "context"]
+injected = results.query("variant == 'cross-attention'")
+runs = by_run(injected, ["label", *setting])
 
 # Benefit compares each run with the baseline that saw its very batches.
-baselines = by_run(results.query("variant == 'baseline'"), ["world", "context"])["noisy_mse"]
+baselines = by_run(results.query("variant == 'baseline'"), setting)["noisy_mse"]
 baseline = baselines.reindex(runs.index.droplevel("label")).to_numpy()
 measures = {
     "benefit": 100 * (1 - runs["noisy_mse"] / baseline),
@@ -19,9 +23,9 @@ measures = {
     "share of the residual": runs.filter(like="share blocks").mean(axis=1),
     "noisy MSE": runs["noisy_mse"],
 }
-measures |= law_by_run(results.query("variant == 'cross-attention'"), ["label", "world", "context"])
+measures |= law_by_run(injected, ["label", *setting])
 ablated = {name: 1 + runs[f"{name} gnn"] / runs["loss gnn"] for name in ("reliance", "reliance_control")}
-table = pd.concat([summarise(measures), summarise(ablated, geometric=True)]).drop(columns=["world", "context"])
+table = pd.concat([summarise(measures), summarise(ablated, geometric=True)]).drop(columns=setting)
 
 # Does a gate that starts shut keep gradient from the branch?
 growth = experiment.sweep("gate_growth")
@@ -33,7 +37,7 @@ for name, metric in {"|gate|": "gate blocks", "gradient in the branch": "branch_
         [table, steps.assign(measure=f"{name} in training", label=steps.pop("at").map("step {:g}".format))]
     )
 
-figure, (left, centre, right) = plotting.figure(3, size=(4.1, 5.2))
+figure, (left, centre, right) = plotting.figure(3, size=(4.4, 5.8))
 benefit, gate = (table[table.measure == name] for name in ("benefit", "|gate|"))
 plotting.dots(benefit, "label", ax=left, title="Benefit", axis="% less loss than the baseline")
 reliance = table[table.measure.isin(ablated)].replace({"reliance": "resampled", "reliance_control": "control"})
