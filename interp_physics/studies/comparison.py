@@ -15,7 +15,7 @@ from interp_physics.analysis.decode.weighted import weighted_sample
 from interp_physics.models import checkpoint
 from interp_physics.report.comparison_page import HEADINGS, write_comparison_page
 from interp_physics.report.page import PAGE
-from interp_physics.studies.measures import SHIFTS, noises, shifts
+from interp_physics.studies.measures import noises, shifts
 from interp_physics.studies.measuring import Measures, Subject, training_log
 from interp_physics.studies.variants import (
     Study,
@@ -41,7 +41,7 @@ def _by_step(run: Subject) -> pd.DataFrame:
 def _shifts(run: Subject) -> pd.DataFrame:
     """The world's own noise is always among those tried, since the summary is of that."""
     world = run.model.world
-    return shifts(run.model, run.sample(500), {"noise": sorted({*noises(world), world.noise}), **SHIFTS})
+    return shifts(run.model, run.sample(500), sorted({*noises(world), world.noise}))
 
 
 def _probes(run: Subject) -> pd.DataFrame:

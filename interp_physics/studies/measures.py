@@ -35,7 +35,7 @@ _POSITIONS = (0, 1, 4, 9, 19, 49, 98)
 _NOISES = (0, 0.02, 0.1, 0.3, 0.62, 1.25, 2.5)
 _STEP_OF_A_BALL = 10
 """The move that those noises were chosen for."""
-SHIFTS: Mapping[str, Sequence[float]] = {
+_SHIFTS: Mapping[str, Sequence[float]] = {
     "speed": (5, 15, 25, 35, 45),
     "gravity": (0, 5, 10, 20, 40, 69),
     "elasticity": (0.3, 0.5, 0.75, 0.9, 1),
@@ -200,13 +200,13 @@ def _allows(world: World, option: str, value: float) -> bool:
     return True
 
 
-def shifts(model: Network, trajectories: Trajectories, options: Mapping[str, Sequence[float]]) -> pd.DataFrame:
-    """Errors with each value of each option that the world allows, from a fifth of the way along: by then a model has
-    had time to infer what is hidden."""
+def shifts(model: Network, trajectories: Trajectories, noise: Sequence[float]) -> pd.DataFrame:
+    """Errors at each level of `noise`, and with each other shift that the world allows. They count from a fifth of
+    the way along: by then a model has had time to infer what is hidden."""
     world = trajectories.world
     steps = range(world.steps // 5, world.steps - 1)[-model.window :]
     tables = []
-    for option, values in options.items():
+    for option, values in {"noise": noise, **_SHIFTS}.items():
         allowed = [value for value in values if _allows(world, option, value)]
         if not allowed:
             continue
@@ -216,8 +216,7 @@ def shifts(model: Network, trajectories: Trajectories, options: Mapping[str, Seq
 
 
 def _shifts(run: Subject) -> Iterator:
-    options = {"noise": noises(run.model.world), **SHIFTS}
-    for row in shifts(run.model, run.sample(500), options).itertuples():
+    for row in shifts(run.model, run.sample(500), noises(run.model.world)).itertuples():
         yield f"{row.option} {row.predictor} {row.metric}", row.at, row.value
 
 
